@@ -14,7 +14,7 @@ from rungwise.control.backend import ApiError, Backend, Kind
 from rungwise.control.budget import SHORTEST_PACE, Throttled, WriteBudget
 from rungwise.control.intake import Superseded, write_size
 from rungwise.control.reconciler import Reconciler
-from rungwise.control.records import Known, Records, owner_uid
+from rungwise.control.records import Known, Records, Tombstones, metadata_of, version_of
 from rungwise.control.workers import Poll
 from rungwise.engine.names import label_value
 from rungwise.engine.pods import Site
@@ -46,7 +46,7 @@ class Controller:
         self._backend, self._site, self._budget = backend, site, budget
         self.reconcilers: dict[str, Reconciler] = {}
         self._by_label: dict[tuple[str, str], Reconciler] = {}
-        self._deleted_tunings: dict[str, None] = {}
+        self._deleted_tunings = Tombstones()
         self._requests: Counter[str] = Counter()
         self.started = False
         self.sees_everything = True
@@ -71,14 +71,12 @@ class Controller:
             logger.exception("Ignoring an unreadable object", extra={"kind": manifest["kind"], **about})
 
     def _observe(self, manifest: Manifest, deleted: bool) -> None:
-        metadata = manifest["metadata"]
+        metadata = metadata_of(manifest)
         if manifest["kind"] == Kind.TUNING:
-            self._observe_tuning(manifest, deleted or "deletionTimestamp" in metadata)
+            self._observe_tuning(manifest, deleted or metadata.deletion_timestamp is not None)
             return
-        label = (metadata.get("labels") or {}).get(TUNING_LABEL, "")
-        if reconciler := self.reconcilers.get(owner_uid(manifest) or "") or self._by_label.get(
-            (metadata["namespace"], label)
-        ):
+        key = metadata.namespace or "", (metadata.labels or {}).get(TUNING_LABEL, "")
+        if reconciler := self.reconcilers.get(metadata.owner_uid or "") or self._by_label.get(key):
             reconciler.records.observe(manifest, deleted)
 
     def forget(self, kind: Kind, known: Known) -> None:
@@ -149,7 +147,7 @@ class Controller:
             self.reconcilers[uid].records.observe(manifest)
         elif uid not in self._deleted_tunings:
             if namesake := self._by_label.get(key):
-                if int(namesake.records.manifest["metadata"]["resourceVersion"]) > int(metadata["resourceVersion"]):
+                if version_of(namesake.records.manifest) > version_of(manifest):
                     return
                 self._drop(namesake.records.uid)
             find_study = partial(self._find_study, metadata["namespace"])
@@ -161,9 +159,7 @@ class Controller:
                 reconciler.start()
 
     def _drop(self, uid: str) -> None:
-        self._deleted_tunings[uid] = None
-        if len(self._deleted_tunings) > 4096:
-            del self._deleted_tunings[next(iter(self._deleted_tunings))]
+        self._deleted_tunings.add(uid)
         if reconciler := self.reconcilers.pop(uid, None):
             reconciler.close()
             del self._by_label[reconciler.records.namespace, label_value(reconciler.records.name)]

@@ -37,7 +37,7 @@ class Janitor:
 
     def _still_writing(self, trial: Trial) -> bool:
         records, attempt = self._records, trial.status.attempt
-        pod = records.pods.get(attempt.pod) if attempt else None
+        pod = records.pod_of(trial)
         if records.study.spec.pod_reuse:
             return bool(pod and attempt and attempt.started_at and not attempt.log_saved and not pod.over)
         return bool(pod and not pod.over and not pod.node_lost)

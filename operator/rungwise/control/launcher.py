@@ -20,8 +20,7 @@ class Launcher:
         self.records = records
 
     def view(self, trial: Trial) -> PodView | None:
-        attempt = trial.status.attempt
-        return self.records.pods.get(attempt.pod) if attempt else None
+        return self.records.pod_of(trial)
 
     def claim_pod(self, trial: Trial) -> str | None:
         """The name of the next attempt's pod, or None if the trial should wait to be woken."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,7 +69,7 @@ class Planner:
             await self._records.backend.create(checks.preview_pod(tuning, self._records.site, stand_ins), dry_run=True)
         except ApiError as error:
             # Quotas, policies and outages come and go. They show when a real pod is created, and spoil no spec.
-            if problem := _template_problem(error.message):
+            if problem := checks.dry_run_problem(error.message):
                 raise problem from None
 
     async def make(self, move: Move) -> None:
@@ -161,13 +160,3 @@ def _suggest(search: Search, news: dict[int, Observation], number: int) -> Param
     for observed, observation in news.items():
         search.observe(observed, observation)
     return search.suggest(number)
-
-
-def _template_problem(message: str) -> SpecError | None:
-    if unreadable := re.search(r"cannot be handled as a Pod: (.*)", message, re.DOTALL):
-        if unknown := re.search(r'unknown field "([^"]+)"', unreadable[1]):
-            return SpecError(f"spec.template.{unknown[1]}", "is not a field of a pod.")
-        return SpecError("spec.template", unreadable[1])
-    if invalid := re.match(r'Pod "[^"]*" is invalid: \[?([^\s:]+): (.*)', message, re.DOTALL):
-        return SpecError(f"spec.template.{invalid[1]}", invalid[2].removesuffix("]"))
-    return None

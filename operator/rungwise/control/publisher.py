@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from rungwise.api.base import Metadata
 from rungwise.api.tuning import TuningStatus
 from rungwise.control.backend import Kind
 from rungwise.control.budget import WriteBudget
 from rungwise.control.events import Events
-from rungwise.control.records import Records
+from rungwise.control.records import Records, metadata_of
 
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
@@ -39,7 +38,7 @@ class Publisher:
                 return await self._expire(status)
             if not changed & _AT_ONCE and (wait := self._wait_for_turn(changed)) > 0:
                 return wait
-            await records.write_status(Kind.TUNING, Metadata.model_validate(records.manifest["metadata"]), status)
+            await records.write_status(Kind.TUNING, metadata_of(records.manifest), status)
             self._written_at, self._turn_at = records.clock(), None
             self._events.of_tuning(stored, status)
             return LOOK_SECONDS if status.finished else None

@@ -9,6 +9,10 @@ Job = Callable[[], Awaitable[float | None]]
 """Returns the seconds after which it wants to run again, if any. It handles its own errors."""
 
 
+def soonest(*delays: float | None) -> float | None:
+    return min((delay for delay in delays if delay is not None), default=None)
+
+
 class WorkQueue:
     """Each key's job runs in a task of its own, one at a time, and once more if it was woken meanwhile."""
 

@@ -4,7 +4,6 @@ Jobs look only at state, never at what woke them. They run side by side, so a pr
 """
 
 import logging
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
@@ -21,7 +20,7 @@ from rungwise.control.janitor import Janitor
 from rungwise.control.launcher import Launcher
 from rungwise.control.planner import Planner
 from rungwise.control.publisher import LOOK_SECONDS, Publisher
-from rungwise.control.queue import Job, WorkQueue
+from rungwise.control.queue import Job, WorkQueue, soonest
 from rungwise.control.records import Records, Stale
 from rungwise.control.tender import Tender
 from rungwise.control.workers import Workers
@@ -33,7 +32,6 @@ from rungwise.engine.study import Study
 logger = logging.getLogger(__name__)
 _FAULT_SHOWN_AFTER = 10
 _LONGEST_BACKOFF = 10
-_HANDOVER_SECONDS = 5
 _OVERDUE_CHECK = 5
 
 
@@ -60,7 +58,7 @@ class Reconciler:
         self._started = False
         self._outlook: object = None
         self._faults: dict[Hashable, tuple[float, str]] = {}
-        self._slots_freed_at: deque[float] = deque(maxlen=10_000)
+        self._start_timer = telemetry.StartTimer()
 
     def start(self) -> None:
         self._started = True
@@ -93,7 +91,7 @@ class Reconciler:
             )
         if old and new:
             self._events.of_trial(old, new)
-            self._time_handover(old, new)
+            self._start_timer.note(old, new, self.records.clock())
 
     def pod_changed(self, name: str) -> None:
         records = self.records
@@ -121,7 +119,7 @@ class Reconciler:
         if records.study.stored.active_since is not None and not ending.forced_ending(records.study, records.clock()):
             delays.append(ending.time_left(records.study, records.clock()))
         self._wake_status()
-        return min((delay for delay in delays if delay is not None), default=None)
+        return soonest(*delays)
 
     def _share_outlook(self) -> None:
         """Wake the trials when something that all of them depend on has changed."""
@@ -212,7 +210,7 @@ class Reconciler:
         except Exception as error:
             now = records.clock()
             since, earlier = self._faults.get(key, (now, ""))
-            self._faults[key] = since, (message := f"The operator cannot go on: {error or type(error).__name__}")
+            self._faults[key] = since, (message := f"The operator cannot go on: {str(error) or type(error).__name__}")
             if message != earlier:
                 about = {"namespace": records.namespace, "tuning": records.name, "job": key, "error": str(error)}
                 logger.warning("Reconcile failed", extra=about, exc_info=not isinstance(error, ApiError))
@@ -221,20 +219,6 @@ class Reconciler:
             return min(_LONGEST_BACKOFF, 0.2 + (now - since) / 2)
         self._faults.pop(key, None)
         return delay
-
-    def _time_handover(self, old: Trial, new: Trial) -> None:
-        before, after, now = old.status.open_attempt, new.status.attempt, self.records.clock()
-        if not before or not after or after.started_at is None:
-            return
-        if before.started_at is None:
-            telemetry.QUEUED.observe(max(0, after.started_at - after.created_at))
-            freed = self._slots_freed_at
-            while freed and freed[0] < after.created_at - _HANDOVER_SECONDS:
-                freed.popleft()  # Nothing was waiting for that slot.
-            if freed:
-                telemetry.HANDOVER.observe(now - freed.popleft())
-        if after.ended_at is not None:
-            self._slots_freed_at.append(after.ended_at)
 
 
 def _course(trial: Trial) -> object:

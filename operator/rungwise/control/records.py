@@ -21,7 +21,7 @@ from rungwise.engine.pods import Site
 from rungwise.engine.podview import PodView, view_pod
 from rungwise.engine.study import Study
 
-_TOMBSTONES = 4096
+_MAX_TOMBSTONES = 4096
 
 
 class Stale(Exception):
@@ -41,9 +41,23 @@ class Listener(Protocol):
     def pod_changed(self, name: str) -> None: ...
 
 
-def owner_uid(manifest: Manifest) -> str | None:
-    owners = manifest["metadata"].get("ownerReferences") or ()
-    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+class Tombstones:
+    """The UIDs of the latest deleted objects, so that a late event or list cannot bring one back."""
+
+    def __init__(self) -> None:
+        self._uids: dict[str, None] = {}
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._uids
+
+    def add(self, uid: str) -> None:
+        self._uids[uid] = None
+        if len(self._uids) > _MAX_TOMBSTONES:
+            del self._uids[next(iter(self._uids))]
+
+
+def metadata_of(manifest: Manifest) -> Metadata:
+    return Metadata.model_validate(manifest["metadata"])
 
 
 def version_of(manifest: Manifest) -> int:
@@ -75,7 +89,7 @@ class Records:
         """The trials whose latest attempt names each pod."""
         self._pod_versions: dict[str, int] = {}
         self._vanished: set[str] = set()
-        self._tombstones: dict[str, None] = {}
+        self._tombstones = Tombstones()
         self._unsure: set[int] = set()
         self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
@@ -95,9 +109,7 @@ class Records:
             self.forget(Kind(manifest["kind"]), metadata["name"], metadata["uid"])
 
     def forget(self, kind: Kind, name: str, uid: str) -> None:
-        self._tombstones[uid] = None
-        if len(self._tombstones) > _TOMBSTONES:
-            del self._tombstones[next(iter(self._tombstones))]
+        self._tombstones.add(uid)
         if kind is Kind.TRIAL and uid in self.index_by_uid:
             old = self.study.trials[self.index_by_uid.pop(uid)]
             self.study.remove(old.index)
@@ -118,6 +130,10 @@ class Records:
         else:
             present = (pod for name, pod in self.pods.items() if name not in self._vanished)
             yield from (Known(self.namespace, pod.name, pod.uid, self._pod_versions[pod.name]) for pod in present)
+
+    def pod_of(self, trial: Trial) -> PodView | None:
+        """The pod of its latest attempt."""
+        return self.pods.get(trial.status.attempt.pod) if trial.status.attempt else None
 
     async def refresh(self, kind: Kind, name: str, uid: str | None = None) -> None:
         live = await self.backend.read(kind, self.namespace, name)
@@ -176,7 +192,7 @@ class Records:
         old = self.study.trials.get(manifest["spec"]["index"])
         if old and (old.metadata.uid != uid or int(old.metadata.resource_version) >= version_of(manifest)):
             return
-        if not old and owner_uid(manifest) != self.uid:
+        if not old and metadata_of(manifest).owner_uid != self.uid:
             return
         metadata = {key: manifest["metadata"][key] for key in ("name", "namespace", "uid", "resourceVersion")}
         new = Trial.model_validate({**manifest, "metadata": metadata})
@@ -194,7 +210,7 @@ class Records:
         self._listener.trial_changed(old, new)
 
     def _observe_pod(self, manifest: Manifest) -> None:
-        name, owner = manifest["metadata"]["name"], owner_uid(manifest)
+        name, owner = manifest["metadata"]["name"], metadata_of(manifest).owner_uid
         old = self.pods.get(name)
         if old is None and owner != self.uid and owner not in self.index_by_uid:
             return

@@ -8,6 +8,7 @@ from rungwise.control.backend import Kind
 from rungwise.control.intake import Intake
 from rungwise.control.launcher import Launcher, create_pod
 from rungwise.control.logwatch import LogWatch
+from rungwise.control.queue import soonest
 from rungwise.control.records import Records
 from rungwise.engine import blockers, exits, transitions
 from rungwise.engine.attempts import Do, Sight, Wait, next_step
@@ -58,7 +59,7 @@ class Tender:
                     return None
             self._keep_track(trial, pod)
             if isinstance(step, Wait):
-                return _sooner(step.seconds, WARNINGS_AFTER_SECONDS if _is_starting(trial, pod) else None)
+                return soonest(step.seconds, WARNINGS_AFTER_SECONDS if _is_starting(trial, pod) else None)
             if step is Do.CREATE_POD:
                 if just_refused:  # One trial asks again for all; its success wakes the next.
                     return REFUSED_RETRY_SECONDS if index == min(self._refused) else None
@@ -93,7 +94,7 @@ class Tender:
         trial = records.study.trials.get(index)
         if trial is None or trial.status.attempt is None or index not in records.study.active:
             return
-        pod, now = records.pods.get(trial.status.attempt.pod), records.clock()
+        pod, now = records.pod_of(trial), records.clock()
         if pod is None and index not in self._refused:
             await records.refresh(Kind.POD, trial.status.attempt.pod)
         elif pod and _is_starting(trial, pod):
@@ -157,7 +158,3 @@ class Tender:
 
 def _is_starting(trial: Trial, pod: PodView | None) -> bool:
     return bool(trial.status.open_attempt and pod and pod.node and not pod.started_at and not pod.sandbox_ready)
-
-
-def _sooner(*delays: float | None) -> float | None:
-    return min((delay for delay in delays if delay is not None), default=None)

@@ -1,5 +1,6 @@
 """Checks of meaning that the CRD's schema cannot make. The API server checks the rest of the template, by dry run."""
 
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -174,6 +175,17 @@ def preview_pod(tuning: Tuning, site: pods.Site, params: Params) -> Manifest:
     if tuning.spec.pod_reuse:
         return reuse.build_worker_pod(study, name, site)
     return pods.build_pod(study, trial.with_status(transitions.begin_attempt(study, trial, name, 0)), site)
+
+
+def dry_run_problem(message: str) -> SpecError | None:
+    """What the API server's refusal of the previewed pod says about the template, if anything."""
+    if unreadable := re.search(r"cannot be handled as a Pod: (.*)", message, re.DOTALL):
+        if unknown := re.search(r'unknown field "([^"]+)"', unreadable[1]):
+            return SpecError(f"spec.template.{unknown[1]}", "is not a field of a pod.")
+        return SpecError("spec.template", unreadable[1])
+    if invalid := re.match(r'Pod "[^"]*" is invalid: \[?([^\s:]+): (.*)', message, re.DOTALL):
+        return SpecError(f"spec.template.{invalid[1]}", invalid[2].removesuffix("]"))
+    return None
 
 
 def spec_warnings(spec: TuningSpec) -> list[str]:

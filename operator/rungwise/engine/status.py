@@ -1,6 +1,5 @@
 """Sums up a Study as its Tuning's status."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -191,11 +190,10 @@ def _warnings(study: Study, standing: _Standing, notes: Sequence[str], now: floa
     warnings = [*notes, *spec_warnings(study.spec)]
     if lacks_timeout(study) and active_seconds(study, now) >= _WARN_AFTER_SECONDS:
         warnings.append(_NO_TIMEOUT_YET)
-    topics: Counter[str] = Counter()
+    topics: set[str] = set()
     for trial in (study.trials[index] for index in sorted(study.warned)[:100]):
         for warning in trial.status.warnings:
-            topic = warning.partition(":")[0]
-            topics[topic] += 1
-            if topics[topic] == 1:
+            if (topic := warning.partition(":")[0]) not in topics:
+                topics.add(topic)
                 warnings.append(f"{warning} (first in {trial.name})")
     return [bounds.head(warning) for warning in warnings[:_MAX_WARNINGS]]

@@ -47,10 +47,9 @@ class Address(NamedTuple):
 
 
 class Api:
-    def __init__(self, configuration: client.Configuration | None = None) -> None:
-        if configuration is None:
-            configuration = client.Configuration()
-            config.load_incluster_config(configuration)
+    def __init__(self) -> None:
+        configuration = client.Configuration()
+        config.load_incluster_config(configuration)
         configuration.connection_pool_maxsize = 0  # Followed logs hold one each; callers bound the rest.
         # Looking for proxies and a .netrc, in a thread, for every request, would be a fifth of the operator's CPU.
         configuration.client_session_kwargs = {"trust_env": False}

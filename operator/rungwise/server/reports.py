@@ -126,9 +126,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         response = _refuse(413, f"The body may have {MAX_BODY_BYTES} bytes. Send fewer reports at once.")
     except web.HTTPException as error:
         response = _refuse(error.status, f"{error.reason}. POST reports to $RUNGWISE_REPORT_URL.")
-    if (
-        request.match_info.route.name == "report" and FORWARDED_HEADER not in response.headers
-    ):  # The leader counts those.
+    counted_by_leader = FORWARDED_HEADER in response.headers
+    if request.match_info.route.name == "report" and not counted_by_leader:
         telemetry.REPORT.observe(time.monotonic() - began)
         telemetry.REPORT_REQUESTS.labels(response.status).inc()
     return response
