@@ -47,6 +47,7 @@ def test_reports_count_from_curl_children_and_a_script_that_reports_once(ns):
     assert trials["spawn"]["curve"] == trials["fork"]["curve"] == "1:0.5 2:0.5 9:0.5"
     assert (trials["once"]["value"], trials["once"]["rungs"]) == (1000, [])
     assert trials["overrun"]["step"] == 9
+    assert all(trial["attempt"]["node"] == trial["runs"][0]["node"] for trial in trials.values())
     assert trials["nan"]["metrics"] == {"loss": "NaN"}
     assert status["best"]["value"] == status["rungs"][0]["cutoff"] == 0.5
 

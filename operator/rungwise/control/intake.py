@@ -39,7 +39,8 @@ class Intake:
             async with records.hold(index) as trial:
                 if trial is None or trial.status.attempts != attempt:
                     raise Superseded
-                applied = apply_reports(records.study, trial, reports, records.clock())
+                pod = records.pod_of(trial)
+                applied = apply_reports(records.study, trial, reports, records.clock(), pod.node if pod else None)
                 status = applied.status
                 if status is trial.status:
                     break

@@ -31,8 +31,10 @@ class Applied:
     """Whether a judgment or an outcome waits on the write. A trial has only so many of these."""
 
 
-def apply_reports(study: Study, trial: Trial, reports: Sequence[Report], now: float) -> Applied:
-    """For the trial's latest attempt. The verdict holds once the status is stored."""
+def apply_reports(
+    study: Study, trial: Trial, reports: Sequence[Report], now: float, node: str | None = None
+) -> Applied:
+    """For the trial's latest attempt, whose pod is on `node`. The verdict holds once the status is stored."""
     old = trial.status
     if old.finished or old.reason == Reason.AT_RUNG or not study.in_search(trial):
         return Applied(old, current_verdict(old))
@@ -41,7 +43,7 @@ def apply_reports(study: Study, trial: Trial, reports: Sequence[Report], now: fl
         fold.add(report)
         if fold.outcome:
             break
-    status = fold.result()
+    status = fold.result(node)
     new_warnings = [warning for warning in status.warnings if warning not in old.warnings]
     verdict = current_verdict(status, " ".join(new_warnings) or None)
     return Applied(status, verdict, fold.decisive or fold.outcome is not None)
@@ -256,7 +258,7 @@ class _Fold:
                 : bounds.MAX_WARNINGS
             ]
 
-    def result(self) -> TrialStatus:
+    def result(self, node: str | None) -> TrialStatus:
         status, old, now = self.status, self.trial.status, self.now
         status.last, status.best, status.curve = _point(self.last), _point(self.best), bounds.pack(self.curve)
         status.former_bests = [point for point in map(_point, self.former_bests) if point] or None
@@ -268,8 +270,8 @@ class _Fold:
                 status, self.decisive = transitions.with_attempt(status, told_to_stop_at=now), True
             if status == old and not self.outcome:
                 return old
-            if status.phase is TrialPhase.PENDING:
-                status = transitions.mark_running(status, now)
+            if status.phase is TrialPhase.PENDING:  # A report can overtake the kubelet's word that the pod runs.
+                status = transitions.mark_running(status, now, node)
             status = transitions.note_silence(status, now)
         if self.outcome:
             status = transitions.end_attempt(status, now, *self.outcome)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from rungwise.api.report import Report, ReportError, parse_json, parse_reports
 from rungwise.api.trial import MAX_TRIAL_BYTES
-from rungwise.engine import bounds
+from rungwise.engine import bounds, transitions
+from rungwise.engine.reports import apply_reports
 from tests.unit.engine.rig import Rig, exited
 
 PROMOTE = {"maxSteps": 9, "scheduler": {"mode": "promote"}}
@@ -69,6 +70,13 @@ def test_steps_count_up_without_one_and_only_for_the_objective():
     rig = Rig()
     rig.send(rig.start(), Report(None, {"loss": 3}), Report(None, {"other": 1}), Report(None, {"loss": 2}))
     assert rig[0].curve == "1:3 2:2"
+
+
+def test_a_report_that_overtakes_the_kubelet_still_records_the_node():
+    rig = Rig()
+    rig.store(rig.start(), transitions.begin_attempt(rig.study, rig.study.trials[0], "pod", rig.now))
+    status = apply_reports(rig.study, rig.study.trials[0], [Report(1, {"loss": math.nan})], rig.now, "gpu-7").status
+    assert (status.attempt.node, [run.node for run in status.runs]) == ("gpu-7", ["gpu-7"])
 
 
 def test_a_repeat_changes_no_value_and_warns_once_if_it_differs():
