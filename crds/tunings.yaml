@@ -592,7 +592,7 @@ spec:
                 description: Steps trained by all trials.
                 type: number
               stepsSaved:
-                description: Steps that pruned trials would still have needed to reach maxSteps.
+                description: Steps that the present search's pruned trials would still have needed to reach maxSteps.
                 type: number
               gpuSeconds:
                 description: GPU time used by all trials.

@@ -90,7 +90,7 @@ class TuningStatus(Model):
     steps_used: Step = 0
     """Steps trained by all trials."""
     steps_saved: Step = 0
-    """Steps that pruned trials would still have needed to reach maxSteps."""
+    """Steps that the present search's pruned trials would still have needed to reach maxSteps."""
     gpu_seconds: float = 0
     """GPU time used by all trials."""
     warnings: list[str] = []

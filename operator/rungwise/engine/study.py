@@ -159,9 +159,9 @@ class Study:
             "stalls": status.stalls,
             "disruptions": status.disruptions,
         }
-        if status.phase is TrialPhase.PRUNED and self.spec.max_steps:
-            amounts["steps_saved"] = max(0, self.spec.max_steps - (status.step or 0))
-        if self.in_search(trial):
+        if self.in_search(trial):  # An abandoned search did cost what it used, but saved nothing.
+            if status.phase is TrialPhase.PRUNED and self.spec.max_steps:
+                amounts["steps_saved"] = max(0, self.spec.max_steps - (status.step or 0))
             amounts["with_objective"] = bool(status.last or status.rungs)
             amounts["with_progress"] = _is_healthy(trial) and bool(status.rungs or " " in (status.curve or ""))
         for name, amount in amounts.items():
