@@ -26,7 +26,8 @@ class Blocker:
 def refusal(message: str) -> Blocker:
     """For the API server's answer to creating a pod."""
     message = re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
-    if re.search(r"exceeded quota|status unknown for quota", message):
+    # The last is a conflict between API servers that count pods against one quota at the same moment.
+    if re.search(r"exceeded quota|status unknown for quota|cannot be fulfilled on \w*resourcequotas", message):
         return Blocker(Reason.QUOTA_EXCEEDED, f"Waiting for quota: {message}")
     if "violates PodSecurity" in message:
         return Blocker(Reason.POD_SECURITY, f"The pod {message}. Fix spec.template.")

@@ -18,7 +18,9 @@ _GPU_OUT_OF_MEMORY = re.compile(
     r"|OOM when allocating tensor|ResourceExhaustedError.*(OOM|allocate memory|[Oo]ut of memory)"  # TensorFlow
     r"|RESOURCE_EXHAUSTED:.*([Oo]ut of memory|[Ff]ailed to allocate)"  # JAX
 )
-_OVER_ITS_REQUEST = re.compile(r"larger consumption of memory|low on resource: memory.*exceeds its request", re.DOTALL)
+# The kubelet's words for an eviction that the pod brought on itself.
+_OVER_ITS_REQUEST = "has larger consumption of memory"
+_OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _KILLED = 137
 
 
@@ -82,12 +84,12 @@ def _outcome(study: Study, trial: Trial, pod: PodView, log: str, now: float) -> 
 
 def _failure(trial: Trial, pod: PodView, log: str) -> tuple[Reason, str] | None:
     ending, params = pod.exit, bounds.head(as_json(trial.spec.params), 500)
-    if pod.failure_reason == "Evicted" and _OVER_ITS_REQUEST.search(pod.failure_message):
+    if pod.failure_reason == "Evicted" and _OVER_ITS_REQUEST in pod.failure_message:
         return (
             Reason.OUT_OF_MEMORY,
             f"Evicted for using more memory than it requested, with {params}. {pod.failure_message}",
         )
-    if pod.failure_reason == "Evicted" and "exceeds the" in pod.failure_message:
+    if pod.failure_reason == "Evicted" and _OVER_A_STORAGE_LIMIT.search(pod.failure_message):
         return Reason.ERROR, f"Evicted: {pod.failure_message}"
     if pod.failure_reason == "DeadlineExceeded":
         return Reason.TIMED_OUT, "The pod ran longer than the template's activeDeadlineSeconds."

@@ -5,8 +5,10 @@ import pytest
 
 from rungwise.engine import transitions
 from rungwise.engine.attempts import Do, Wait
+from rungwise.engine.blockers import refusal
 from rungwise.engine.ending import forced_ending
 from rungwise.engine.podview import Exit, view_pod
+from rungwise.engine.study import Study
 from rungwise.engine.timeouts import progress_timeout
 from tests.unit.engine.rig import Rig, exited, pod
 
@@ -37,6 +39,25 @@ def test_what_a_pods_end_means(view, log, reason):
     rig = Rig()
     rig.report(rig.start(), 1, 0.5)
     assert rig.end(0, view, log) == reason
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Usage of EmptyDir volume "scratch" exceeds the limit "1Gi". ',
+        "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
+        'Container main exceeded its local ephemeral storage limit "1Gi". ',
+    ],
+)
+def test_an_eviction_for_filling_the_disk_is_an_error_and_no_disruption(message):
+    rig = Rig()
+    assert rig.end(rig.start(), exited(137, failure_reason="Evicted", failure_message=message)) == "Error"
+
+
+@pytest.mark.parametrize("quota", ["resourcequotas", "clusterresourcequotas.quota.openshift.io"])
+def test_a_conflict_over_a_quota_is_a_wait_and_no_refusal(quota):
+    message = f'Operation cannot be fulfilled on {quota} "team": the object has been modified'
+    assert refusal(message).reason == "QuotaExceeded"
 
 
 @pytest.mark.parametrize("message", ["", "plain words", "[1]", '{"rungwiseReports": 3}'])
@@ -97,6 +118,16 @@ def test_a_tuning_in_which_everything_diverged_says_so():
     rig = Rig(maxTrials=1)
     rig.report(rig.start(), 1, float("nan"))
     assert rig.summary().message == "None of 1 trials gave a result. In 1 the objective was NaN or infinite."
+
+
+def test_a_search_that_a_repair_abandons_has_used_steps_but_saved_none():
+    rig = Rig(maxSteps=9)
+    rig.report(rig.start(), 2, float("nan"))
+    assert (rig.summary().steps_used, rig.summary().steps_saved) == (2, 7)
+    repaired = Rig(maxSteps=27).study.tuning.model_copy(update={"status": rig.summary()})
+    rig.study = Study(repaired, rig.study.trials.values())
+    rig.report(rig.start(), 3, float("nan"))
+    assert (rig.summary().steps_used, rig.summary().steps_saved) == (5, 24)
 
 
 def test_a_retry_waits_for_its_earlier_pod_unless_the_node_is_lost():
