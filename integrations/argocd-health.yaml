@@ -9,8 +9,11 @@ data:
     local by_phase = {Succeeded = "Healthy", Failed = "Degraded", Suspended = "Suspended"}
     local health = by_phase[status.phase] or "Progressing"
 
-    -- Waiting for capacity is a normal part of a run. Any other block needs a person.
-    local waiting = {NoGPU = true, QuotaExceeded = true, Unschedulable = true, SchedulingGated = true, PodTerminating = true, SlowStart = true}
+    -- Waiting for capacity, or for trials to pause, is a normal part of a run. Any other block needs a person.
+    local waiting = {
+      NoGPU = true, QuotaExceeded = true, Unschedulable = true, SchedulingGated = true, PodTerminating = true,
+      SlowStart = true, Suspended = true,
+    }
     for _, condition in ipairs(status.conditions or {}) do
       local blocked = condition.type == "Progressing" and condition.status == "False"
       if health == "Progressing" and blocked and not waiting[condition.reason] then

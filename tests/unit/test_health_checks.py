@@ -19,6 +19,7 @@ def tuning(phase, reason, progressing, generation=1):
     [
         ("Pending", "Starting", True, "Progressing", "inProgress"),
         ("Running", "TrialsRunning", True, "Progressing", "inProgress"),
+        ("Running", "Suspended", False, "Progressing", "inProgress"),
         ("Suspended", "Suspended", False, "Suspended", "current"),
         ("Succeeded", "MaxTrialsReached", False, "Healthy", "current"),
         ("Failed", "TooManyFailures", False, "Degraded", "failed"),
