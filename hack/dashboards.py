@@ -209,10 +209,10 @@ def fleet_board() -> dashboard.Dashboard:
     operator = [
         graph("Report latency", "Until the answer.", quantiles("rungwise_report_duration_seconds"), "s", 8),
         graph("Report requests", "By HTTP status.", reports, "reqps", 8),
-        graph("Reconcile latency", "One pass over a Tuning.", quantiles("rungwise_reconcile_duration_seconds"), "s", 8),
+        graph("Reconcile latency", "Of a Tuning or trial.", quantiles("rungwise_reconcile_duration_seconds"), "s", 8),
         graph("API requests", "To the API server.", requests, "reqps", 8),
         graph("API errors", "Conflicts and 404s are routine, and left out.", {"{{code}}": api_errors}, "reqps", 8),
-        graph("Queue depth", "Tunings that wait for a pass.", {"depth": "sum(rungwise_queue_depth)"}, span=8),
+        graph("Queue depth", "Passes that are under way.", {"depth": "sum(rungwise_queue_depth)"}, span=8),
         graph("Leadership", "1 on the replica that leads.", {"{{instance}}": "rungwise_leader"}, span=8),
         graph("Memory", "Resident.", of_operator("process_resident_memory_bytes"), "bytes", 8),
         graph("CPU", "Cores in use.", of_operator("rate(process_cpu_seconds_total[$__rate_interval])"), span=8),
