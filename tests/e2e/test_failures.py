@@ -169,6 +169,18 @@ def test_a_trial_on_a_lost_node_runs_again_while_its_old_pod_hangs_in_terminatin
     assert ns.trials("lost")[0]["status"]["disruptions"] >= 1
 
 
+def test_under_replacement_policy_gone_a_pod_that_hangs_in_terminating_is_named_and_waited_for(ns, lost_node):
+    stuck = {"nodeName": lost_node, "terminationGracePeriodSeconds": 1}
+    ns.apply(tuning("stuck", "", pod=stuck, maxTrials=2, replacementPolicy="Gone"))
+    old = ns.wait(lambda: ns.pods()[0])["metadata"]["name"]
+    ns.patch("TuningTrial", ns.trials()[0]["metadata"]["name"], {"spec": {"stop": True}})
+    assert old in wait_blocked(ns, "stuck", "PodTerminating")["message"]
+    assert phases(ns, "stuck") == ["Cancelled"]
+
+    ns.delete("Pod", old, gracePeriodSeconds=0)
+    ns.wait(lambda: ns.trials()[1] and ns.tuning("stuck")["status"]["reason"] != "PodTerminating")
+
+
 def test_a_gated_pod_that_a_queue_deletes_is_made_again(ns):
     """Kueue holds pods with a scheduling gate, and preempts by deleting them."""
     ns.apply(tuning("queued", script("trial.report(loss=1)"), pod={"schedulingGates": [{"name": "example.com/queue"}]}))

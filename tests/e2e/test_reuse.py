@@ -67,3 +67,15 @@ def test_a_preload_that_cannot_be_imported_is_named(ns):
     ns.apply(tuning("preload", "", podReuse={"preload": ["torhc"]}))
     assert "torhc" in ns.wait_finished("preload")["status"]["message"]
     assert ns.trials()[0]["status"]["reason"] == "StartFailed"
+
+
+def test_a_pod_that_never_starts_is_not_given_another_attempt(ns):
+    absent = {"image": "localhost/absent", "imagePullPolicy": "Never"}
+    policy = {"startTimeout": "3s", "retries": 1}
+    ns.apply(tuning("unstarted", "", main=absent, podReuse={}, maxTrials=2, failurePolicy=policy))
+    ns.wait_finished("unstarted")
+
+    for trial in ns.trials():
+        status = trial["status"]
+        assert (status["reason"], status["attempt"]["pod"]) == ("StartFailed", f"{trial['metadata']['name']}-2")
+    ns.wait(lambda: not ns.pods())
