@@ -104,6 +104,17 @@ def render_chart(**values):
     return list(filter(None, yaml.safe_load_all(run(program("helm"), *command, input=json.dumps(values)).stdout)))
 
 
+def new_certificate(host, folder):
+    """The files of a TLS Secret for that host, from a new authority."""
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    authority = "-keyout ca.key -out ca.crt -subj /CN=test-ca -addext keyUsage=keyCertSign"
+    server = "-keyout tls.key -out tls.crt -subj /CN=rungwise -CA ca.crt -CAkey ca.key"
+    extensions = f"-addext subjectAltName=DNS:{host} -addext basicConstraints=CA:FALSE"
+    run(*request, *authority.split(), cwd=folder)
+    run(*request, *server.split(), *extensions.split(), cwd=folder)
+    return {name: (folder / name).read_text() for name in ("ca.crt", "tls.crt", "tls.key")}
+
+
 class Metrics:
     def __init__(self, text):
         self.text = text

@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from tests.e2e.harness import SYSTEM, condition, run, tuning
+from tests.e2e.cases import script, wait_succeeded
+from tests.e2e.harness import SYSTEM, condition, new_certificate, tuning
 from tests.e2e.held import HELD_SCRIPT, HOLD, credentials, held_pods, post, release
 
 pytestmark = pytest.mark.exclusive
 
 RESTRICTED_LABEL = {"pod-security.kubernetes.io/enforce": "restricted"}
+QUICK = script("trial.report(loss=1)")
 SERVICE_HOST = f"rungwise.{SYSTEM}.svc"
 STEPS = 100  # few enough for the stored curve to keep every one
 STEADY_REPORTER = (
@@ -25,16 +27,15 @@ while not os.path.exists("/dev/shm/hurry"):
 )
 
 
+def store_certificate(cluster, folder):
+    files = new_certificate(SERVICE_HOST, folder)
+    cluster.api.apply(SYSTEM, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": files})
+    return files
+
+
 @pytest.fixture
 def tls_secret(cluster, tmp_path):
-    new_certificate = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    authority = "-keyout ca.key -out ca.crt -subj /CN=test-ca -addext keyUsage=keyCertSign"
-    server = "-keyout tls.key -out tls.crt -subj /CN=rungwise -CA ca.crt -CAkey ca.key"
-    extensions = f"-addext subjectAltName=DNS:{SERVICE_HOST} -addext basicConstraints=CA:FALSE"
-    run(*new_certificate, *authority.split(), cwd=tmp_path)
-    run(*new_certificate, *server.split(), *extensions.split(), cwd=tmp_path)
-    files = {name: (tmp_path / name).read_text() for name in ("ca.crt", "tls.crt", "tls.key")}
-    cluster.api.apply(SYSTEM, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}, "stringData": files})
+    store_certificate(cluster, tmp_path)
     yield "tls"
     cluster.api.delete(SYSTEM, "Secret", "tls")
 
@@ -89,6 +90,39 @@ def test_a_hardened_pair_of_replicas_upgrades_during_a_run_and_loses_nothing(clu
     assert "powerful" in ns.wait_finished("refused")["status"]["message"]
     assert ns.pods("refused") == []
     assert (unwatched.tuning("ignored")["status"], unwatched.pods()) == ({}, [])
+
+
+@pytest.mark.slow
+def test_trials_that_start_after_the_ca_is_replaced_get_the_new_one(cluster, ns, tls_secret, tmp_path):
+    cluster.reinstall(reports={"tls": {"secretName": tls_secret}})
+    files = store_certificate(cluster, tmp_path)
+    ns.wait(lambda: "Reloaded the certificate" in cluster.operator_logs(), timeout=180)
+
+    ns.apply(tuning("renewed", HELD_SCRIPT))
+    (pod,) = held_pods(ns, "renewed", 1)
+    assert ns.exec(pod, "sh", "-c", 'cat "$RUNGWISE_CA_FILE"') == files["ca.crt"]
+    ns.wait(lambda: ns.trials()[0]["status"]["value"] == 0.5)
+
+
+def test_a_namespace_that_loses_its_rights_stops_no_other_and_keeps_its_trials(cluster, new_namespace):
+    ns, locked = new_namespace(), new_namespace()
+    cluster.reinstall(namespaces=[ns.name, locked.name])
+    locked.apply(tuning("patient", HELD_SCRIPT))
+    (pod,) = held_pods(locked, "patient", 1)
+    url, token = credentials(locked, pod)
+    binding = locked.get("RoleBinding", f"rungwise:{SYSTEM}:tunings")
+
+    locked.delete("RoleBinding", binding["metadata"]["name"])
+    # Not 410, which would tell the trial to stop training.
+    locked.wait(lambda: "all of its namespaces" in post(locked, pod, url, token, {})[1].get("message", ""), timeout=90)
+    ns.apply(tuning("unhindered", QUICK))
+    wait_succeeded(ns, "unhindered")
+
+    kept = {key: binding["metadata"][key] for key in ("name", "labels", "annotations")}
+    locked.apply(binding | {"metadata": kept})
+    release(locked, pod)
+    wait_succeeded(locked, "patient")
+    assert [(trial["status"]["attempts"], trial["status"]["value"]) for trial in locked.trials()] == [(1, 0.25)]
 
 
 def test_uninstalling_keeps_results_and_never_holds_a_gpu(cluster, new_namespace):

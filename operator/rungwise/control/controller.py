@@ -63,6 +63,12 @@ class Controller:
         for reconciler in self.reconcilers.values():
             reconciler.close()
 
+    def use_site(self, site: Site) -> None:
+        """For the pods that are made from now on."""
+        self._site = site
+        for reconciler in self.reconcilers.values():
+            reconciler.records.site = site
+
     def observe(self, manifest: Manifest, deleted: bool = False) -> None:
         try:
             self._observe(manifest, deleted)

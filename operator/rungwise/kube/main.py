@@ -68,7 +68,7 @@ class Operator:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._take_turns())]
                 if certificates:
-                    tasks.append(group.create_task(certificates.keep_fresh()))
+                    tasks.append(group.create_task(certificates.keep_fresh(self._share_new_ca)))
                 await self._stopping.wait()
                 for task in tasks:
                     task.cancel()
@@ -90,19 +90,25 @@ class Operator:
         """Each term starts from nothing: another replica may have written since the last."""
         settings = self._settings
         while True:
-            site = Site(
-                url=settings.service_url.rstrip("/"),
-                ca_pem=self._certificates.ca_pem if self._certificates else None,
-                allowed_service_accounts=frozenset(settings.allowed_service_accounts),
-            )
             budget = WriteBudget(settings.report_writes_per_second, settings.report_bytes_per_second)
-            self._controller = controller = Controller(Cluster(self._api, self._lease.is_held), site, budget)
+            self._controller = controller = Controller(Cluster(self._api, self._lease.is_held), self._site(), budget)
             self._sync = Sync(self._api, controller, settings.namespaces)
             try:
                 await self._sync.run()
             finally:
                 controller.close()
                 self._controller = self._sync = None
+
+    def _site(self) -> Site:
+        return Site(
+            url=self._settings.service_url.rstrip("/"),
+            ca_pem=self._certificates.ca_pem if self._certificates else None,
+            allowed_service_accounts=frozenset(self._settings.allowed_service_accounts),
+        )
+
+    def _share_new_ca(self) -> None:
+        if self._controller:
+            self._controller.use_site(self._site())
 
     def _note_outage(self) -> None:
         """Trials may not get through while the API server is away, so their silence does not count."""

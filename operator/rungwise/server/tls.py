@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ class Certificates:
         self.ca_pem = (authority.read_text() if authority.exists() else "") or None
         self.client_context = ssl.create_default_context(cadata=self.ca_pem)
 
-    async def keep_fresh(self) -> None:
+    async def keep_fresh(self, reloaded: Callable[[], None]) -> None:
         loaded = self._contents()
         while True:
             await asyncio.sleep(_RELOAD_SECONDS)
@@ -30,6 +31,7 @@ class Certificates:
                 if (contents := self._contents()) != loaded:
                     self._load()
                     loaded = contents
+                    reloaded()
                     logger.info("Reloaded the certificate")
             except OSError as error:
                 logger.warning("Cannot reload the certificate", extra={"error": str(error)})
