@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 
 from tests.e2e.cases import in_order, phases, script, wait_succeeded
 from tests.e2e.harness import tuning
+from tests.e2e.mesh import sidecars_injected
 
 SAVING = """
     from pathlib import Path
@@ -40,6 +41,18 @@ def test_promotion_resumes_the_best_and_keep_removes_the_losers_files(ns):
     ns.delete("Tuning", "promote")
     ns.wait(lambda: not ns.trials() and not ns.pods())
     assert best.exists()
+
+
+def test_keep_removes_files_although_an_injected_sidecar_comes_first_and_never_ends(ns, tmp_path):
+    claim = ns.claim()
+    checkpoints = {"claimName": claim.name, "keep": 1}
+    with sidecars_injected(ns, tmp_path):
+        ns.apply(tuning("meshed", script(SAVING), checkpoints=checkpoints, parallelism=2, **in_order([0.25, 0.5])))
+        status = wait_succeeded(ns, "meshed", timeout=80)
+
+    assert [trial["status"].get("files") for trial in ns.trials()] == [None, "Removed"]
+    assert [folder.name for folder in claim.folder.glob("*/*")] == [status["best"]["trial"]]
+    ns.wait(lambda: not ns.pods("meshed"))
 
 
 def test_a_script_that_never_saves_is_told_so(ns):

@@ -14,11 +14,13 @@ _FROM_TEMPLATE = (
     "securityContext",
     "imagePullSecrets",
     "serviceAccountName",
+    "serviceAccount",
     "nodeSelector",
     "affinity",
     "tolerations",
 )
 _CONTAINER_FROM_TEMPLATE = ("image", "imagePullPolicy", "securityContext")
+_CONTAINER = "janitor"
 
 
 def surplus(study: Study, candidates: set[int]) -> list[int]:
@@ -73,7 +75,7 @@ def build_janitor(study: Study, trials: list[Trial], site: pods.Site) -> Manifes
     amounts = {"cpu": "100m", "memory": "128Mi"}
     container = {
         **{key: training[key] for key in _CONTAINER_FROM_TEMPLATE if key in training},
-        "name": "janitor",
+        "name": _CONTAINER,
         "command": ["rm", "-rf", "--", *(posixpath.join(mount["mountPath"], trial.name) for trial in trials)],
         "volumeMounts": [mount],
         "resources": {"requests": amounts, "limits": amounts},
@@ -87,9 +89,11 @@ def build_janitor(study: Study, trials: list[Trial], site: pods.Site) -> Manifes
         "activeDeadlineSeconds": 1800,
         "tolerations": [*(pod.get("tolerations") or ()), gpu_nodes],
     }
-    return pods.pod_manifest(study, janitor_name(study), study.tuning, pod, {}, {})
+    annotations = {pods.CONTAINER_ANNOTATION: _CONTAINER}  # A service mesh may put its own container first.
+    return pods.pod_manifest(study, janitor_name(study), study.tuning, pod, {}, annotations)
 
 
 def removed_by(janitor: Manifest) -> set[str]:
     """The names of the trials whose folders this pod removes."""
-    return {posixpath.basename(path) for path in janitor["spec"]["containers"][0]["command"][3:]}
+    command = template.training_container(janitor["spec"], _CONTAINER)["command"]
+    return {posixpath.basename(path) for path in command[3:]}

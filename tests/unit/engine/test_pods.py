@@ -169,3 +169,9 @@ def test_keep_spares_the_best_the_latest_failure_and_a_clones_parent():
     assert retention.surplus(rig.study, finished) == [loser]
     rig.report(clone, 1.5, checkpoint="own")
     assert retention.surplus(rig.study, finished) == [parent, loser]
+
+
+@pytest.mark.parametrize("field", ["serviceAccountName", "serviceAccount"])
+def test_the_janitor_runs_as_the_account_that_was_allowed_for_the_trials(field):
+    rig = Rig(checkpoints={"claimName": "data", "keep": 1}, **with_container({field: "trainer"}))
+    assert retention.build_janitor(rig.study, [], SITE)["spec"][field] == "trainer"
