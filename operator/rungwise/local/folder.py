@@ -4,13 +4,25 @@ import fcntl
 import json
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from rungwise.api.base import Manifest, format_time
+from pydantic import ValidationError
+
+from rungwise.api.base import Manifest, Model, format_time
+from rungwise.api.errors import first_problem
+from rungwise.api.trial import Trial
+from rungwise.api.tuning import Tuning
 from rungwise.control.backend import Kind
 
 NAMESPACE = "local"
+
+
+class _Edit(Model):
+    kind: Kind
+    name: str
+    changes: Manifest
 
 
 class Folder:
@@ -87,7 +99,7 @@ class Folder:
         """For the holder of the lock. Returns the objects that changed."""
         changed = []
         for file in sorted(self._edits.glob("*.json")):
-            edit = json.loads(file.read_bytes())
+            edit = _read(file, _Edit.model_validate)
             if old := self.read(edit["kind"], edit["name"]):
                 spec = {key: value for key, value in (old["spec"] | edit["changes"]).items() if value is not None}
                 changed.append(revised(old, spec=spec))
@@ -104,10 +116,10 @@ class Folder:
         just_written = time.time() - stat.st_mtime < 2  # File times are coarse, and inodes are reused.
         if not just_written and file in self._cache and self._cache[file][0] == version:
             return self._cache[file][1]
-        try:
-            manifest: Manifest = json.loads(file.read_bytes())
-        except ValueError as error:
-            raise OSError(f"{file} is damaged ({error}). Remove it to carry on without it.") from None
+        if file.parent == self._trials:
+            manifest = _read(file, _check_trial)
+        else:
+            manifest = _read(file, _check_tuning, f"Mend it, or remove {self.path} with all its results.")
         if not just_written:
             self._cache[file] = version, manifest
         return manifest
@@ -127,6 +139,44 @@ def revised(old: Manifest, **parts: Manifest) -> Manifest:
         "generation": metadata["generation"] + (new["spec"] != old["spec"]),
     }
     return new | {"metadata": new["metadata"] | counters}
+
+
+def _read(
+    file: Path, check: Callable[[Manifest], object], advice: str = "Remove it to carry on without it."
+) -> Manifest:
+    try:
+        content = json.loads(file.read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError("it holds no JSON object")
+        check(content)
+    except ValueError as error:
+        cause = first_problem(error, "") if isinstance(error, ValidationError) else error
+        raise OSError(f"{file} is damaged ({cause}). {advice}") from None
+    return content
+
+
+def _check_tuning(manifest: Manifest) -> None:
+    Tuning.model_validate(manifest)
+    _check_identity(manifest, Kind.TUNING)
+
+
+def _check_trial(manifest: Manifest) -> None:
+    status = Trial.model_validate(manifest).status
+    status.points()
+    if status.value is not None and not (status.last and status.best):
+        raise ValueError("status.value is there without status.last and status.best")
+    _check_identity(manifest, Kind.TRIAL)
+
+
+def _check_identity(manifest: Manifest, kind: Kind) -> None:
+    """What `created` adds. The models let it be missing, as it is in an object that has not been stored."""
+    if manifest.get("kind") != kind:
+        raise ValueError(f"it is no {kind}")
+    metadata = manifest["metadata"]
+    for key in ("namespace", "uid", "resourceVersion", "generation"):
+        if not metadata.get(key):
+            raise ValueError(f"metadata.{key} is missing")
+    int(metadata["resourceVersion"])
 
 
 def _write(file: Path, content: Manifest) -> None:

@@ -123,9 +123,8 @@ class Node:
                 for line in lines:
                     batch.append((f"{offset:020}", line.decode(errors="replace")))
                     offset += len(line) + 1
-                offset += max(
-                    0, len(unfinished) - _CHUNK
-                )  # Of an endless line, such as a progress bar's, keep the end.
+                # Of an endless line, such as a progress bar's, keep the end.
+                offset += max(0, len(unfinished) - _CHUNK)
                 unfinished = unfinished[-_CHUNK:]
                 yield batch
         if unfinished:
