@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rungwise import __version__
-from rungwise.cli import authoring, reading, running
+from rungwise.cli import authoring, installing, reading, running, steering
 from rungwise.cli.options import ExitCode, with_target
 
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir")
@@ -27,13 +27,13 @@ importers.command()(authoring.katib)
 
 app.command()(authoring.init)
 app.command()(authoring.validate)
-app.command(context_settings={"ignore_unknown_options": True})(running.install)
+app.command(context_settings={"ignore_unknown_options": True})(installing.install)
 app.command()(with_target(running.run))
 app.command()(with_target(running.watch))
 app.command("list")(with_target(reading.list_tunings))
 for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.export, reading.report):
     app.command()(with_target(_command))
-for _change in (running.stop, running.suspend, running.resume, running.extend, running.retry, running.delete):
+for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.retry, steering.delete):
     app.command()(with_target(_change))
 app.add_typer(importers, name="import")
 

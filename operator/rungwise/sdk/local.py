@@ -51,12 +51,17 @@ class Local(Store):
         yield from super().follow(name)
         self._stop(name, suspend=False)
 
+    def suspend(self, name: str) -> None:
+        # With no process to take note of it, an edit would make an ended Tuning look unfinished.
+        if self.is_running(name) or not self.results(name).finished:
+            super().suspend(name)
+
     def resume(self, name: str) -> None:
         """If no process runs the Tuning, this one takes it up."""
         super().resume(name)
         if not self.is_running(name):
             stored = self._require(name)
-            workdir = stored["metadata"]["annotations"][_WORKDIR_ANNOTATION]
+            workdir = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")
             if not Path(workdir).is_dir():
                 advice = f"Carry on from its new place with `rungwise run {self._flag} FILE`."
                 raise ManifestError(f"{name} ran in {workdir}, which is gone. {advice}")
@@ -129,7 +134,7 @@ class Local(Store):
             unless_started.pop_all()
 
     def _updates(self, name: str) -> Iterator[Results]:
-        self._require(name)
+        self._require(name)  # Before the lock is tried, which needs the folder.
         folder = self._folder(name)
         while True:
             began, was_running = time.thread_time(), folder.is_running()

@@ -105,6 +105,8 @@ class Store(ABC):
             chosen = [results.trial(trial)]
             if (phase := chosen[0].status.phase) not in (TrialPhase.FAILED, TrialPhase.CANCELLED):
                 raise Refused(f"{chosen[0].name} is {phase}; only a failed or cancelled trial can be retried.")
+            if not results.study.in_search(chosen[0]):
+                raise Refused(f"{chosen[0].name} ran before the spec was repaired, and is no part of the search now.")
         chosen = [each for each in chosen if results.study.in_search(each)]
         for each in chosen:
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})

@@ -1,0 +1,119 @@
+"""The commands that change a Tuning or a trial, and say what will come of the change."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rungwise.cli.options import Name, Output, Target, TrialName, pick_trial, pick_tuning
+from rungwise.cli.running import follow_to_end
+
+if TYPE_CHECKING:
+    from rungwise.sdk import Store
+
+
+def stop(target: Target, trial: TrialName) -> None:
+    """Cancel one trial. The Tuning goes on."""
+    with target.open() as store:
+        name, key = pick_trial(store, trial)
+        stopped = store.stop(name, key)
+        print(f"Stopping {stopped.name}." + (_needs_resume(target, name) if _is_at_rest(store, name) else ""))
+
+
+def suspend(target: Target, name: Name = None) -> None:
+    """Free a Tuning's pods, and keep its results."""
+    with target.open() as store:
+        before = store.results(name := pick_tuning(store, name))
+        store.suspend(name)
+        if before.finished:
+            held = "" if _is_at_rest(store, name) else " Any retried or added trial now waits for `rungwise resume`."
+            print(f"{name} has {before.tuning.status.phase.lower()} already, so nothing of it runs.{held}")
+        elif _is_at_rest(store, name):
+            print(f"No process runs {name}, so there is nothing to free.")
+        else:
+            print(f"{name} is suspended already." if before.tuning.spec.suspend else f"Suspending {name}.")
+
+
+def resume(target: Target, name: Name = None, output: Output = None) -> None:
+    """Carry on with a suspended Tuning. A local one that no process runs is run here."""
+    from rungwise.cli import text
+
+    with target.open() as store:
+        before = store.results(name := pick_tuning(store, name))
+        runs_here = _is_at_rest(store, name)
+        store.resume(name)
+        if runs_here:
+            follow_to_end(target, store, name, output, runs_here)
+        elif output:
+            text.emit(store.results(name).manifest, output)
+        elif before.finished:
+            print(f"{name} has {before.tuning.status.phase.lower()} already. `extend` or `retry` gives it more to do.")
+        else:
+            print(f"Resuming {name}." if before.tuning.spec.suspend else f"{name} is not suspended.")
+
+
+def extend(
+    target: Target,
+    name: Name = None,
+    trials: Annotated[int, typer.Option(min=0, show_default=False, help="Allow this many more trials.")] = 0,
+    parallelism: Annotated[int | None, typer.Option(min=1, help="Set how many trials run at once.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Set the whole Tuning's timeout, such as 4h.")] = None,
+) -> None:
+    """Give a Tuning more trials, more time or more slots, also after its end."""
+    if not (trials or parallelism or timeout):
+        raise typer.BadParameter("give --trials, --parallelism or --timeout.")
+    with target.open() as store:
+        store.extend(name := pick_tuning(store, name), trials, parallelism, timeout)
+        spec = store.results(name).manifest["spec"]
+        now = ", ".join(f"{key} {spec[key]}" for key in ("maxTrials", "parallelism", "timeout") if key in spec)
+        _confirm(target, store, name, f"{name} now has {now}.")
+
+
+def retry(
+    target: Target,
+    what: Annotated[
+        str | None, typer.Argument(metavar="TUNING|TRIAL", help="A Tuning stands for all its failed trials.")
+    ] = None,
+) -> None:
+    """Run failed trials again, or one failed or cancelled trial."""
+    with target.open() as store:
+        is_tuning = what is None or any(each["metadata"]["name"] == what for each in store.tunings())
+        name, key = (pick_tuning(store, what), None) if is_tuning else pick_trial(store, what or "")
+        if chosen := store.retry(name, key):
+            _confirm(target, store, name, f"Retrying {', '.join(trial.name for trial in chosen)}.", retries=True)
+        else:
+            print(f"{name} has no failed trial to retry.")
+
+
+def delete(target: Target, name: Annotated[str, typer.Argument(metavar="TUNING")]) -> None:
+    """Delete a Tuning and its Trials. Checkpoints stay."""
+    with target.open() as store:
+        store.delete(name)
+        print(f"Deleted {name}.")
+
+
+def _is_at_rest(store: "Store", name: str) -> bool:
+    from rungwise.sdk import Local
+
+    return isinstance(store, Local) and not store.is_running(name)
+
+
+def _confirm(target: Target, store: "Store", name: str, message: str, retries: bool = False) -> None:
+    """For a change that asks for more work: also say what keeps that work from starting."""
+    from rungwise.api.reasons import Reason
+    from rungwise.cli import text
+    from rungwise.engine.ending import forced_ending
+
+    results = store.results(name)
+    ending = forced_ending(results.study, time.time())
+    if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
+        message += f" But nothing will start: {ending.message}"
+    elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not retries:
+        message += " But every point of its space has been tried."
+    elif results.tuning.spec.suspend or _is_at_rest(store, name):
+        message += _needs_resume(target, name)
+    text.say(message)
+
+
+def _needs_resume(target: Target, name: str) -> str:
+    return f" That takes effect with `rungwise resume {name}{target.flags}`."
