@@ -85,7 +85,7 @@ def _event(results: Results, trial: Trial) -> str | None:
 def _pulse(results: Results, now: float) -> str:
     done, total = story.progress(results)
     line = f"{done}{f'/{total}' if total else ''} done ({story.counts(results)})"
-    line += f", {text.count(round(results.study.totals['steps_used'], 2), 'step')} trained"
+    line += f", {text.count(story.steps_used(results), 'step')} trained"
     leader = next(iter(results.ranked()), None)
     if leader and leader.status.value is not None and leader.status.phase is not TrialPhase.FAILED:
         line += f", best {results.tuning.spec.objective.metric} {show(leader.status.value)} (trial {leader.index})"

@@ -98,6 +98,7 @@ def pick_tuning(store: "Store", name: str | None) -> str:
 
 def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     """The Tuning's name, and what picks the trial within it."""
+    from rungwise.api.errors import did_you_mean
     from rungwise.engine.checks import read_tuning
     from rungwise.engine.names import child_name
     from rungwise.sdk import NotFound
@@ -105,8 +106,12 @@ def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     name, slash, key = given.rpartition("/")
     if slash or re.fullmatch(r"\d+|best", key):
         return pick_tuning(store, name or None), key
-    tunings = (read_tuning(manifest)[0] for manifest in store.tunings())
+    tunings = [read_tuning(manifest)[0] for manifest in store.tunings()]
     for tuning in tunings:
         if given.startswith(child_name(tuning, "")):
             return tuning.name, given
-    raise NotFound(f"There is no trial {given!r} {store.place}. Write its whole name, TUNING/INDEX or TUNING/best.")
+    problem, names = f"There is no trial {given!r} {store.place}.", [tuning.name for tuning in tunings]
+    if given in names:
+        raise NotFound(f"{problem} That is a Tuning; write {given}/INDEX or {given}/best.")
+    close = did_you_mean(given, names).replace("mean", "mean the Tuning", 1)
+    raise NotFound(f"{problem} Write its whole name, TUNING/INDEX or TUNING/best.{close}")

@@ -1,5 +1,7 @@
 """Sentences about a Tuning and its trials, shared by the live view, the plain commands and the report."""
 
+from collections import Counter
+
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
@@ -30,16 +32,30 @@ def time_left(results: Results, now: float) -> float | None:
     if not done or not total or done >= total or results.finished or study.spec.suspend:
         return None
     live = [study.trials[index].status.steps_used for index in study.board.live]
-    typical = (study.totals["steps_used"] - sum(live)) / done
+    typical = (steps_used(results) - sum(live)) / done
     under_way = sum(min(0.9, steps / typical) for steps in live) if typical > 0 else 0
     estimate = elapsed(results, now) * (total - done - under_way) / (done + under_way)
     limit = ending.time_left(study, now)
     return estimate if limit is None else min(estimate, limit)
 
 
+def search_trials(results: Results) -> list[Trial]:
+    """Without those that were abandoned when the spec was repaired."""
+    return [trial for trial in results.trials if results.study.in_search(trial)]
+
+
+def steps_used(results: Results) -> float:
+    return round(sum(trial.status.steps_used for trial in search_trials(results)), 2)
+
+
+def steps_saved(results: Results) -> float:
+    pruned = (trial.status for trial in search_trials(results) if trial.status.phase is TrialPhase.PRUNED)
+    return round(sum(max(0, (results.tuning.spec.max_steps or 0) - (status.step or 0)) for status in pruned), 2)
+
+
 def counts(results: Results) -> str:
-    amounts = ((results.study.count(phase), phase.lower()) for phase in TrialPhase)
-    return ", ".join(f"{amount} {phase}" for amount, phase in amounts if amount) or "no trials yet"
+    amounts = Counter(trial.status.phase for trial in search_trials(results))
+    return ", ".join(f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]) or "no trials yet"
 
 
 def blocker(results: Results, now: float) -> str | None:
@@ -68,20 +84,20 @@ def rungs(results: Results) -> list[str]:
 
 
 def savings(results: Results) -> str | None:
-    study, spec = results.study, results.tuning.spec
-    used = study.totals["steps_used"]
-    if spec.scheduler_name == "pbt":
-        clones = sum(trial.spec.parent is not None for trial in results.trials)
-        return f"PBT trained {text.count(round(used, 2), 'step')}, and made {text.count(clones, 'clone')}."
-    saved = study.totals["steps_saved"]
-    if spec.scheduler_name not in _SCHEDULERS or not used:
+    scheduler, trials = results.tuning.spec.scheduler_name, search_trials(results)
+    used, saved = steps_used(results), steps_saved(results)
+    if scheduler == "pbt":
+        clones = sum(trial.spec.parent is not None for trial in trials)
+        return f"PBT trained {text.count(used, 'step')}, and made {text.count(clones, 'clone')}."
+    if scheduler not in _SCHEDULERS or not used:
         return None
-    diverged = study.counts[TrialPhase.PRUNED, Reason.DIVERGED]
+    pruned = [trial.status.reason for trial in trials if trial.status.phase is TrialPhase.PRUNED]
+    diverged = pruned.count(Reason.DIVERGED)
     also = f" and {diverged} diverged" if diverged else ""
     return (
-        f"{_SCHEDULERS[spec.scheduler_name]} stopped {study.count(TrialPhase.PRUNED) - diverged} of "
-        f"{text.count(len(results.trials), 'trial')} early{also}, which saved {show(round(saved, 2))} of "
-        f"{show(round(used + saved, 2))} steps ({saved / (used + saved):.0%} of the training)."
+        f"{_SCHEDULERS[scheduler]} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} early{also}, "
+        f"which saved {show(saved)} of {show(round(used + saved, 2))} steps "
+        f"({saved / (used + saved):.0%} of the training)."
     )
 
 
@@ -117,17 +133,31 @@ def conclusion(results: Results, now: float) -> list[str]:
     if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED):
         lines.append(status.message or "")
     try:
-        return [*lines, *filter(None, [savings(results)]), *winner(results)]
+        return [*lines, *filter(None, [savings(results), _rung_never_reached(results)]), *winner(results)]
     except NoResult:
         return lines
 
 
+def _rung_never_reached(results: Results) -> str | None:
+    study, trials = results.study, search_trials(results)
+    first = min((step for steps in study.scheduler.brackets for step in steps), default=None)
+    furthest = max((trial.status.step or 0 for trial in trials), default=0)
+    if first is None or furthest >= first or not study.board.succeeded or study.stored.reason == Reason.TARGET_REACHED:
+        return None
+    return (
+        f"No trial got beyond step {show(furthest)}, and the first rung is at {show(first)}. "
+        "Set maxSteps to the last step that the script reports."
+    )
+
+
 def next_steps(results: Results, flags: str) -> list[str]:
     """For a Tuning that its failed trials ended. Running it again does not run them again."""
-    name, study = results.tuning.name, results.study
-    failed = [each for each in results.trials if each.status.phase is TrialPhase.FAILED and study.in_search(each)]
+    name = results.tuning.name
+    failed = [each for each in search_trials(results) if each.status.phase is TrialPhase.FAILED]
     if not failed or results.tuning.status.reason not in (Reason.NO_RESULT, Reason.TOO_MANY_FAILURES):
         return []
+    if failed[-1].status.template_hash not in (None, results.study.template_hash):
+        return [f"They failed before the template changed. Run them again with `rungwise retry {name}{flags}`."]
     return [
         f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`.",
         f"Once the cause is mended, run the failed trials again with `rungwise retry {name}{flags}`.",
@@ -138,6 +168,8 @@ def explanation(results: Results, trial: Trial) -> list[str]:
     status, parent = trial.status, trial.spec.parent
     lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(trial)}"]
     lines += filter(None, [status.message])
+    if not results.study.in_search(trial):
+        lines.append("It ran before the spec was repaired, and is no part of the search now.")
     lines += ["", "Parameters", *(f"  {name} = {as_text(value)}" for name, value in results.params(trial).items())]
     if parent:
         lines += ["", f"A clone of {parent.trial}, from its checkpoint of step {show(parent.step)}"]

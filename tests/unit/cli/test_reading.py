@@ -14,6 +14,7 @@ from rungwise.cli import formats, liveview, story
 from rungwise.cli.follow import Lines
 from rungwise.cli.report import page
 from rungwise.cli.report.importance import importance
+from rungwise.local.folder import Folder
 from rungwise.sdk import Results
 from tests.unit.cli.helpers import ESCAPES, FORMULA, MARKUP, hostile_manifest, manifest, save_run
 
@@ -78,6 +79,8 @@ def test_explain_gives_the_rank_and_the_cut_off(rungwise, results):
         ("best ../demo --local", 3, "There is no Tuning"),
         ("explain demo/99 --local", 3, "demo has no trial 99"),
         ("logs nobody --local", 3, "There is no trial"),
+        ("logs demo --local", 3, "That is a Tuning; write demo/INDEX or demo/best."),
+        ("retry dmeo --local", 3, "Did you mean the Tuning 'demo'?"),
         ("stop demo/0 --local", 4, "has ended already"),
         ("retry demo/best --local", 4, "only a failed or cancelled trial"),
         ("extend demo --local", 2, "give --trials"),
@@ -219,3 +222,51 @@ def test_diverged_trials_are_not_put_down_to_the_scheduler(tmp_path):
     results = save_run(tmp_path, manifest(maxTrials=3), lambda params, step: next(values))
     expected = "ASHA stopped 1 of 3 trials early and 1 diverged, which saved 16 of 27 steps (59% of the training)."
     assert story.savings(results) == expected
+
+
+def test_trials_from_before_a_repair_do_not_count(rungwise, tmp_path):
+    values = iter([*[1.0] * 9, 2.0, *[0.5] * 9, 3.0])
+    results = save_run(tmp_path / ".rungwise", manifest(maxTrials=4), lambda params, step: next(values))
+    results.manifest["status"]["firstIndex"] = 2
+    Folder(tmp_path / ".rungwise", "demo").save(results.manifest)
+    out = rungwise("watch", "--local").out
+    assert "): 1 succeeded, 1 pruned." in out
+    assert "ASHA stopped 1 of 2 trials early, which saved 8 of 18 steps" in out
+    assert "It ran before the spec was repaired" in rungwise("explain", "1", "--local").out
+
+
+def test_a_script_that_ends_before_the_first_rung_is_pointed_out(rungwise, tmp_path, results):
+    assert "first rung" not in rungwise("watch", "--local").out
+    save_run(tmp_path / ".rungwise", manifest("short", maxSteps=900, maxTrials=2))
+    assert "No trial got beyond step 9, and the first rung is at 100." in rungwise("watch", "short", "--local").out
+
+
+def test_failures_of_an_earlier_template_are_called_so(tmp_path):
+    results = save_run(tmp_path, manifest(maxTrials=2), failing={0, 1})
+    results.manifest["spec"]["template"]["spec"]["containers"][0]["command"] = ["mended"]
+    assert story.next_steps(Results(results.manifest, results.trials), "") == [
+        "They failed before the template changed. Run them again with `rungwise retry demo`."
+    ]
+
+
+@pytest.mark.parametrize("pattern", ["tuning.json", "trials/*-0.json"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored: "",
+        lambda stored: "null",
+        lambda stored: "[]",
+        lambda stored: "{}",
+        lambda stored: json.dumps(stored | {"spec": {}}),
+        lambda stored: json.dumps(stored | {"kind": None}),
+        lambda stored: json.dumps(stored | {"status": {"phase": "Other"}}),
+        lambda stored: json.dumps(stored | {"metadata": {"name": "demo"}}),
+    ],
+    ids=["empty", "null", "list", "object", "spec", "kind", "status", "metadata"],
+)
+def test_a_damaged_file_is_named(rungwise, tmp_path, pattern, damage):
+    save_run(tmp_path / ".rungwise", manifest(maxTrials=1))
+    (file,) = (tmp_path / ".rungwise/demo").glob(pattern)
+    file.write_text(damage(json.loads(file.read_text())))
+    for command in ("trials", "resume"):
+        assert f"Error: {file} is damaged (" in rungwise(command, "demo", "--local", code=2).err

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Trial
+from rungwise.cli import story, text
 from rungwise.sdk import Results
 from rungwise.search.values import identity
 
@@ -24,17 +25,13 @@ _Standing = tuple[float, float]
 
 def importance(results: Results) -> dict[str, float]:
     """From 0 to 1, the highest first. Empty if too few trials have ended."""
-    judged = [
-        (trial, standing)
-        for trial in results.trials
-        if results.study.in_search(trial) and (standing := _standing(results, trial))
-    ]
+    judged = [(trial, standing) for trial in story.search_trials(results) if (standing := _standing(results, trial))]
     scores = {}
-    for parameter in results.tuning.spec.parameters:
-        active = [(trial, standing) for trial, standing in judged if parameter.name in trial.spec.params]
-        if parameter.kind in ("float", "int", "choice") and len(active) >= FEWEST_TRIALS:
-            groups = _groups([trial.spec.params[parameter.name] for trial, _ in active])
-            scores[parameter.name] = _explained(groups, _ranks([standing for _, standing in active]))
+    for name in text.searched(results.tuning.spec):
+        active = [(trial, standing) for trial, standing in judged if name in trial.spec.params]
+        if len(active) >= FEWEST_TRIALS:
+            groups = _groups([trial.spec.params[name] for trial, _ in active])
+            scores[name] = _explained(groups, _ranks([standing for _, standing in active]))
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 

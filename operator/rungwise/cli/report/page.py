@@ -68,11 +68,12 @@ def _summary(header: Element, results: Results, now: float) -> None:
         winner = text.settings(best.params, best.params)
     except NoResult:
         winner = None
-    figures += [(str(len(results.trials)), "trials"), (text.duration(story.elapsed(results, now)), "running time")]
+    figures.append((str(len(story.search_trials(results))), "trials"))
+    figures.append((text.duration(story.elapsed(results, now)), "running time"))
     if status.gpu_seconds:
         figures.append((text.duration(status.gpu_seconds), "GPU time"))
-    if (saved := study.totals["steps_saved"]) and spec.scheduler_name != "pbt":
-        figures.append((f"{saved / (saved + study.totals['steps_used']):.0%}", "of the steps saved by pruning"))
+    if (saved := story.steps_saved(results)) and spec.scheduler_name != "pbt":
+        figures.append((f"{saved / (saved + story.steps_used(results)):.0%}", "of the steps saved by pruning"))
     row = add(header, "div", class_="figures")
     for figure, caption in figures:
         add(add(row, "div"), "b", figure).tail = text.plain(caption)
