@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,11 @@ _PLAIN_SCALARS = {
     "merge": "<<",
 }
 _MAX_NODES = 1_000_000
+_HINTS = {
+    "character '\\t'": " Indent with spaces, not tabs.",
+    "expected <block end>": " Check that line's indentation and quotes.",
+    "expected ',' or": " Close each bracket, and put quotes around text that holds brackets or commas.",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -74,16 +80,25 @@ def parse(content: bytes) -> list[Any]:
     """The documents that are not empty. Raises ValueError."""
     try:
         with contextlib.suppress(ValueError):  # JSON may be indented with tabs, which YAML may not.
-            return [as_stored(json.loads(content))]
+            return [as_stored(json.loads(content, object_pairs_hook=_json_object))]
         return [as_stored(document) for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = " The file has non-breaking spaces; make them plain ones." if "\xa0".encode() in content else ""
+        hint = "".join(advice for symptom, advice in _HINTS.items() if symptom in str(error.problem))
+        if "\xa0".encode() in content:
+            hint = " The file has non-breaking spaces; make them plain ones."
         raise ValueError(f"{where}{error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ValueError(f"is not UTF-8 text: {error.reason} at position {error.position}.") from None
     except RecursionError:
         raise ValueError("is nested too deeply, or holds itself through an alias.") from None
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).items():
+        if times > 1:
+            raise yaml.MarkedYAMLError(problem=f"{key!r} is given twice")
+    return dict(pairs)
 
 
 def dump(document: object) -> str:

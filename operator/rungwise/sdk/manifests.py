@@ -47,13 +47,14 @@ def read_objects(file: str | PathLike[str]) -> list[Manifest]:
     except OSError as error:
         raise ManifestError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
-        raise ManifestError(f"{file}: {error}") from None
+        raise ManifestError(f"{file}: {error}{_script_hint(file)}") from None
     objects: list[Manifest] = []
     for number, document in enumerate(documents, 1):
         is_list = isinstance(document, dict) and document.get("kind") == "List"
         for item in (document.get("items") or []) if is_list else [document]:
             if not isinstance(item, dict) or not all(isinstance(item.get(key), str) for key in ("apiVersion", "kind")):
-                raise ManifestError(f"{file}: document {number} is no Kubernetes object: it needs apiVersion and kind.")
+                problem = f"document {number} is no Kubernetes object: it needs apiVersion and kind."
+                raise ManifestError(f"{file}: {problem}{_script_hint(file)}")
             objects.append(item)
     return objects
 
@@ -109,8 +110,15 @@ def check_edit(old: Tuning, new: TuningSpec) -> None:
         )
 
 
+def _script_hint(file: str | PathLike[str]) -> str:
+    is_script = Path(file).suffix in (".py", ".sh", ".ipynb")
+    return " Give a Tuning's manifest, not the script: `rungwise init` writes one." if is_script else ""
+
+
 def _own_metadata(metadata: object) -> Manifest:
     name = metadata.get("name") if isinstance(metadata, dict) else None
+    if name is None:
+        raise SpecError("metadata.name", "is required.")
     if isinstance(name, int | float):
         raise SpecError("metadata.name", f"must be text, but YAML reads it as {json.dumps(name)}. Put it in quotes.")
     if not isinstance(metadata, dict) or not isinstance(name, str) or not is_name(name):

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,3 +115,10 @@ def test_whatever_is_lost_is_named(convert, experiment):
 def test_what_cannot_be_converted_is_refused(rungwise, tmp_path, old, new, message):
     (tmp_path / "in.yaml").write_text(EXPERIMENT.read_text().replace(old, new))
     assert message in rungwise("import", "katib", "in.yaml", code=2).err
+
+
+def test_the_result_is_utf_8_in_any_locale():
+    given = EXPERIMENT.read_text().replace("[adam]", "[naïve]").encode()
+    command, env = [sys.executable, "-m", "rungwise.cli", "import", "katib", "-"], {"PYTHONIOENCODING": "ascii"}
+    out = subprocess.run(command, input=given, env=os.environ | env, capture_output=True, check=True).stdout
+    assert kubeyaml.parse(out)[0]["spec"]["parameters"][-1]["value"] == "naïve"

@@ -93,6 +93,10 @@ def test_every_way_of_saving_a_manifest_gives_the_same_tuning(content, tmp_path)
         ("kind: Tuning", "kind: tuning", "holds no Tuning, only tuning. Did you mean 'Tuning'?"),
         ("v1alpha1", "v1", "apiVersion: must be rungwise.dev/v1alpha1"),
         ("  objective", "\tobjective", "line 9"),
+        ("  objective", "\tobjective", "Indent with spaces"),
+        ("  parameters", "   parameters", "Check that line's indentation"),
+        ("train.py]", "train.py, ${lr}]", "put quotes around text that holds brackets"),
+        ("name: fashion", "name:", "metadata.name: is required."),
         ("train.py]", "train.py, $(params.lrr)]", "Did you mean 'lr'?"),
     ],
 )
@@ -108,6 +112,7 @@ def test_a_mistake_is_named(rungwise, tmp_path, old, new, message):
         (b"", "holds no Tuning"),
         (b"just text", "document 1 is no Kubernetes object"),
         ("name: é".encode("latin-1") + b"\n", "is not UTF-8 text"),
+        (b'{"a": 1,\t"a": 2}', "'a' is given twice"),
         (b"a: &a [*a]", "holds itself"),
         (b"a: !!python/name:os.system", "could not determine a constructor"),
     ],
@@ -155,3 +160,9 @@ def test_a_name_that_yaml_reads_as_a_number_or_boolean_needs_quotes(name, read_a
     with pytest.raises(SpecError) as raised:
         manifests.check(manifest(name))
     assert str(raised.value) == f"metadata.name: must be text, but YAML reads it as {read_as}. Put it in quotes."
+
+
+@pytest.mark.parametrize("script", ["print(1)", "for epoch in range(3):\n    print(f'loss: {epoch}')\nprint()"])
+def test_a_script_in_place_of_a_manifest_is_called_that(rungwise, tmp_path, script):
+    (tmp_path / "train.py").write_text(script)
+    assert "not the script: `rungwise init` writes one" in rungwise("run", "--local", "train.py", code=2).err
