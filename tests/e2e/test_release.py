@@ -104,6 +104,7 @@ def test_trials_that_start_after_the_ca_is_replaced_get_the_new_one(cluster, ns,
     ns.wait(lambda: ns.trials()[0]["status"]["value"] == 0.5)
 
 
+@pytest.mark.slow
 def test_a_namespace_that_loses_its_rights_stops_no_other_and_keeps_its_trials(cluster, new_namespace):
     ns, locked = new_namespace(), new_namespace()
     cluster.reinstall(namespaces=[ns.name, locked.name])
