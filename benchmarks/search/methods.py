@@ -39,6 +39,7 @@ PEERS_AT_DEFAULTS = (RAY, OPTUNA)
 ENTRANTS = (
     OURS,
     Entrant("rungwise-promote", "Rungwise, mode: promote", _rungwise(scheduler={"mode": "promote"})),
+    Entrant("rungwise-early", "Rungwise, minSteps: 1", _rungwise(scheduler={"minSteps": 1})),
     RAY,
     Entrant("ray-rung", "Ray ASHA, our first rung", _with_our_first_rung(RayAsha)),
     OPTUNA,

@@ -11,7 +11,7 @@ from benchmarks.search.methods import OURS
 from benchmarks.search.scoring import Contest, error_bars, geometric_mean, overall_ratio
 
 _COLOURS = {"rungwise": "#0072b2", "ray": "#d55e00", "optuna": "#009e73", "random": "#555555"}
-_DASHES = {"": "-", "promote": "--", "rung": "--"}
+_DASHES = {"": "-", "promote": "--", "early": ":", "rung": "--"}
 
 
 def regret_table(contests: Sequence[Contest]) -> str:
