@@ -1,4 +1,4 @@
-"""Trains three tables of learning curves on Fashion-MNIST, for trying the search on problems that it was not tuned on.
+"""Trains three tables of learning curves on Fashion-MNIST, to try the search on problems that it was not tuned on.
 
     python -m benchmarks.search.train_tables DIR     # needs torch and Debian's dataset-fashion-mnist
 
