@@ -8,18 +8,18 @@ All the configurations of a table train at once, as one batch of networks.
 import csv
 import gzip
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-DATA = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+trainer = import_module("trainer-image.train")  # An import statement cannot spell the hyphen.
+DEVICE = trainer.DEVICE
 CONFIGS, BATCH, BATCHES_PER_STEP, HELD_OUT, WIDEST, SIDE = 1000, 32, 30, 1000, 32, 7
 
 Columns = dict[str, Tensor]
@@ -114,15 +114,11 @@ def train(task: Task, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
                 yield metric.where(logits.isfinite().flatten(1).all(1), torch.nan)
 
 
-def read(name: str, header_bytes: int) -> Tensor:
-    content = bytearray(gzip.decompress((DATA / name).read_bytes()))
-    return torch.frombuffer(content, dtype=torch.uint8, offset=header_bytes).to(DEVICE)
-
-
 def main(folder: Path) -> None:
     torch.manual_seed(0)
-    images = functional.avg_pool2d(read("train-images-idx3-ubyte.gz", 16).view(-1, 28, 28) / 255, 28 // SIDE)
-    labels = read("train-labels-idx1-ubyte.gz", 8).long()
+    images = trainer.read_idx("train-images-idx3-ubyte.gz", 16).view(-1, 28, 28)
+    images = functional.avg_pool2d(images / 255, 28 // SIDE)
+    labels = trainer.read_idx("train-labels-idx1-ubyte.gz", 8).long()
     folder.mkdir(parents=True, exist_ok=True)
     modes = {}
     for name, task in tasks().items():
