@@ -86,8 +86,8 @@ lint: tools ## Check style, types, imports, scripts, workflows and generated fil
 
 test: lint test-fast test-cluster ## Everything that CI runs
 
-test-fast: tools ## Unit and integration tests, which need no cluster
-	$(PYTEST) tests/unit tests/integration --numprocesses 2
+test-fast: tools ## Unit, controller and integration tests, which need no cluster
+	$(PYTEST) tests/unit tests/controller tests/integration --numprocesses 2
 
 test-cluster: tools $(TEST_CLUSTER) ## Tests on a real cluster
 	$(PYTEST) tests/e2e --numprocesses 3 -m 'not slow and not exclusive'

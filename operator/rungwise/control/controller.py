@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -42,19 +42,21 @@ class WrongPod(Exception):
 class Controller:
     """Show it every stored object with `observe`, owners first, then `start` it and keep showing it changes."""
 
-    def __init__(self, backend: Backend, site: Site, budget: WriteBudget) -> None:
-        self._backend, self._site, self._budget = backend, site, budget
+    def __init__(
+        self, backend: Backend, site: Site, budget: WriteBudget, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._backend, self._site, self._budget, self._clock = backend, site, budget, clock
         self.reconcilers: dict[str, Reconciler] = {}
         self._by_label: dict[tuple[str, str], Reconciler] = {}
         self._deleted_tunings = Tombstones()
         self._requests: Counter[str] = Counter()
         self.started = False
         self.sees_everything = True
-        self.listening_since = time.time()
+        self.listening_since = clock()
         """Silence before this does not count against a trial."""
 
     def start(self) -> None:
-        self.started, self.listening_since = True, time.time()
+        self.started, self.listening_since = True, self._clock()
         for reconciler in self.reconcilers.values():
             reconciler.start()
 
@@ -158,7 +160,7 @@ class Controller:
                 self._drop(namesake.records.uid)
             find_study = partial(self._find_study, metadata["namespace"])
             reconciler = Reconciler(
-                manifest, self._backend, self._site, self._budget, find_study, lambda: self.listening_since
+                manifest, self._backend, self._site, self._budget, find_study, lambda: self.listening_since, self._clock
             )
             self.reconcilers[uid] = self._by_label[key] = reconciler
             if self.started:

@@ -60,7 +60,7 @@ class Events:
     def _tell(self, topic: str, kind: str, reason: str, message: str) -> None:
         records = self._records
         logger.info(reason, extra={"namespace": records.namespace, "tuning": records.name, "detail": message})
-        allowance = self._allowances.setdefault(topic, Bucket(1 / _SECONDS_EACH, _BURST))
+        allowance = self._allowances.setdefault(topic, Bucket(1 / _SECONDS_EACH, _BURST, records.clock))
         if allowance.wait_for(1) == 0:
             allowance.take(1)
             task = asyncio.create_task(self._send(kind, reason, message))

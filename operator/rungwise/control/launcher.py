@@ -7,7 +7,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.trial import Trial
 from rungwise.control.backend import ApiError, Kind
 from rungwise.control.records import Records
-from rungwise.engine import bounds, names, template
+from rungwise.engine import bounds, names
 from rungwise.engine.blockers import Blocker, refusal
 from rungwise.engine.pods import build_pod
 from rungwise.engine.podview import PodView
@@ -76,9 +76,7 @@ class Launcher:
                 records.backend.follow_log(records.namespace, pod.name, pod.container, last_lines=100) as batches,
             ):
                 await records.delete_pod(pod)
-                limit.reschedule(
-                    asyncio.get_running_loop().time() + template.grace_seconds(records.study.spec) + LOG_TIMEOUT
-                )
+                limit.reschedule(asyncio.get_running_loop().time() + pod.grace_seconds + LOG_TIMEOUT)
                 async for batch in batches:
                     log = bounds.log_tail(log + "".join(f"{line}\n" for _, line in batch))
         if (cached := records.pods.get(pod.name)) and cached.deleted_at is None:

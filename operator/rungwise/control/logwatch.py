@@ -33,9 +33,9 @@ class LogWatch:
 
     async def _follow(self, records: Records, follower: "_Follower", name: str) -> None:
         give_up_at = math.inf
-        while (pod := records.pods.get(name)) and follower.attempt_is_open() and time.monotonic() < give_up_at:
+        while (pod := records.pods.get(name)) and follower.attempt_is_open() and records.clock() < give_up_at:
             if has_exited := pod.exit is not None or pod.over:
-                give_up_at = min(give_up_at, time.monotonic() + _PATIENCE_AFTER_EXIT)
+                give_up_at = min(give_up_at, records.clock() + _PATIENCE_AFTER_EXIT)
             try:
                 await follower.read_to_end(opened=lambda: self._set_trouble(None))
                 if has_exited:

@@ -44,8 +44,9 @@ class Reconciler:
         budget: WriteBudget,
         find_study: Callable[[str], Study | None],
         listening_since: Callable[[], float],
+        clock: Callable[[], float],
     ) -> None:
-        self.records = records = Records(manifest, backend, site, self)
+        self.records = records = Records(manifest, backend, site, self, clock)
         self.intake = Intake(records, budget)
         self.workers = Workers(records, self.pod_changed, self._wake_trial)
         self._own_pods = Launcher(records)

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
@@ -73,7 +72,7 @@ class Records:
         backend: Backend,
         site: Site,
         listener: Listener,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float],
     ) -> None:
         self.manifest, self.backend, self.site, self.clock, self._listener = manifest, backend, site, clock, listener
         metadata = manifest["metadata"]

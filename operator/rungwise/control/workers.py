@@ -16,7 +16,7 @@ from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
 from rungwise.control.launcher import LOG_TIMEOUT, Launcher
 from rungwise.control.records import Records
-from rungwise.engine import retention, template
+from rungwise.engine import retention
 from rungwise.engine.podview import Exit, PodView
 from rungwise.engine.reuse import attempt_id, build_worker_pod, run_order
 
@@ -93,11 +93,7 @@ class Workers(Launcher):
         trial = next((each for each in self._users(pod) if each.status.open_attempt), None)
         wanted = attempt_id(trial) if trial else None
         if poll.running:
-            return (
-                None
-                if poll.running == wanted
-                else {"action": "kill", "graceSeconds": template.grace_seconds(study.spec)}
-            )
+            return None if poll.running == wanted else {"action": "kill", "graceSeconds": pod.grace_seconds}
         if trial is None or study.problem or (poll.finished and poll.finished.id == wanted):
             return None
         return run_order(study, trial, self.records.site)
@@ -111,7 +107,12 @@ class Workers(Launcher):
         began = attempt.started_at is not None or finished is not None or worker.runs(trial)
         started_at = (attempt.started_at or worker.started_at or attempt.created_at) if began else None
         scheduled_at = pod.scheduled_at and max(pod.scheduled_at, attempt.created_at)
-        pod = replace(pod, started_at=started_at, scheduled_at=scheduled_at)
+        pod = replace(
+            pod,
+            started_at=started_at,
+            scheduled_at=scheduled_at,
+            awaits_order=attempt_id(trial) not in worker.trials_run,
+        )
         if finished:
             reason = "OOMKilled" if finished.out_of_memory else ""
             ending = Exit(pod.container, finished.exit_code, reason, finished.termination_message, worker.finished_at)
@@ -145,7 +146,7 @@ class Workers(Launcher):
             view = self.view(trial)
             return view is None or view.over or view.exit is not None
 
-        await worker.until(has_ended, template.grace_seconds(self.records.study.spec) + LOG_TIMEOUT)
+        await worker.until(has_ended, pod.grace_seconds + LOG_TIMEOUT)
         finished = worker.finished(trial)
         return finished.log_tail if finished else await super().read_log(trial, pod)
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
-from rungwise.engine import exits, template, transitions
+from rungwise.engine import exits, transitions
 from rungwise.engine.blockers import Blocker
 from rungwise.engine.ending import forced_ending
 from rungwise.engine.podview import PodView
@@ -106,6 +106,9 @@ def _watch_attempt(study: Study, trial: Trial, attempt: Attempt, sight: Sight) -
     if unstarted and status.template_hash != study.template_hash and not study.problem:
         message = "The template changed before the pod started."
         return transitions.end_attempt(status, now, TrialPhase.PENDING, Reason.RETRYING, message)
+    if unstarted and study.problem and pod and pod.awaits_order:  # It would wait with its GPU until the spec is mended.
+        message = "The spec was refused before the trial started."
+        return transitions.end_attempt(status, now, TrialPhase.PENDING, Reason.RETRYING, message)
     if pod is None:
         if attempt.started_at is not None:
             return exits.disrupt(study, status, now, "Its pod was deleted.")
@@ -120,7 +123,7 @@ def _watch_attempt(study: Study, trial: Trial, attempt: Attempt, sight: Sight) -
     if attempt.started_at is None and pod.started_at:
         return transitions.mark_running(status, min(now, pod.started_at + 1), pod.node)
     if attempt.told_to_stop_at is not None:
-        left = attempt.told_to_stop_at + template.grace_seconds(study.spec) - now
+        left = attempt.told_to_stop_at + pod.grace_seconds - now
         return Wait(left) if left > 0 else exits.succeed(study, status, now)
 
     deadline = first_deadline(study, trial, pod, sight.heard_at)
@@ -154,7 +157,7 @@ def _clear_away(study: Study, trial: Trial, pod: PodView, sight: Sight) -> NextS
         return Wait() if is_kept(study, trial, pod) else Do.DELETE_POD
     if pod.over or trial.index not in study.active:
         return None
-    grace_ends_at = pod.grace_ends_at or pod.deleted_at + template.grace_seconds(study.spec)
+    grace_ends_at = pod.grace_ends_at or pod.deleted_at + pod.grace_seconds
     if (left := grace_ends_at + OVERDUE_SECONDS - sight.now) > 0:
         return Wait(left)
     if pod.node_lost:

@@ -51,6 +51,9 @@ class PodView:
     """The kubelet's own verdict on the pod, such as Evicted."""
     failure_message: str = ""
     blocker: Blocker | None = None
+    awaits_order: bool = False
+    """A reused pod that has yet to be told what to run."""
+    grace_seconds: float = template.DEFAULT_GRACE_SECONDS
 
 
 def view_pod(pod: Manifest) -> PodView:
@@ -77,6 +80,7 @@ def view_pod(pod: Manifest) -> PodView:
         memory_limit=template.limits(training).get("memory"),
         node=node,
         created_at=created_at,
+        grace_seconds=template.grace_seconds(spec),
         scheduled_at=_time(scheduled.get("lastTransitionTime")) or (created_at if node else None),
         sandbox_ready=_holds(conditions, "PodReadyToStartContainers"),
         started_at=_time((own.get("running") or own.get("terminated") or {}).get("startedAt")),

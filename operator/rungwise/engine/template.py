@@ -45,8 +45,8 @@ def gpu_count(spec: TuningSpec) -> int:
     return sum(int(str(amount)) for amount in own.values() if str(amount).isdecimal()) if own else spec.gpus.count
 
 
-def grace_seconds(spec: TuningSpec) -> float:
-    grace = pod_spec(spec).get("terminationGracePeriodSeconds")
+def grace_seconds(pod: Manifest) -> float:
+    grace = pod.get("terminationGracePeriodSeconds")
     return grace if isinstance(grace, int) else DEFAULT_GRACE_SECONDS
 
 
