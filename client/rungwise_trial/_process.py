@@ -78,6 +78,3 @@ def _finish() -> None:
 
 
 atexit.register(_finish)
-if hasattr(os, "register_at_fork"):
-    # Pools end their workers with SIGTERM as a matter of course.
-    os.register_at_fork(after_in_child=lambda: _stacks.mute(True))

@@ -86,3 +86,96 @@ def test_nor_does_a_worker_that_the_script_terminates(operator, method):
             worker.terminate()
     """
     assert operator.run(script) == ""
+
+
+BUSY_THREADS = """
+    import ctypes, threading
+
+    def descend(depth):
+        return depth and sum(map(descend, [depth - 1]))
+
+    def churn():
+        while True:  # Frames and whole threads come and go.
+            worker = threading.Thread(target=descend, args=(200,))
+            worker.start()
+            descend(200)
+            worker.join()
+
+    sys.setswitchinterval(1e-5)
+    for _ in range(3):
+        threading.Thread(target=churn, daemon=True).start()
+"""
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_reading_the_stacks_of_running_threads_never_crashes_the_script(operator, pruned):
+    operator.end_at(1 if pruned else 2)
+    script = f"""{BUSY_THREADS}
+    try:
+        trial.report(loss=1)
+    except trial.Stopped:
+        pass
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    handled = []
+    signal.signal(signal.SIGTERM, lambda *_: handled.append(1))
+    for sent in range(1, 1001):
+        ctypes.CDLL(None).kill(os.getpid(), signal.SIGTERM)  # Unlike os.kill, it lets the others run.
+        while len(handled) < sent:
+            time.sleep(0)
+    os._exit(7)
+    """
+    operator.start(script).finish(7)
+
+
+@pytest.mark.parametrize(("library", "code"), [("CDLL", -signal.SIGTERM), ("PyDLL", -signal.SIGRTMAX)])
+def test_a_script_without_a_handler_ends_although_it_is_stuck_in_c(operator, library, code):
+    script = f"""
+        import ctypes
+
+        def deadlock():
+            libc, mutex = ctypes.{library}(None), ctypes.create_string_buffer(128)
+            libc.pthread_mutex_lock(mutex)
+            libc.write(1, b"ready", 5)
+            libc.pthread_mutex_lock(mutex)
+
+        deadlock()
+    """
+    process = operator.start(script)
+    terminate_when_blocked(process)
+    assert "in deadlock" in process.finish(code)
+
+
+def test_a_handler_that_puts_the_default_back_gets_to_finish(operator):
+    script = """
+        def save(*_):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            time.sleep(0.2)
+            sys.exit(7)
+
+        signal.signal(signal.SIGTERM, save)
+        os.kill(os.getpid(), signal.SIGTERM)
+        input()
+    """
+    operator.start(script).finish(7)
+
+
+def test_the_script_sees_only_its_own_handlers(operator):
+    script = """
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL  # Lightning would call any other.
+        assert signal.signal(signal.SIGTERM, print) is signal.SIG_DFL
+        assert signal.signal(signal.SIGTERM, signal.SIG_IGN) is print
+        os.kill(os.getpid(), signal.SIGTERM)
+        print("still alive")
+    """
+    assert "still alive" in operator.run(script)
+
+
+def test_a_fork_that_is_terminated_at_once_ends_alone(operator):
+    script = """
+        for _ in range(200):
+            if (child := os.fork()) == 0:
+                time.sleep(600)
+            os.kill(child, signal.SIGTERM)
+            assert os.waitpid(child, 0)[1] == signal.SIGTERM
+    """
+    assert STACK not in operator.run(script)
