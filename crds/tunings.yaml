@@ -325,8 +325,8 @@ spec:
                   maxFailedTrials:
                     minimum: 0
                     type: integer
-                    description: 'Fail the Tuning when more trials than this have failed with the present template. Default:
-                      fail when its first 5 trials, or any 12 in a row, have all failed.'
+                    description: 'Fail the Tuning when more trials than this have failed with the present template and constraints.
+                      Default: fail when its first 5 trials, or any 12 in a row, have all failed.'
                   retries:
                     description: 'How often a trial is run again after Error, Stalled or StartFailed. Default: 0.'
                     maximum: 100
@@ -580,6 +580,9 @@ spec:
                   provisional:
                     description: True until a trial has run to the end.
                     type: boolean
+                  trialDeleted:
+                    type: boolean
+                    description: Set if its Trial was deleted after the Tuning had ended.
                 required:
                 - trial
                 - value
@@ -606,6 +609,11 @@ spec:
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
                 type: string
                 description: The progressTimeout in force, set or learned.
+              acceptedSpec:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The last accepted spec, without what only new trials need. It stays in force while an edit is
+                  refused.
               specLocked:
                 description: True once an objective value is stored. From then on the fields that define the search cannot
                   change.
@@ -628,6 +636,10 @@ spec:
                 format: date-time
                 type: string
                 description: When it ended.
+              endedWith:
+                type: string
+                description: A hash of the fields that could give it more to do. The ending stands until one changes or a
+                  trial is retried.
               activeSeconds:
                 description: Time counted toward spec.timeout before activeSince.
                 type: number

@@ -203,6 +203,10 @@ spec:
                     passed:
                       description: Whether the trial went on from this rung.
                       type: boolean
+                    late:
+                      type: boolean
+                      description: Set if it missed the cut-off, but had trained to the next rung or its end before it could
+                        be told.
                     saved:
                       properties:
                         step:
@@ -363,6 +367,9 @@ spec:
               templateHash:
                 type: string
                 description: A hash of the template, GPUs and shared memory that the latest attempt ran with.
+              constraintsHash:
+                type: string
+                description: A hash of the constraints that held when the latest attempt began.
               exitCode:
                 type: integer
                 description: The training container's exit code, if its exit ended the attempt.
@@ -389,6 +396,9 @@ spec:
               longestSilence:
                 description: The longest time without a report, in seconds. The default progressTimeout is learned from it.
                 type: number
+              allowedSilence:
+                type: number
+                description: The trial's own, longer progressTimeout in seconds, once the learned one has ended an attempt.
               stepsUsed:
                 description: Steps trained, over all attempts.
                 type: number

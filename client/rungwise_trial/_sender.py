@@ -115,9 +115,11 @@ class Sender:
                 return
             if batch[0].number > self._due_through:  # one turn takes all that has gathered, in several requests
                 self._due_through = self.backlog.reports[-1].number
+            latest = self.backlog.reports[-1]
         started = time.monotonic()
         body, batch = encode(batch)
-        reply = self._transport.post(body)
+        # So that the first part of a long backlog gets no verdict which the rest would overturn.
+        reply = self._transport.post(body, "" if batch[-1] is latest else "more=true")
         with self.lock:
             if reply.status == 200:
                 self._stored(batch, reply)

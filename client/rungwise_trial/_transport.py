@@ -43,18 +43,19 @@ class Transport:
         self._url = urlsplit(url)
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
             raise ValueError(f"the operator's address must be an http or https URL, got {url!r}")
-        self._target = (self._url.path or "/") + (f"?{self._url.query}" if self._url.query else "")
         self._timeout = timeout
         self._token_file = os.environ.get("RUNGWISE_TOKEN_FILE")
         self._ca_file = os.environ.get("RUNGWISE_CA_FILE") or None
         self._connection: http.client.HTTPConnection | None = None
         self.aborted = False
 
-    def post(self, body: bytes) -> Reply:
+    def post(self, body: bytes, query: str = "") -> Reply:
+        query = "&".join(filter(None, [self._url.query, query]))
+        target = (self._url.path or "/") + (f"?{query}" if query else "")
         reused = self._connection is not None
-        reply = self._exchange(body)
+        reply = self._exchange(target, body)
         if reply.status == 0 and reused and not self.aborted:  # the operator may simply have closed an idle connection
-            reply = self._exchange(body)
+            reply = self._exchange(target, body)
         return reply
 
     def abort(self) -> None:
@@ -65,14 +66,14 @@ class Transport:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)  # beneath TLS, whose state the other thread is using
 
-    def _exchange(self, body: bytes) -> Reply:
+    def _exchange(self, target: str, body: bytes) -> Reply:
         try:
             headers = {"Content-Type": "application/json"}
             if self._token_file:
                 with open(self._token_file, encoding="ascii") as token:  # each time, since it rotates
                     headers["Authorization"] = f"Bearer {token.read().strip()}"
             self._connection = self._connection or self._connect()
-            self._connection.request("POST", self._target, body, headers)
+            self._connection.request("POST", target, body, headers)
             if self.aborted:
                 raise ConnectionAbortedError
             response = self._connection.getresponse()

@@ -62,13 +62,14 @@ def test_a_hung_trial_is_retried_then_failed_with_its_stacks(ns):
 def test_a_timeout_is_learned_from_healthy_trials_and_no_memory_limit_is_a_warning(ns):
     body = """
         trial.report(step=1, loss=1)
-        time.sleep(600 * index)
+        time.sleep(600 if (index, attempt) == (1, 1) else 0)
         trial.report(step=2, loss=1)
     """
     no_limit = {"resources": None}
     ns.apply(tuning("learns", script(body), maxTrials=2, main=no_limit, failurePolicy={"minProgressTimeout": "5s"}))
     status = wait_succeeded(ns, "learns", timeout=200)
-    assert "learned progressTimeout" in ns.trials("learns")[1]["status"]["message"]
+    slow = ns.trials("learns")[1]["status"]
+    assert ([run["reason"] for run in slow["runs"]], slow["allowedSilence"] >= 50) == (["Stalled", "Completed"], True)
     assert status["progressTimeout"]
     assert "no memory limit" in status["warnings"][0]
 

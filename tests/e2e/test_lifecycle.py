@@ -112,13 +112,23 @@ def test_meeting_the_target_ends_the_tuning(ns):
     assert phases(ns, "goal") == ["Cancelled", "Succeeded"]
 
 
-def test_timeout_ends_a_tuning_and_its_ttl_then_removes_it(ns):
+def test_a_tuning_times_out_carries_on_outlives_its_trials_and_expires(ns):
     ns.apply(tuning("brief", HELD_SCRIPT, maxTrials=5))
     held_pods(ns, "brief", 1)
     edit(ns, "brief", timeout="8s")
     status = wait_succeeded(ns, "brief")
     assert (status["reason"], status["best"]["provisional"]) == ("TimedOut", True)
     assert phases(ns, "brief") == ["Cancelled"]
+
+    edit(ns, "brief", timeout="1h", maxTrials=1)
+    ns.wait(lambda: ns.trials()[0]["status"]["attempts"] == 2)
+    release(ns, *held_pods(ns, "brief", 1))
+    status = wait_succeeded(ns, "brief")
+    assert phases(ns, "brief") == ["Succeeded"]
+
+    ns.delete("TuningTrial")
+    kept = ns.wait(lambda: (now := ns.tuning("brief")["status"])["best"]["trialDeleted"] and now)
+    assert kept == status | {"best": status["best"] | {"trialDeleted": True}}
 
     edit(ns, "brief", ttlAfterFinished="2s")
     ns.wait(lambda: not ns.get("Tuning", "brief") and not ns.trials() and not ns.pods())

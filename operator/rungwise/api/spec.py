@@ -142,7 +142,7 @@ class Gpus(UserModel):
 
 class FailurePolicy(UserModel):
     max_failed_trials: int | None = Field(default=None, ge=0)
-    """Fail the Tuning when more trials than this have failed with the present template.
+    """Fail the Tuning when more trials than this have failed with the present template and constraints.
     Default: fail when its first 5 trials, or any 12 in a row, have all failed."""
     retries: int = Field(default=0, ge=0, le=100)
     """How often a trial is run again after Error, Stalled or StartFailed."""

@@ -59,6 +59,8 @@ class RungResult(Model):
     """How many values the rung held then, this one included."""
     passed: bool
     """Whether the trial went on from this rung."""
+    late: bool | None = None
+    """Set if it missed the cut-off, but had trained to the next rung or its end before it could be told."""
     saved: Point | None = None
     """Under pbt: the checkpoint that a clone would start from. Only the latest two rungs keep it."""
 
@@ -151,6 +153,8 @@ class TrialStatus(Model):
     """When and where the latest 8 attempts ran."""
     template_hash: str | None = None
     """A hash of the template, GPUs and shared memory that the latest attempt ran with."""
+    constraints_hash: str | None = None
+    """A hash of the constraints that held when the latest attempt began."""
     exit_code: int | None = None
     """The training container's exit code, if its exit ended the attempt."""
     log_tail: str | None = None
@@ -167,6 +171,8 @@ class TrialStatus(Model):
     """The spec.retry that has been acted on."""
     longest_silence: float = 0
     """The longest time without a report, in seconds. The default progressTimeout is learned from it."""
+    allowed_silence: float | None = None
+    """The trial's own, longer progressTimeout in seconds, once the learned one has ended an attempt."""
     steps_used: Step = 0
     """Steps trained, over all attempts."""
     run_seconds: float = 0
@@ -184,6 +190,11 @@ class TrialStatus(Model):
     def open_attempt(self) -> Attempt | None:
         """The latest attempt, while it has no outcome."""
         return self.attempt if self.attempt and self.attempt.ended_at is None else None
+
+    @property
+    def unpassed_rung(self) -> RungResult | None:
+        """The rung at which the trial was stopped or paused, or is about to be."""
+        return self.rungs[-1] if self.rungs and not self.rungs[-1].passed else None
 
     def points(self) -> list[tuple[float, float]]:
         """The learning curve as (step, value) pairs."""

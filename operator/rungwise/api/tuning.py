@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from rungwise.api import API_VERSION
-from rungwise.api.base import Duration, JsonObject, Manifest, Metadata, Model, Step, Timestamp
+from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Timestamp
 from rungwise.api.reasons import TuningPhase
 from rungwise.api.spec import TuningSpec
 
@@ -68,6 +68,8 @@ class Best(Model):
     """The checkpoint of that very step, if it saved one."""
     provisional: bool
     """True until a trial has run to the end."""
+    trial_deleted: bool | None = None
+    """Set if its Trial was deleted after the Tuning had ended."""
 
 
 class TuningStatus(Model):
@@ -97,6 +99,8 @@ class TuningStatus(Model):
     """What looks wrong but blocks nothing."""
     progress_timeout: Duration | None = None
     """The progressTimeout in force, set or learned."""
+    accepted_spec: FreeForm | None = None
+    """The last accepted spec, without what only new trials need. It stays in force while an edit is refused."""
     spec_locked: bool = False
     """True once an objective value is stored. From then on the fields that define the search cannot change."""
     search_hash: str | None = None
@@ -109,6 +113,8 @@ class TuningStatus(Model):
     """When the Tuning first ran."""
     finished_at: Timestamp | None = None
     """When it ended."""
+    ended_with: str | None = None
+    """A hash of the fields that could give it more to do. The ending stands until one changes or a trial is retried."""
     active_seconds: float = 0
     """Time counted toward spec.timeout before activeSince."""
     active_since: Timestamp | None = None

@@ -199,7 +199,9 @@ def explanation(results: Results, trial: Trial) -> list[str]:
 
 def _judgment(results: Results, trial: Trial, result: RungResult) -> str:
     outcome = "Stopped here" if trial.status.finished else "Waits here"
-    if result.passed:
+    if result.late:
+        outcome = "It had trained on before it could be told"
+    elif result.passed:
         made_the_cut = result.cutoff is not None and result.rank <= results.study.scheduler.places(result.of)
         outcome = "Paused, then went on" if results.study.scheduler.may_pause and not made_the_cut else "Went on"
     return f"step {show(result.step)}: {transitions.describe_rank(results.study, result)}. {outcome}."

@@ -115,7 +115,13 @@ class Controller:
         return self.reconcilers[uid]
 
     async def report(
-        self, caller: Caller, tuning_uid: str, trial_uid: str, attempt: int, reports: Sequence[Report]
+        self,
+        caller: Caller,
+        tuning_uid: str,
+        trial_uid: str,
+        attempt: int,
+        reports: Sequence[Report],
+        more: bool = False,
     ) -> tuple[Verdict, float]:
         """The verdict, and the seconds that the trial should leave before its next routine report."""
         reconciler, index = self.find_attempt(tuning_uid, trial_uid, attempt)
@@ -128,7 +134,7 @@ class Controller:
             raise Throttled(SHORTEST_PACE)
         self._requests[trial_uid] += 1
         try:
-            verdict = await reconciler.intake.take(index, attempt, reports)
+            verdict = await reconciler.intake.take(index, attempt, reports, more)
         finally:
             self._requests[trial_uid] -= 1
             if not self._requests[trial_uid]:

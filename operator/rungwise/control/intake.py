@@ -30,8 +30,13 @@ class Intake:
         self.reports_taken = 0
         self._waiting: set[int] = set()
 
-    async def take(self, index: int, attempt: int, reports: Sequence[Report], log_cursor: str | None = None) -> Verdict:
-        """Raises Superseded, Throttled, or an ApiError if the reports may not have been stored."""
+    async def take(
+        self, index: int, attempt: int, reports: Sequence[Report], more: bool = False, log_cursor: str | None = None
+    ) -> Verdict:
+        """Raises Superseded, Throttled, or an ApiError if the reports may not have been stored.
+
+        `more`: the trial has trained further, and those reports follow.
+        """
         records, paid = self._records, False
         if index in records.study.active:
             self.heard_at[index] = records.clock()
@@ -40,7 +45,9 @@ class Intake:
                 if trial is None or trial.status.attempts != attempt:
                     raise Superseded
                 pod = records.pod_of(trial)
-                applied = apply_reports(records.study, trial, reports, records.clock(), pod.node if pod else None)
+                applied = apply_reports(
+                    records.study, trial, reports, records.clock(), pod.node if pod else None, may_stop=not more
+                )
                 status = applied.status
                 if status is trial.status:
                     break

@@ -1,22 +1,28 @@
 """metrics.source: stdout. Follows an attempt's log and hands what it prints to the intake."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
-from rungwise.api.report import Report
+from rungwise.api.report import MAX_BATCH, Report
 from rungwise.api.trial import Trial
 from rungwise.control.backend import ApiError
 from rungwise.control.budget import SHORTEST_PACE, Throttled
 from rungwise.control.intake import Intake, Superseded
 from rungwise.control.records import Records
 from rungwise.engine.checks import log_parser
+from rungwise.engine.logmetrics import LogParser
 from rungwise.engine.podview import PodView
 
 _PATIENCE_AFTER_EXIT = 180
 _SLICE_SECONDS = 0.005
+# After an outage no verdict is given until the log has been read up to the present, when it falls quiet for a moment.
+_BACKLOG_AFTER_SECONDS = 5
+_CATCH_UP_SECONDS = 10
+_QUIET_SECONDS = 0.2
 
 
 class LogWatch:
@@ -68,37 +74,105 @@ class _Follower:
         return trial is not None and trial.status.attempts == self._attempt and trial.status.open_attempt is not None
 
     async def read_to_end(self, opened: Callable[[], None]) -> None:
+        """Reading goes on while reports are stored, so that a slow write costs no line to the log's rotation."""
         records, pod = self._records, self._pod
         async with records.hold(self._index) as trial:
             stored = trial.status.attempt.log_cursor if trial and trial.status.attempt else None
         since, _, count = (stored or "").partition("/")
-        start = cursor = since, int(count or 0)
-        seen: Counter[str] = Counter()
+        lines = _Lines(self._parser, (since, int(count or 0)))
+        if trial and trial.status.unpassed_rung:  # An earlier stream ended with its verdict still open.
+            lines.news.set()
         async with records.backend.follow_log(records.namespace, pod.name, pod.container, since or None) as batches:
             opened()
+            reading = asyncio.create_task(lines.read(batches))
+            try:
+                await self._store(lines)
+                if lines.ended:
+                    await reading
+            finally:
+                reading.cancel()
+                await asyncio.gather(reading, return_exceptions=True)
+
+    async def _store(self, lines: "_Lines") -> None:
+        clock = self._records.clock
+        has_backlog = clock() - (self._pod.started_at or 0) > _BACKLOG_AFTER_SECONDS
+        catch_up_until = clock() + _CATCH_UP_SECONDS if has_backlog else 0
+        while self.attempt_is_open():
+            await lines.news.wait()
+            behind = clock() < catch_up_until and await lines.keep_coming()
+            if not behind:
+                catch_up_until = 0
+                lines.news.clear()
+            ended, (reports, cursor) = lines.ended, lines.take()
+            if reports or self._verdict_is_open():
+                await self._hand_over(reports, cursor, more=behind or ended)
+            if ended:
+                return
+            if not behind and self.attempt_is_open():
+                await lines.wait_for_end(SHORTEST_PACE / 2)  # Lines that come meanwhile share the next write.
+
+    def _verdict_is_open(self) -> bool:
+        return self.attempt_is_open() and self._records.study.trials[self._index].status.unpassed_rung is not None
+
+    async def _hand_over(self, reports: list[Report], cursor: str, more: bool) -> None:
+        pod = self._records.pods.get(self._pod.name)
+        while True:
+            try:
+                await self._intake.take(self._index, self._attempt, reports, more or bool(pod and pod.exit), cursor)
+                return
+            except Throttled as throttled:
+                await asyncio.sleep(throttled.retry_after)
+
+
+class _Lines:
+    """The reports that have been read from one stream and not yet stored."""
+
+    def __init__(self, parser: LogParser, start: tuple[str, int]) -> None:
+        self.news = asyncio.Event()
+        self._parser, self._start, self._cursor = parser, start, start
+        self._reports: list[Report] = []
+        self._batches = 0
+        self._taken, self._end = asyncio.Event(), asyncio.Event()
+
+    @property
+    def ended(self) -> bool:
+        return self._end.is_set()
+
+    async def read(self, batches: AsyncIterator[list[tuple[str, str]]]) -> None:
+        seen: Counter[str] = Counter()
+        try:
             async for batch in batches:
-                reports, slice_began = [], time.monotonic()
+                slice_began = time.monotonic()
+                self._batches += 1
                 for moment, line in batch:
                     if found := self._parser.parse(line):
                         seen = seen if moment in seen else Counter()
                         seen[moment] += 1
-                        if (moment, seen[moment]) > start:
-                            reports += found
-                            cursor = max(cursor, (moment, seen[moment]))
+                        if (moment, seen[moment]) > self._start:
+                            self._reports += found
+                            self._cursor = max(self._cursor, (moment, seen[moment]))
                     if time.monotonic() - slice_began > _SLICE_SECONDS:
                         await asyncio.sleep(_SLICE_SECONDS)  # A chatty log must not hold up other trials' verdicts.
                         slice_began = time.monotonic()
-                if reports:
-                    await self._hand_over(reports, f"{cursor[0]}/{cursor[1]}")
-                if not self.attempt_is_open():
-                    return
+                if self._reports:
+                    self.news.set()
+                if len(self._reports) >= MAX_BATCH:
+                    self._taken.clear()
+                    await self._taken.wait()
+        finally:
+            self._end.set()
+            self.news.set()
 
-    async def _hand_over(self, reports: list[Report], cursor: str) -> None:
-        while True:
-            try:
-                await self._intake.take(self._index, self._attempt, reports, cursor)
-                break
-            except Throttled as throttled:
-                await asyncio.sleep(throttled.retry_after)
-        if (pod := self._records.pods.get(self._pod.name)) and not pod.exit and self.attempt_is_open():
-            await asyncio.sleep(SHORTEST_PACE / 2)  # Lines that come meanwhile share the next write.
+    async def keep_coming(self) -> bool:
+        batches = self._batches
+        await self.wait_for_end(_QUIET_SECONDS)
+        return self._batches != batches or len(self._reports) >= MAX_BATCH
+
+    async def wait_for_end(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._end.wait(), seconds)
+
+    def take(self) -> tuple[list[Report], str]:
+        reports, self._reports = self._reports, []
+        self._taken.set()
+        return reports, f"{self._cursor[0]}/{self._cursor[1]}"

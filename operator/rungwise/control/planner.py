@@ -12,7 +12,7 @@ from rungwise.control.backend import ApiError, Kind
 from rungwise.control.records import Records
 from rungwise.engine import checks, plan, transitions
 from rungwise.engine.study import Study
-from rungwise.schedulers.base import Clone, Move, Prune, Resume, Start
+from rungwise.schedulers.base import Clone, Move, Prune, Reopen, Resume, Start
 from rungwise.search import Observation, Params, Search, Space
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Planner:
             logger.exception("Cannot check a spec", extra={"namespace": records.namespace, "tuning": records.name})
             problem = SpecError("spec", f"cannot be checked, which is a bug in Rungwise: {error!r}")
         old = records.study
-        tuning.status = old.stored.model_copy(update={"next_index": old.next_index})
+        tuning.status = old.stored.model_copy(update={"next_index": old.next_index, "accepted_spec": old.accepted_spec})
         study = Study(tuning, old.trials.values(), problem)
         study.stored = old.stored
         records.study, self._space, self._search, self._generation = study, space, None, tuning.metadata.generation
@@ -85,6 +85,8 @@ class Planner:
             match move:
                 case Resume():
                     await records.store(trial, transitions.admit(trial.status))
+                case Reopen():
+                    await records.store(trial, plan.reopen(study, trial, records.clock()))
                 case Prune():
                     await records.store(trial, transitions.prune_paused(study, trial.status, records.clock(), move.why))
 

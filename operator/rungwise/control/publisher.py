@@ -12,7 +12,7 @@ from rungwise.control.records import Records, metadata_of
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
 _PROGRESS_SECONDS = 10
-_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash"})
+_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec"})
 _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "best"})
 
 

@@ -90,11 +90,12 @@ def _follow_orders(study: Study, trial: Trial, now: float) -> TrialStatus | None
     elif not study.in_search(trial):
         cause = Reason.SEARCH_RESTARTED, "The spec was repaired, and the search started afresh."
     elif ending := forced_ending(study, now):
-        cause = Reason.TUNING_ENDED, f"The Tuning ended: {ending.reason}."
+        message = f"The Tuning ended: {ending.reason}."
+        return transitions.interrupt(study, status, now, TrialPhase.CANCELLED, Reason.TUNING_ENDED, message)
     elif study.spec.suspend and status.phase is not TrialPhase.PAUSED:
-        if status.open_attempt and status.open_attempt.told_to_stop_at is not None:
-            return exits.succeed(study, status, now)
-        return transitions.end_attempt(status, now, TrialPhase.PAUSED, Reason.SUSPENDED, "The Tuning is suspended.")
+        return transitions.interrupt(
+            study, status, now, TrialPhase.PAUSED, Reason.SUSPENDED, "The Tuning is suspended."
+        )
     else:
         return None
     return transitions.end_attempt(status, now, TrialPhase.CANCELLED, *cause)
@@ -124,12 +125,14 @@ def _watch_attempt(study: Study, trial: Trial, attempt: Attempt, sight: Sight) -
         return transitions.mark_running(status, min(now, pod.started_at + 1), pod.node)
     if attempt.told_to_stop_at is not None:
         left = attempt.told_to_stop_at + pod.grace_seconds - now
-        return Wait(left) if left > 0 else exits.succeed(study, status, now)
+        return Wait(left) if left > 0 else transitions.succeed(study, status, now)
 
     deadline = first_deadline(study, trial, pod, sight.heard_at)
     if deadline and deadline.at <= now:
         if pod.node_lost:
             return exits.disrupt(study, status, now, f"The node {pod.node} stopped answering.")
+        if deadline.next_limit and not status.final:
+            return transitions.retry_with_longer_timeout(status, now, deadline.message, deadline.next_limit)
         return transitions.fail_attempt(study, status, now, deadline.reason, deadline.message)
     waits = [deadline.at - now] if deadline else []
     if attempt.started_at is None:

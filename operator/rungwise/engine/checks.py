@@ -83,18 +83,20 @@ class _Template(_Part):
 
 
 def read_tuning(manifest: Manifest) -> tuple[Tuning, SpecError | None]:
-    """A stored Tuning, with a stand-in for each spec field of the wrong shape, so that its trials are still served."""
+    """A stored Tuning, without the spec fields that have the wrong shape, so that its trials are still served."""
     spec, problem = dict(manifest.get("spec") or {}), None
     while True:
         try:
             tuning = Tuning.model_validate({**manifest, "spec": spec})
             break
         except ValidationError as error:
-            part, field, *_ = *error.errors()[0]["loc"], None
+            part, field, inner, *_ = *error.errors()[0]["loc"], None, None
             if part != "spec":
                 raise
             problem = problem or first_problem(error, "")
-            spec.pop(str(field), None)
+            block = spec.pop(str(field), None)
+            if isinstance(block, dict) and inner in block:  # Its other settings stay.
+                spec[str(field)] = {key: value for key, value in block.items() if key != inner}
             spec = _STAND_INS | spec
     try:
         _template_shape(tuning.spec)

@@ -18,19 +18,32 @@ class Ending:
     message: str
 
 
+def stored_ending(study: Study) -> Ending | None:
+    """The ending that the status records, while no edit or retry has given the Tuning more to do."""
+    stored = study.stored
+    if not is_at_rest(study) or not (study.problem or study.asks_for_no_more):
+        return None
+    return Ending(stored.phase, Reason(stored.reason or ""), stored.message or "")
+
+
+def is_at_rest(study: Study) -> bool:
+    """Whether the status records an ending, and no trial has run since."""
+    stored = study.stored
+    if stored.finished_at is None or study.board.live:
+        return False
+    return study.next_index == stored.next_index and study.last_finished_at <= stored.finished_at
+
+
 def forced_ending(study: Study, now: float) -> Ending | None:
     """Derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
-    objective, succeeded = study.spec.objective, study.board.succeeded
-    if succeeded and objective.is_met_by(value := objective.loss(succeeded.score(0))):
-        message = f"{objective.metric} {show(value)} meets the target of {show(objective.target or 0)}."
+    objective = study.spec.objective
+    if study.target_reached and (best := study.best):
+        message = f"{objective.metric} {show(best.value)} meets the target of {show(objective.target or 0)}."
         return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
-    stored = study.stored
-    if stored.reason == Reason.TARGET_REACHED and stored.observed_generation == study.tuning.metadata.generation:
-        return Ending(stored.phase, Reason.TARGET_REACHED, stored.message or "")  # Its Trial has been deleted since.
     if problem := _too_many_failures(study):
         return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, problem)
     if (left := time_left(study, now)) is not None and left <= 0:
-        phase = TuningPhase.SUCCEEDED if succeeded or study.contenders else TuningPhase.FAILED
+        phase = TuningPhase.SUCCEEDED if study.best else TuningPhase.FAILED
         message = f"The timeout of {format_duration(study.spec.timeout or 0)} has passed. Raise it to carry on."
         return Ending(phase, Reason.TIMED_OUT, message)
     return None

@@ -2,7 +2,6 @@
 
 import re
 
-from rungwise.api.base import show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import ReportError, parse_json, parse_reports
 from rungwise.api.trial import Trial, TrialStatus
@@ -32,7 +31,9 @@ def conclude(study: Study, trial: Trial, pod: PodView, log: str, now: float) -> 
     if status.phase is TrialPhase.PENDING and pod.started_at:
         status = transitions.mark_running(status, min(now, pod.started_at), pod.node)
     if ending:
-        status = _with_last_words(study, trial.with_status(status), ending.message, now)
+        status = _with_last_words(
+            study, trial.with_status(status), ending.message, now, not _was_interrupted(pod, ending)
+        )
     if status.open_attempt:
         status = _outcome(study, trial.with_status(transitions.note_silence(status, now)), pod, log, now)
         status.exit_code = ending.code if ending else None
@@ -45,26 +46,19 @@ def with_log(status: TrialStatus, log: str) -> TrialStatus:
     return status
 
 
-def succeed(study: Study, status: TrialStatus, now: float) -> TrialStatus:
-    assert status.value is not None
-    message = f"Completed with {study.spec.objective.metric} {show(status.value)}."
-    return transitions.end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
-
-
 def disrupt(study: Study, status: TrialStatus, now: float, cause: str) -> TrialStatus:
-    if status.attempt and status.attempt.told_to_stop_at is not None:
-        return succeed(study, status, now)
     return transitions.fail_attempt(study, status, now, Reason.DISRUPTED, cause)
 
 
-def _with_last_words(study: Study, trial: Trial, message: str, now: float) -> TrialStatus:
+def _with_last_words(study: Study, trial: Trial, message: str, now: float, ended_by_itself: bool) -> TrialStatus:
     """A client that could not reach the operator leaves its last reports in the termination message."""
     try:
         document = parse_json(message)
         reports = parse_reports(document.get("rungwiseReports", [])) if isinstance(document, dict) else []
     except ReportError:
-        return trial.status
-    return apply_reports(study, trial, reports, now).status
+        reports = []
+    # There is nothing left to stop in a script that has ended by itself.
+    return apply_reports(study, trial, reports, now, may_stop=not ended_by_itself).status
 
 
 def _outcome(study: Study, trial: Trial, pod: PodView, log: str, now: float) -> TrialStatus:
@@ -73,13 +67,13 @@ def _outcome(study: Study, trial: Trial, pod: PodView, log: str, now: float) -> 
     told_to_stop = status.attempt.told_to_stop_at is not None
     # A script that handles SIGTERM exits 0 when it is evicted, so 0 alone does not show that it was done.
     if told_to_stop or (ending and ending.code == 0 and status.final):
-        return succeed(study, status, now)
+        return transitions.succeed(study, status, now)
     if failure := _failure(trial, pod, log):
         return transitions.fail_attempt(study, status, now, *failure)
     if status.value is None:
         message = f"Exited 0 without the objective. {missing_objective(study, status)}"
         return transitions.fail_attempt(study, status, now, Reason.NO_OBJECTIVE, message)
-    return succeed(study, status, now)
+    return transitions.succeed(study, status, now)
 
 
 def _failure(trial: Trial, pod: PodView, log: str) -> tuple[Reason, str] | None:

@@ -11,6 +11,7 @@ from rungwise.api.tuning import Tuning
 
 _MAX_LABEL = 63
 _MAX_STEM = 40  # Leaves room for the hash, index and attempt within one label or host name.
+_PACE_FIELDS = {"parallelism", "suspend", "replacement_policy", "ttl_after_finished"}
 
 
 def digest(value: object, length: int = 10) -> str:
@@ -24,6 +25,10 @@ def label_value(name: str) -> str:
 def child_name(tuning: Tuning, suffix: int | str) -> str:
     stem = tuning.name[:_MAX_STEM].replace(".", "-").rstrip("-")
     return f"{stem}-{digest(tuning.metadata.uid, 6)}-{suffix}"
+
+
+def trial_index(name: str) -> int:
+    return int(name.rpartition("-")[2])
 
 
 def next_pod_name(trial: Trial) -> str:
@@ -46,3 +51,12 @@ def search_hash(spec: TuningSpec) -> str:
 
 def template_hash(spec: TuningSpec) -> str:
     return _hash_of(spec, {"template", "gpus", "shared_memory"})
+
+
+def constraints_hash(spec: TuningSpec) -> str | None:
+    return digest(spec.constraints) if spec.constraints else None
+
+
+def work_hash(spec: TuningSpec) -> str:
+    """Of the fields that decide how much there is to do."""
+    return _hash_of(spec, set(TuningSpec.model_fields) - _PACE_FIELDS)

@@ -4,22 +4,25 @@ from rungwise.api import TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Metadata
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
-from rungwise.api.trial import Parent, Trial, TrialSpec
-from rungwise.engine import names
-from rungwise.engine.ending import forced_ending
+from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
+from rungwise.engine import names, transitions
+from rungwise.engine.ending import forced_ending, stored_ending
+from rungwise.engine.reports import apply_reports
 from rungwise.engine.study import Study
-from rungwise.schedulers.base import Clone, Move, Resume, Room
+from rungwise.schedulers.base import Clone, Move, Reopen, Resume, Room
 from rungwise.search import Observation, Params
 
 
 def next_move(study: Study, now: float, slots_held: int = 0) -> Move | None:
     """One move at a time: store it, then ask again. `slots_held` counts pods of ended attempts that block a slot."""
-    if study.spec.suspend or study.problem or forced_ending(study, now):
+    if study.spec.suspend or study.problem or stored_ending(study) or forced_ending(study, now):
         return None
     return wanted_move(study, slot_free=len(study.active) + slots_held < study.spec.parallelism)
 
 
 def wanted_move(study: Study, slot_free: bool) -> Move | None:
+    if study.interrupted:  # All of them first, so that the scheduler sees the search as it was.
+        return Reopen(study.interrupted.index(0))
     if slot_free and study.queued:
         return Resume(study.queued.index(0))
     contenders, objective = study.contenders, study.spec.objective
@@ -27,6 +30,13 @@ def wanted_move(study: Study, slot_free: bool) -> Move | None:
         return None  # The trial that met the target is about to end the Tuning.
     room = Room(slot_free, trials_started=study.next_index - study.first_index, trials_left=study.trials_left)
     return study.scheduler.next_move(study.board, room)
+
+
+def reopen(study: Study, trial: Trial, now: float) -> TrialStatus:
+    """It waits for a slot, or at its rung again if it was paused there."""
+    status = transitions.wait_for(trial.status, Reason.QUEUED, "The Tuning carries on. Waiting for a free slot.")
+    status.finished_at = None
+    return apply_reports(study, trial.with_status(status), [], now).status
 
 
 def new_trial(study: Study, params: Params, clone: Clone | None = None) -> Trial:

@@ -32,17 +32,21 @@ class Applied:
 
 
 def apply_reports(
-    study: Study, trial: Trial, reports: Sequence[Report], now: float, node: str | None = None
+    study: Study, trial: Trial, reports: Sequence[Report], now: float, node: str | None = None, may_stop: bool = True
 ) -> Applied:
-    """For the trial's latest attempt, whose pod is on `node`. The verdict holds once the status is stored."""
+    """For the trial's latest attempt, whose pod is on `node`. The verdict holds once the status is stored.
+
+    All of the batch counts, since that training has happened. Without `may_stop`, a prune or pause waits for the next.
+    """
     old = trial.status
-    if old.finished or old.reason == Reason.AT_RUNG or not study.in_search(trial):
+    has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason != Reason.TUNING_ENDED)
+    if has_outcome or not study.in_search(trial):
         return Applied(old, current_verdict(old))
     fold = _Fold(study, trial, now)
     for report in reports:
         fold.add(report)
-        if fold.outcome:
-            break
+    if may_stop:
+        fold.stop_if_unpassed()
     status = fold.result(node)
     new_warnings = [warning for warning in status.warnings if warning not in old.warnings]
     verdict = current_verdict(status, " ".join(new_warnings) or None)
@@ -83,13 +87,19 @@ class _Fold:
         self.final = bool(status.final)
         behind = status.rungs[-1].step if status.rungs else trial.spec.parent.step if trial.spec.parent else -1
         self.rungs_ahead = [step for step in study.rungs_of(trial) if step > behind]
-        self.unpassed = status.rungs[-1] if status.rungs and not status.rungs[-1].passed and not self.final else None
+        was_told_to_go_on = study.scheduler.may_pause and status.unpassed_rung is not None
+        self.owes_checkpoint = was_told_to_go_on and not transitions.has_saved_at_rung(status)
+        self.trained_past_rung = False
         self.outcome: tuple[TrialPhase, Reason, str] | None = None
         self.decisive = False
         self.past_the_end = False
 
     def add(self, report: Report) -> None:
         value, step = report.metrics.get(self.objective.metric), report.step
+        if self.outcome:  # Nothing after a divergence is a result, but it was trained.
+            if self.outcome[1] is Reason.DIVERGED and step is not None:
+                self._advance(min(step, self.max_steps))
+            return
         if step is None and value is not None:
             step = max(self.last[0] if self.last else 0, self._restored_step()) + 1
         if self.final and self.last and step is not None and step > self.last[0]:
@@ -108,10 +118,8 @@ class _Fold:
             self._add_repeat(report, step, value)
         else:
             self._add_objective(report, step, value)
-        if report.checkpoint and not (self.outcome and self.outcome[1] is not Reason.BELOW_CUTOFF):
+        if report.checkpoint and not self.outcome:
             self._attach(report.checkpoint, self.step or 0 if step is None else step)
-        if self.unpassed and not self.outcome:
-            self._pause_if_saved(self.unpassed)
 
     def _restored_step(self) -> float:
         return (self.status.attempt and self.status.attempt.restore_step) or 0
@@ -150,13 +158,8 @@ class _Fold:
                 )
                 self.outcome = TrialPhase.FAILED, Reason.WRONG_STEP_UNIT, message
                 return
-        elif self.unpassed and self.last[0] >= self.unpassed.step and not report.checkpoint:
-            message = (
-                f"The trial must pause at step {show(self.unpassed.step)}, but reported no checkpoint there, so it "
-                "could only start again from nothing. Save and report one at each of RUNGWISE_DECISION_STEPS."
-            )
-            self.outcome = TrialPhase.FAILED, Reason.NO_CHECKPOINT, message
-            return
+        elif (rung := self.status.unpassed_rung) and self.last[0] >= rung.step:
+            self.trained_past_rung = True
         self._keep_metrics(report, overwrite=True)
         self._advance(step)
         self.curve.append((step, value))
@@ -168,9 +171,21 @@ class _Fold:
             self._attach(self.status.checkpoint, step)  # The checkpoint was reported ahead of its objective.
         if transitions.is_final(self.study, step, value):
             self.final = self.decisive = True
-            self.unpassed = None
-            return
-        while self.rungs_ahead and step >= self.rungs_ahead[0] and not self.unpassed:
+            if self.status.unpassed_rung:
+                self.status = transitions.pass_rung(self.status, late=True)
+        elif self.rungs_ahead and step >= self.rungs_ahead[0]:
+            self._reach_rungs(step, value, report)
+
+    def _reach_rungs(self, step: float, value: float, report: Report) -> None:
+        if self.status.unpassed_rung:
+            if self.owes_checkpoint and not report.checkpoint:
+                return
+            self.status, self.owes_checkpoint = transitions.pass_rung(self.status, late=True), False
+        self.trained_past_rung = False
+        if self.study.scheduler.may_pause:
+            # Paused at an earlier rung, it would enter the later ones with values from later steps than its peers'.
+            del self.rungs_ahead[: bisect_right(self.rungs_ahead, step) - 1]
+        while self.rungs_ahead and step >= self.rungs_ahead[0] and not self.status.unpassed_rung:
             self._judge(self.rungs_ahead.pop(0), value)
 
     def _judge(self, rung_step: float, value: float) -> None:
@@ -187,17 +202,31 @@ class _Fold:
         )
         self.status.rungs = [*self.status.rungs, result]
         self.decisive = True
-        if result.passed:
-            return
-        self.unpassed = result
-        if not scheduler.may_pause:
-            message = f"Pruned at step {show(self.step or 0)}: {transitions.describe_rank(self.study, result)}."
-            self.outcome = TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message
 
-    def _pause_if_saved(self, result: RungResult) -> None:
-        status, point = self.status, self.status.restore_point
-        if point is None or point.step < result.step:
+    def stop_if_unpassed(self) -> None:
+        result = self.status.unpassed_rung
+        if result is None or self.outcome or self.final:
             return
+        if not self.study.scheduler.may_pause:
+            message = f"Pruned at step {show(self.step or 0)}: {transitions.describe_rank(self.study, result)}"
+            where = f" at step {show(result.step)}" if self.trained_past_rung else ""
+            self.outcome = (
+                TrialPhase.PRUNED,
+                Reason.BELOW_CUTOFF,
+                f"{message}, judged{where}." if where else f"{message}.",
+            )
+        elif transitions.has_saved_at_rung(self.status):
+            self._pause(result)
+        elif self.trained_past_rung:
+            message = (
+                f"The trial must pause at step {show(result.step)}, but reported no checkpoint there, so it "
+                "could only start again from nothing. Save and report one at each of RUNGWISE_DECISION_STEPS."
+            )
+            self.outcome = TrialPhase.FAILED, Reason.NO_CHECKPOINT, message
+
+    def _pause(self, result: RungResult) -> None:
+        status, point = self.status, self.status.restore_point
+        assert point is not None
         if self.study.spec.scheduler_name == "pbt":
             saved = Point(step=point.step, value=result.value, checkpoint=status.checkpoint)
             earlier = [old.model_copy(update={"saved": None}) for old in status.rungs[:-2]]
@@ -250,13 +279,10 @@ class _Fold:
             self.metrics[name] = _storable(value)
 
     def _has_warned(self, topic: str) -> bool:
-        return any(warning.startswith(topic) for warning in self.status.warnings)
+        return transitions.has_warned(self.status, topic)
 
     def _warn(self, topic: str, detail: str) -> None:
-        if not self._has_warned(topic):
-            self.status.warnings = [*self.status.warnings, bounds.head(f"{topic}: {detail}", 512)][
-                : bounds.MAX_WARNINGS
-            ]
+        transitions.warn(self.status, topic, detail)
 
     def result(self, node: str | None) -> TrialStatus:
         status, old, now = self.status, self.trial.status, self.now
@@ -277,6 +303,8 @@ class _Fold:
             status = transitions.end_attempt(status, now, *self.outcome)
             if status.reason == Reason.DIVERGED:
                 status.value = None
+        elif status.final and not old.final and not status.open_attempt:  # It came in the grace period.
+            status = transitions.keep_final_result(self.study, status, now)
         return old if status == old else status
 
 

@@ -5,7 +5,6 @@ import posixpath
 from itertools import chain, islice
 
 from rungwise.api.base import Manifest
-from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Point, Trial, TrialStatus
 from rungwise.engine import names, pods, template
 from rungwise.engine.study import Study
@@ -33,15 +32,12 @@ def surplus(study: Study, candidates: set[int]) -> list[int]:
     kept.update(islice(study.contenders, 0 if study.board.succeeded else 1))  # The provisional best.
     # A failed trial may be retried, and a clone starts from its parent until it has saved a checkpoint of its own.
     kept.update(study.failure_times.index(-place) for place in range(1, min(keep, len(study.failure_times)) + 1))
-    unsaved = (study.trials[index] for index in chain(study.board.live, study.failure_times))
-    needed = {
-        each.spec.parent.trial for each in unsaved if each.spec.parent and _may_run(each) and not each.status.checkpoint
-    }
+    may_go_on = [] if study.target_reached else list(study.interrupted)
+    kept.update(may_go_on)
+    retriable = (index for index in study.failure_times if study.trials[index].status.files is None)
+    may_run = (study.trials[index] for index in chain(study.board.live, may_go_on, retriable))
+    needed = {each.spec.parent.trial for each in may_run if each.spec.parent and not each.status.checkpoint}
     return sorted(index for index in candidates - kept if study.trials[index].name not in needed)
-
-
-def _may_run(trial: Trial) -> bool:
-    return not trial.status.finished or (trial.status.phase is TrialPhase.FAILED and trial.status.files is None)
 
 
 def has_folder(trial: Trial) -> bool:

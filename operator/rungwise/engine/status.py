@@ -6,16 +6,18 @@ from typing import Literal
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
-from rungwise.api.tuning import Best, Condition, RungSummary, TrialCounts, TuningStatus
+from rungwise.api.tuning import Condition, RungSummary, TrialCounts, TuningStatus
 from rungwise.engine import bounds
 from rungwise.engine.blockers import Blocker
 from rungwise.engine.checks import spec_warnings
-from rungwise.engine.ending import Ending, active_seconds, forced_ending, latest_failure
+from rungwise.engine.ending import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
 from rungwise.engine.plan import wanted_move
 from rungwise.engine.study import Study
 from rungwise.engine.timeouts import progress_timeout
 
 _MAX_WARNINGS = 8
+# What stays as the record of a finished Tuning when its Trials are deleted.
+_FROM_TRIALS = ("trials", "rungs", "steps_used", "steps_saved", "gpu_seconds", "progress_timeout")
 _WARN_AFTER_SECONDS = 20  # A quick run has learned its timeout by then, and needs no warning.
 _NO_TIMEOUT_YET = (
     "A hung trial would not be ended: failurePolicy.progressTimeout is not set, and none has been learned yet."
@@ -38,7 +40,8 @@ def summarize(
     standing = _standing(study, now, tidying, blocker)
     ended = standing.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and standing.reason != Reason.INVALID_SPEC
     clock_runs = standing.phase in (TuningPhase.PENDING, TuningPhase.RUNNING)
-    return TuningStatus(
+    finished_at = stored.finished_at if is_at_rest(study) else max(now, study.last_finished_at)
+    status = TuningStatus(
         observed_generation=study.tuning.metadata.generation,
         phase=standing.phase,
         reason=standing.reason,
@@ -46,37 +49,26 @@ def summarize(
         conditions=_conditions(study, standing, now),
         trials=TrialCounts(**{phase.lower(): study.count(phase) for phase in TrialPhase}),
         rungs=_rungs(study),
-        best=best(study),
+        best=study.best,
         steps_used=round(study.totals["steps_used"], 6),
         steps_saved=round(study.totals["steps_saved"], 6),
         gpu_seconds=round(sum(gpu_seconds(study, now).values()), 1),
         warnings=_warnings(study, standing, notes, now),
+        accepted_spec=study.accepted_spec,
         spec_locked=stored.spec_locked or (study.search_is_current and study.totals["with_objective"] > 0),
         search_hash=study.search_hash,
         first_index=study.first_index,
         next_index=study.next_index,
         started_at=stored.started_at or (now if clock_runs else None),
-        finished_at=(stored.finished_at or now) if ended else None,
+        finished_at=finished_at if ended else None,
+        ended_with=((stored_ending(study) and stored.ended_with) or study.work_hash) if ended else None,
         active_seconds=stored.active_seconds if clock_runs else round(active_seconds(study, now), 3),
         active_since=(stored.active_since or now) if clock_runs else None,
     ).model_copy(update={"progress_timeout": progress_timeout(study)})
-
-
-def best(study: Study) -> Best | None:
-    ranking = study.board.succeeded or study.contenders
-    if not ranking:
-        return None
-    trial = study.trials[ranking.index(0)]
-    point = trial.status.best if study.spec.objective.select == "best" else trial.status.last
-    assert point is not None
-    return Best(
-        trial=trial.name,
-        value=point.value,
-        step=point.step,
-        params=trial.spec.params,
-        checkpoint=point.checkpoint,
-        provisional=not study.board.succeeded,
-    )
+    if ended and is_at_rest(study) and len(study.trials) < sum(stored.trials.to_dict().values()):
+        kept = _FROM_TRIALS if study.problem else (*_FROM_TRIALS, "warnings")
+        return status.model_copy(update={name: getattr(stored, name) for name in kept})
+    return status
 
 
 def lacks_timeout(study: Study) -> bool:
@@ -94,6 +86,8 @@ def gpu_seconds(study: Study, now: float) -> dict[TrialPhase, float]:
 
 
 def _standing(study: Study, now: float, tidying: bool, blocker: Blocker | None) -> _Standing:
+    if ending := stored_ending(study):
+        return _Standing(ending.phase, ending.reason, ending.message)
     running = study.count(TrialPhase.RUNNING)
     busy = TuningPhase.RUNNING if running or study.stored.phase is not TuningPhase.PENDING else TuningPhase.PENDING
     if ending := forced_ending(study, now) or _natural_ending(study):
@@ -133,7 +127,7 @@ def _natural_ending(study: Study) -> Ending | None:
     started = study.next_index - study.first_index
     if study.board.live or not study.search_is_current or wanted_move(study, slot_free=True):
         return None
-    if (winner := best(study)) is None:
+    if (winner := study.best) is None:
         diverged = study.counts[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
         return Ending(

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Tuning
-from rungwise.engine import names
+from rungwise.api.tuning import Best, Tuning
+from rungwise.engine import accepted, names
 from rungwise.schedulers import make_scheduler
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.board import Board, Ranking
@@ -21,22 +21,25 @@ class Study:
     def __init__(self, tuning: Tuning, trials: Iterable[Trial] = (), problem: SpecError | None = None) -> None:
         trials = list(trials)
         self.tuning = tuning
-        self.spec = tuning.spec
         self.stored = tuning.status
-        self.problem = problem
+        self.problem = problem or _refusal(tuning)
+        self.accepted_spec = self.stored.accepted_spec if self.problem else accepted.record(tuning.spec)
+        self.spec = accepted.in_force(tuning.spec, self.accepted_spec) if self.problem else tuning.spec
         self.template_hash = names.template_hash(self.spec)
+        self.constraints_hash = names.constraints_hash(self.spec)
+        self.work_hash = names.work_hash(self.spec)
         seed = self.spec.search.seed
         self.seed = int(names.digest(tuning.metadata.uid, 8), 16) if seed is None else seed
         try:
             self.scheduler = make_scheduler(self.spec)
-        except SpecError as error:
-            self.scheduler, self.problem = Scheduler(self.spec), problem or error
+        except SpecError:
+            self.scheduler = Scheduler(self.spec)
         self.next_index = max([self.stored.next_index, *(trial.index + 1 for trial in trials)])
         self.first_index = self.stored.first_index
         self.search_hash = self.stored.search_hash
         self._adopt_search_fields()
-        same_spec = self.stored.observed_generation == tuning.metadata.generation
-        self.exhausted = same_spec and self.stored.reason == Reason.SPACE_EXHAUSTED
+        self.exhausted = self.asks_for_no_more and self.stored.reason == Reason.SPACE_EXHAUSTED
+        self.last_finished_at = 0.0
 
         self.board = Board()
         self.trials = self.board.trials
@@ -44,10 +47,12 @@ class Study:
         """Trials that hold one of the `parallelism` slots."""
         self.queued = Ranking()
         """Trials that wait for a slot, and for nothing else."""
+        self.interrupted = Ranking()
+        """By index, trials that the Tuning's end cancelled. They go on if it carries on."""
         self.contenders = Ranking()
         """By loss, trials with a value that have neither succeeded nor failed."""
         self.tried = Ranking()
-        """By index, the trials of the present search and template."""
+        """By index, the trials of the present search, template and constraints."""
         self.failures = Ranking()
         """Those of them that failed."""
         self.failure_times = Ranking()
@@ -65,14 +70,44 @@ class Study:
         self.search_is_current = self.search_hash == wanted
         if self.search_is_current or self.problem:
             return
-        if self.stored.spec_locked:
-            self.problem = SpecError(
-                "spec", "the fields that define the search cannot change once results are stored. Undo the edit."
-            )
-            return
         if self.search_hash is not None:
             self.first_index = self.next_index
         self.search_hash, self.search_is_current = wanted, True
+
+    @property
+    def asks_for_no_more(self) -> bool:
+        """Whether the spec is still the one that the Tuning ended with, or differs in nothing that gives it work."""
+        if self.stored.ended_with is None:
+            return self.stored.observed_generation == self.tuning.metadata.generation
+        return self.stored.ended_with == self.work_hash
+
+    @property
+    def best(self) -> Best | None:
+        """The winner of a Tuning that has ended stays a candidate when its Trial is deleted."""
+        candidates, recorded, objective = [], self.stored.best, self.spec.objective
+        was_kept = recorded and (recorded.trial_deleted or self.stored.finished_at is not None)
+        if recorded and was_kept and names.trial_index(recorded.trial) not in self.trials:
+            candidates.append(recorded.model_copy(update={"trial_deleted": True}))
+        if ranking := self.board.succeeded or self.contenders:
+            trial = self.trials[ranking.index(0)]
+            point = trial.status.best if objective.select == "best" else trial.status.last
+            assert point is not None
+            candidates.append(
+                Best(
+                    trial=trial.name,
+                    value=point.value,
+                    step=point.step,
+                    params=trial.spec.params,
+                    checkpoint=point.checkpoint,
+                    provisional=not self.board.succeeded,
+                )
+            )
+        return min(candidates, key=lambda best: (best.provisional, objective.loss(best.value)), default=None)
+
+    @property
+    def target_reached(self) -> bool:
+        best = self.best if self.spec.objective.target is not None else None
+        return best is not None and not best.provisional and self.spec.objective.is_met_by(best.value)
 
     def in_search(self, trial: Trial) -> bool:
         return trial.index >= self.first_index
@@ -98,6 +133,7 @@ class Study:
             self._tally(old, -1)
         self.trials[trial.index] = trial
         self.next_index = max(self.next_index, trial.index + 1)
+        self.last_finished_at = max(self.last_finished_at, trial.status.finished_at or 0)
         self._tally(trial, +1)
         self._file(trial, present=True)
         self.enter_rungs(trial)
@@ -131,6 +167,8 @@ class Study:
         _mark(self.board.live, index, unfinished)
         _mark(self.warned, index, present and bool(status.warnings))
         self.queued.set(index, index if queued else None)
+        interrupted = present and status.reason == Reason.TUNING_ENDED and not trial.spec.stop
+        self.interrupted.set(index, index if interrupted else None)
 
         score = loss(status.value) if present and status.value is not None and not failed else None
         succeeded = status.phase is TrialPhase.SUCCEEDED
@@ -138,7 +176,10 @@ class Study:
         self.contenders.set(index, None if succeeded else score)
         self.silences.set(index, status.longest_silence if present and _is_healthy(trial) else None)
 
-        tried = present and status.template_hash == self.template_hash
+        tried = present and (status.template_hash, status.constraints_hash) == (
+            self.template_hash,
+            self.constraints_hash,
+        )
         if (index in self.failures) != (tried and failed) or (index in self.tried and not tried):
             self.changes_to_failures += 1
         self.tried.set(index, index if tried else None)
@@ -166,6 +207,18 @@ class Study:
             amounts["with_progress"] = _is_healthy(trial) and bool(status.rungs or " " in (status.curve or ""))
         for name, amount in amounts.items():
             self.totals[name] += sign * amount
+
+
+def _refusal(tuning: Tuning) -> SpecError | None:
+    try:
+        make_scheduler(tuning.spec)
+    except SpecError as error:
+        return error
+    if tuning.status.spec_locked and tuning.status.search_hash != names.search_hash(tuning.spec):
+        return SpecError(
+            "spec", "the fields that define the search cannot change once results are stored. Undo the edit."
+        )
+    return None
 
 
 def _is_healthy(trial: Trial) -> bool:

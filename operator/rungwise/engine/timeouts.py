@@ -9,6 +9,7 @@ from rungwise.engine.podview import PodView
 from rungwise.engine.study import Study
 
 SILENCE_FACTOR = 10
+SECOND_CHANCE_FACTOR = 10
 PRUNED_TO_LEARN = 3
 # One report at the end says nothing of pace, and the first trials to finish are the shortest.
 END_ONLY_FACTOR = 12
@@ -21,6 +22,8 @@ class Deadline:
     at: float
     reason: Reason
     message: str
+    next_limit: float | None = None
+    """For a learned limit: the longer one that another attempt gets."""
 
 
 def progress_timeout(study: Study) -> float | None:
@@ -45,10 +48,12 @@ def first_deadline(study: Study, trial: Trial, pod: PodView, heard_at: float) ->
         message = f"Ran longer than trialTimeout ({format_duration(limit)})."
         deadlines.append(Deadline(attempt.started_at + limit - status.run_seconds, Reason.TIMED_OUT, message))
     if (silence := _allowed_silence(study, trial)) is not None:
-        kind = "progressTimeout" if study.spec.failure_policy.progress_timeout else "the learned progressTimeout"
+        is_learned = study.spec.failure_policy.progress_timeout is None
+        kind = "the learned progressTimeout" if is_learned else "progressTimeout"
+        next_limit = SECOND_CHANCE_FACTOR * silence if is_learned and status.allowed_silence is None else None
         what = "No report" if attempt.reported_at is None else "No further report"
         message = f"{what} for {format_duration(silence)} ({kind}). logTail shows where a Python trial stood."
-        deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message))
+        deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message, next_limit))
     return min(deadlines, key=lambda deadline: deadline.at, default=None)
 
 
@@ -58,7 +63,7 @@ def _allowed_silence(study: Study, trial: Trial) -> float | None:
         return timeout
     if trial.status.final and not study.board.succeeded:
         timeout *= END_ONLY_FACTOR  # No trial has yet shown how long the work after the last report takes.
-    return max(timeout, round(SILENCE_FACTOR * trial.status.longest_silence))
+    return max(timeout, trial.status.allowed_silence or 0, round(SILENCE_FACTOR * trial.status.longest_silence))
 
 
 def _start_deadline(study: Study, trial: Trial, pod: PodView) -> Deadline | None:

@@ -1,6 +1,6 @@
 """A trial's changes of phase. Each function returns a new status and leaves the old one as it was."""
 
-from rungwise.api.base import show
+from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Run, RungResult, Trial, TrialStatus
 from rungwise.engine import bounds
@@ -8,6 +8,8 @@ from rungwise.engine.study import Study
 from rungwise.engine.template import gpu_count
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
+_FROM_OUTSIDE = (Reason.DISRUPTED, Reason.STALLED, Reason.TIMED_OUT)
+_CUT_SHORT = "A trial was ended after its final result"
 
 
 def with_attempt(status: TrialStatus, **changes: object) -> TrialStatus:
@@ -38,6 +40,7 @@ def begin_attempt(study: Study, trial: Trial, pod: str, now: float) -> TrialStat
         pod=pod, gpus=gpu_count(study.spec), created_at=now, restore_from=restore_from, restore_step=restore_step
     )
     status.template_hash, status.exit_code, status.files = study.template_hash, None, None
+    status.constraints_hash = study.constraints_hash
     return status
 
 
@@ -75,6 +78,46 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
     return status
 
 
+def succeed(study: Study, status: TrialStatus, now: float) -> TrialStatus:
+    assert status.value is not None
+    message = f"Completed with {study.spec.objective.metric} {show(status.value)}."
+    status = end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
+    return pass_rung(status, late=True) if status.unpassed_rung else status
+
+
+def keep_final_result(study: Study, status: TrialStatus, now: float) -> TrialStatus:
+    """For a trial with its final result whose attempt was ended from outside: training again would gain nothing."""
+    was_due_to_end = status.attempt is not None and status.attempt.told_to_stop_at is not None
+    detail = (
+        f"the result counts, but what follows it, such as saving the model, may not be done. {status.message or ''}"
+    )
+    status = succeed(study, status, now)
+    return status if was_due_to_end else warn(status, _CUT_SHORT, detail)
+
+
+def interrupt(
+    study: Study, status: TrialStatus, now: float, phase: TrialPhase, reason: Reason, message: str
+) -> TrialStatus:
+    """End the attempt for a cause that lies with the Tuning."""
+    ended = end_attempt(status, now, phase, reason, message)
+    return keep_final_result(study, ended, now) if status.final and status.open_attempt else ended
+
+
+def has_warned(status: TrialStatus, topic: str) -> bool:
+    return any(warning.startswith(topic) for warning in status.warnings)
+
+
+def warn(status: TrialStatus, topic: str, detail: str) -> TrialStatus:
+    if not has_warned(status, topic):
+        status.warnings = [*status.warnings, bounds.head(f"{topic}: {detail}", 512)][: bounds.MAX_WARNINGS]
+    return status
+
+
+def pass_rung(status: TrialStatus, late: bool | None = None) -> TrialStatus:
+    passed = status.rungs[-1].model_copy(update={"passed": True, "late": late})
+    return status.model_copy(update={"rungs": [*status.rungs[:-1], passed]})
+
+
 def note_silence(status: TrialStatus, now: float) -> TrialStatus:
     """Measured between stored times, so that an operator's absence makes the learned timeout longer, never shorter."""
     assert status.attempt is not None
@@ -89,6 +132,8 @@ def fail_attempt(study: Study, status: TrialStatus, now: float, reason: Reason, 
     policy = study.spec.failure_policy
     status = end_attempt(status, now, TrialPhase.FAILED, reason, message)
     status.stalls += reason is Reason.STALLED
+    if status.final and reason in _FROM_OUTSIDE:
+        return keep_final_result(study, status, now)
     if reason is Reason.DISRUPTED:
         status.disruptions += 1
         if status.disruptions > policy.max_disruptions:
@@ -98,17 +143,25 @@ def fail_attempt(study: Study, status: TrialStatus, now: float, reason: Reason, 
         status.retries_used += 1
     else:
         return status
+    return _retry(status, message)
+
+
+def retry_with_longer_timeout(status: TrialStatus, now: float, message: str, allowed_silence: float) -> TrialStatus:
+    """A learned limit comes from the quickest trials, so passing it once does not show a hang. It uses no retry."""
+    status = end_attempt(status, now, TrialPhase.FAILED, Reason.STALLED, message)
+    status.stalls, status.allowed_silence = status.stalls + 1, allowed_silence
+    return _retry(status, f"{message} The next attempt may be silent for {format_duration(allowed_silence)}.")
+
+
+def _retry(failed: TrialStatus, message: str) -> TrialStatus:
+    status = wait_for(failed, Reason.RETRYING, f"Attempt {failed.attempts} ended as {failed.reason}. {message}")
     status.finished_at = None
-    return wait_for(status, Reason.RETRYING, f"Attempt {status.attempts} ended as {reason}. {message}")
+    return status
 
 
 def admit(status: TrialStatus) -> TrialStatus:
     """Give a slot to a trial that is queued, suspended or paused at a rung."""
-    at_rung = status.reason == Reason.AT_RUNG
-    status = wait_for(status, None)
-    if at_rung:
-        status.rungs = [*status.rungs[:-1], status.rungs[-1].model_copy(update={"passed": True})]
-    return status
+    return wait_for(pass_rung(status) if status.reason == Reason.AT_RUNG else status, None)
 
 
 def prune_paused(study: Study, status: TrialStatus, now: float, why: str) -> TrialStatus:
@@ -121,7 +174,13 @@ def requeue(trial: Trial) -> TrialStatus:
     """A user's retry: the trial gets its full allowance of retries, disruptions and time again."""
     status = wait_for(trial.status, Reason.QUEUED, "Waiting for a free slot to be retried.")
     status.finished_at, status.retries_used, status.disruptions, status.run_seconds = None, 0, 0, 0
-    return status
+    return pass_rung(status) if has_saved_at_rung(status) else status
+
+
+def has_saved_at_rung(status: TrialStatus) -> bool:
+    """Whether the trial has a checkpoint to go on from the rung that it did not pass."""
+    rung, point = status.unpassed_rung, status.restore_point
+    return rung is not None and point is not None and point.step >= rung.step
 
 
 def describe_rank(study: Study, result: RungResult) -> str:

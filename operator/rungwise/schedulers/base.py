@@ -39,7 +39,14 @@ class Prune:
     why: str
 
 
-Move = Start | Clone | Resume | Prune
+@dataclass(frozen=True)
+class Reopen:
+    """Take up a trial that the Tuning's end cancelled."""
+
+    index: int
+
+
+Move = Start | Clone | Resume | Prune | Reopen
 
 
 @dataclass(frozen=True)

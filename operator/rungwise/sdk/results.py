@@ -9,7 +9,6 @@ from rungwise.api.base import Manifest, whole
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
-from rungwise.engine import status
 from rungwise.engine.checks import read_tuning
 from rungwise.engine.placeholders import typed_params
 from rungwise.engine.study import Study
@@ -48,7 +47,7 @@ class Results:
     def best(self) -> Best:
         """Raises NoResult while there is none."""
         stored = self.tuning.status
-        best = status.best(self.study) or stored.best
+        best = self.study.best or stored.best
         if best is None:
             raise NoResult(f"No trial of {self.tuning.name} has a value. {stored.message or ''}".strip())
         return best.model_copy(update={"params": typed_params(self.tuning.spec, best.params)})

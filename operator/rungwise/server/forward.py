@@ -25,7 +25,7 @@ class Forwarder:
         address = self._leader_address()
         if address is None or FORWARDED_HEADER in request.headers:
             raise ApiError(503, "no replica of the operator leads at the moment")
-        url = self._service.with_host(address).with_port(self._port).with_path(request.path)
+        url = self._service.with_host(address).with_port(self._port).with_path(request.path).with_query(request.query)
         headers = {FORWARDED_HEADER: "1", "Authorization": request.headers.get("Authorization", "")}
         try:
             async with self._session.post(

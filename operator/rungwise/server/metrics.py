@@ -10,7 +10,7 @@ from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.control.controller import Controller
 from rungwise.control.reconciler import Reconciler
-from rungwise.engine.status import best, gpu_seconds
+from rungwise.engine.status import gpu_seconds
 
 GAUGES = {
     "tuning_phase": ("1 for the Tuning's phase, 0 for the others.", "phase"),
@@ -77,7 +77,7 @@ def _tuning_samples(reconciler: Reconciler) -> Iterator[_Sample]:
     if spec.max_trials:
         yield "tuning_max_trials", [], spec.max_trials
     yield "tuning_parallelism", [], spec.parallelism
-    if winner := best(study):
+    if winner := study.best:
         yield "tuning_best_value", [spec.objective.metric, spec.objective.mode], winner.value
     yield from (("trials", [phase, reason], count) for (phase, reason), count in study.counts.items() if count)
     yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not study.count(phase))

@@ -59,7 +59,9 @@ class _Endpoint:
         address = request.match_info["tuning"], request.match_info["trial"], int(request.match_info["attempt"])
         controller.find_attempt(*address)
         caller = await self._identify(request)
-        verdict, pace = await controller.report(caller, *address, parse_reports(parse_json(body)))
+        verdict, pace = await controller.report(
+            caller, *address, parse_reports(parse_json(body)), more=request.query.get("more") == "true"
+        )
         reply = {"action": verdict.action, "reason": verdict.reason, "nextReportAfter": round(pace, 2)}
         return web.json_response(reply | ({"warning": verdict.warning} if verdict.warning else {}))
 

@@ -62,6 +62,7 @@ class StandIn:
         self.token = "first-token"
         self.answer = lambda reports: CONTINUE
         self.requests = []
+        self.paths = []
         self.reports = []
         self._processes = []
         stand_in = self
@@ -103,6 +104,7 @@ class StandIn:
         except ReportError as error:
             return 400, {"message": str(error)}
         self.requests.append(reports)
+        self.paths.append(path)
         answer = self.answer(reports)
         if isinstance(answer, tuple):
             return answer

@@ -237,3 +237,9 @@ def test_undelivered_results_are_left_in_the_termination_message(operator):
     assert len(message) <= 4096
     reports = json.loads(message)["rungwiseReports"]
     assert [(report["step"], report["metrics"]["loss"]) for report in reports] == [(9, 31), (40, 0), (100, 60)]
+
+
+def test_a_backlog_that_takes_several_requests_says_that_more_follows(operator):
+    operator.run("for step in range(1, 12_002): trial.report(step=step, loss=1)")
+    assert [len(reports) for reports in operator.requests] == [1, 5000, 5000, 2000]
+    assert [path.endswith("?more=true") for path in operator.paths] == [False, True, True, False]

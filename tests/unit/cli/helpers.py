@@ -7,7 +7,7 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
 from rungwise.api.tuning import Tuning
 from rungwise.engine import plan, reports, status, transitions
-from rungwise.engine.exits import succeed, with_log
+from rungwise.engine.exits import with_log
 from rungwise.engine.study import Study
 from rungwise.local.folder import Folder, created
 from rungwise.sdk import Local
@@ -64,7 +64,7 @@ def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, fai
                 now += 1
                 metrics = {study.spec.objective.metric: value(trial.spec.params, step), FORMULA: -1.5}
                 state = reports.apply_reports(study, trial.with_status(state), [Report(step, metrics)], now).status
-        trial = trial.with_status(state if state.finished else succeed(study, state, now))
+        trial = trial.with_status(state if state.finished else transitions.succeed(study, state, now))
         study.put(trial)
         folder.save(created(trial.to_dict()))
     folder.save(stored | {"status": status.summarize(study, now).to_dict()})

@@ -55,8 +55,8 @@ class Rig:
         status = transitions.begin_attempt(self.study, self.study.trials[index], "pod", self.now)
         self.store(index, transitions.mark_running(status, self.now))
 
-    def send(self, index, *reports):
-        applied = apply_reports(self.study, self.study.trials[index], reports, self.now)
+    def send(self, index, *reports, **options):
+        applied = apply_reports(self.study, self.study.trials[index], reports, self.now, **options)
         self.store(index, applied.status)
         return applied.verdict
 

@@ -103,9 +103,9 @@ def test_names_fit_labels_whatever_the_tuning_is_called(name):
         assert re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", label)
 
 
-def test_a_field_of_the_wrong_shape_is_named_and_not_applied_to_running_trials():
-    tuning, problem = read_tuning(manifest(failurePolicy={"progressTimeout": "0s"}))
-    assert (problem.path, tuning.spec.failure_policy.progress_timeout) == ("spec.failurePolicy.progressTimeout", None)
+def test_a_field_of_the_wrong_shape_is_named_and_resets_no_other():
+    tuning, problem = read_tuning(manifest(failurePolicy={"progressTimeout": "6h", "trialTimeout": "0s"}))
+    assert (problem.path, tuning.spec.failure_policy.progress_timeout) == ("spec.failurePolicy.trialTimeout", 6 * 3600)
     tuning, problem = read_tuning(manifest(**with_container(deep=json.loads("[" * 300 + "]" * 300))))
     assert summarize(Study(tuning, problem=problem), 0).message == "spec.template: is nested more than 32 deep."
 

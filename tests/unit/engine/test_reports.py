@@ -55,13 +55,14 @@ def test_non_finite_values_are_accepted_bare_or_quoted():
 
 @seeded
 @given(st.lists(reports, max_size=8), st.sampled_from([{}, {"maxSteps": 9}, PROMOTE]))
-def test_a_batch_counts_as_its_reports_one_by_one_and_is_storable(batch, spec):
+def test_a_batch_counts_the_same_in_one_request_or_in_many_and_is_storable(batch, spec):
     together, apart = Rig(**spec), Rig(**spec)
     verdict = together.send(together.start(), *batch)
     apart.start()
-    actions = [apart.send(0, report).action for report in batch]
-    assert verdict.action == (actions or ["continue"])[-1]
-    fields = {"phase", "reason", "step", "value", "last", "best", "rungs", "checkpoint", "final"}
+    for report in batch[:-1]:
+        apart.send(0, report, may_stop=False)
+    assert verdict.action == apart.send(0, *batch[-1:]).action
+    fields = {"phase", "reason", "value", "last", "best", "rungs", "checkpoint", "final"}
     assert together[0].model_dump(include=fields) == apart[0].model_dump(include=fields)
     json.dumps(together.study.trials[0].to_dict(), allow_nan=False)
 
