@@ -11,10 +11,10 @@ import rungwise.sdk
 import rungwise_trial
 from rungwise.api.reasons import Reason
 from rungwise.cli.app import app
-from rungwise.control import telemetry
-from rungwise.engine.placeholders import TRIAL_FIELDS
+from rungwise.controller import telemetry
+from rungwise.pods.placeholders import TRIAL_FIELDS
 from rungwise.server import metrics
-from rungwise.server.reports import report_app
+from rungwise.server.endpoint import report_app
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -80,7 +80,7 @@ def _runtime():
     yield from (f"reason {reason}" for reason in Reason)
     yield from (f"placeholder trial.{name}" for name in TRIAL_FIELDS)
     yield from (f"route {route.method} {route.resource.canonical}" for route in report_app(None, None).router.routes())
-    given = "".join((ROOT / f"operator/rungwise/engine/{name}.py").read_text() for name in ("pods", "reuse"))
+    given = "".join((ROOT / f"operator/rungwise/{name}.py").read_text() for name in ("pods/build", "runtimes/pool_pod"))
     yield from (f"variable {name}" for name in re.findall(r'"(RUNGWISE_\w+)"', given))
     yield from (f"metric rungwise_{name}" for name in (*metrics.GAUGES, *metrics.COUNTERS))
     counted = (each for each in vars(telemetry).values() if hasattr(each, "describe") and not inspect.isclass(each))

@@ -12,8 +12,9 @@ from rungwise.api.report import Action, Report
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Tuning
-from rungwise.engine import plan, reports, transitions
-from rungwise.engine.study import Study
+from rungwise.lifecycle import moves, transitions
+from rungwise.lifecycle.state import TuningState
+from rungwise.results import fold
 from rungwise.schedulers.base import Prune, Resume
 from rungwise.search import Observation, Params, Search, Space
 
@@ -54,31 +55,31 @@ class Rungwise:
     def __init__(
         self, tuning: Tuning, seed: int, make_search: Callable[[TuningSpec, int], Searcher] = own_search
     ) -> None:
-        self.study = Study(tuning)
+        self.state = TuningState(tuning)
         self._search = make_search(tuning.spec, seed)
 
     def next_job(self) -> Job | None:
-        study = self.study
-        while move := plan.next_move(study, NOW):
+        state = self.state
+        while move := moves.next_move(state, NOW):
             if isinstance(move, Prune):
-                trial = study.trials[move.index]
-                self._store(trial, transitions.prune_paused(study, trial.status, NOW, move.why))
+                trial = state.trials[move.index]
+                self._store(trial, transitions.prune_paused(state, trial.status, NOW, move.why))
             elif isinstance(move, Resume):
-                trial = study.trials[move.index]
+                trial = state.trials[move.index]
                 return self._launch(self._store(trial, transitions.admit(trial.status)))
-            elif (params := self._search.suggest(study.next_index)) is not None:
-                return self._launch(plan.new_trial(study, params))
+            elif (params := self._search.suggest(state.next_index)) is not None:
+                return self._launch(moves.new_trial(state, params))
             else:
-                study.exhausted = True
+                state.exhausted = True
         return None
 
     def report(self, job: Job, loss: float) -> bool:
-        study, trial = self.study, self.study.trials[job.trial]
-        is_last = job.step == study.spec.max_steps
-        if math.isfinite(loss) and not is_last and job.step not in study.rungs_of(trial):
+        state, trial = self.state, self.state.trials[job.trial]
+        is_last = job.step == state.spec.max_steps
+        if math.isfinite(loss) and not is_last and job.step not in state.rungs_of(trial):
             return True  # No decision depends on this report, and leaving it out saves time.
         report = Report(job.step, {"loss": loss}, checkpoint=f"step-{job.step}")
-        applied = reports.apply_reports(study, trial, [report], NOW)
+        applied = fold.apply_reports(state, trial, [report], NOW)
         status = applied.status
         if is_last and not status.finished:
             status = transitions.end_attempt(status, NOW, TrialPhase.SUCCEEDED, Reason.COMPLETED, "")
@@ -86,14 +87,14 @@ class Rungwise:
         return applied.verdict.action is Action.CONTINUE
 
     def _launch(self, trial: Trial) -> Job:
-        trial = self._store(trial, transitions.begin_attempt(self.study, trial, "pod", NOW))
+        trial = self._store(trial, transitions.begin_attempt(self.state, trial, "pod", NOW))
         point = {name: int(cast(str, value)) for name, value in trial.spec.params.items()}
         return Job(trial.index, point, step=int(trial.status.step or 0))
 
     def _store(self, trial: Trial, status: TrialStatus) -> Trial:
         trial = trial.with_status(status)
-        self.study.put(trial)
-        self._search.observe(trial.index, plan.observation(self.study.spec.objective, trial))
+        self.state.put(trial)
+        self._search.observe(trial.index, moves.observation(self.state.spec.objective, trial))
         return trial
 
 

@@ -6,7 +6,7 @@ import json
 from itertools import count
 
 from rungwise.api.base import format_time
-from rungwise.control.backend import ApiError, Kind
+from rungwise.backend import ApiError, Kind
 
 LATENCY = 0.01
 # What can go wrong with one write.

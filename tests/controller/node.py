@@ -4,9 +4,9 @@ import asyncio
 from collections import defaultdict
 
 from rungwise.api.base import format_time
-from rungwise.control.backend import ApiError, Kind
-from rungwise.control.controller import WrongPod
-from rungwise.control.intake import Superseded
+from rungwise.backend import ApiError, Kind
+from rungwise.controller.controller import WrongPod
+from rungwise.controller.report_handler import Superseded
 
 START_SECONDS = STOP_SECONDS = 1
 GRACE_SECONDS = 30

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from rungwise.control.backend import ApiError, Kind
+from rungwise.backend import ApiError, Kind
 from tests.controller.backend import CONFLICT, FAULTS, LATE, LOST, UNANSWERED
 from tests.controller.world import curve
 

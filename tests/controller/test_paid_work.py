@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rungwise.control.backend import Kind
+from rungwise.backend import Kind
 from tests.controller.world import curve
 
 PROMOTE = {"maxSteps": 9, "scheduler": {"mode": "promote"}}

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from rungwise.control.backend import ApiError, Kind
-from rungwise.control.budget import Throttled
-from rungwise.control.intake import Superseded
+from rungwise.backend import ApiError, Kind
+from rungwise.controller.rate_limits import Throttled
+from rungwise.controller.report_handler import Superseded
 from tests.controller.backend import FAULTS
 from tests.controller.world import curve
 

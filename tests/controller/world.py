@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 
 from rungwise.api.report import parse_reports
-from rungwise.control.backend import ApiError, Kind
-from rungwise.control.budget import WriteBudget
-from rungwise.control.controller import Caller, Controller
-from rungwise.control.workers import Poll
-from rungwise.engine.pods import Site
+from rungwise.backend import ApiError, Kind
+from rungwise.controller.controller import Caller, Controller
+from rungwise.controller.rate_limits import WriteBudget
+from rungwise.pods.build import Site
+from rungwise.runtimes.pool import Poll
 from tests.controller.backend import LATENCY, MemoryBackend, Store, copy
 from tests.controller.clock import VirtualLoop
 from tests.controller.node import Node

@@ -6,10 +6,10 @@ import pytest
 
 from rungwise.api.report import Report
 from rungwise.api.trial import Trial
-from rungwise.engine.checks import check_spec, read_tuning
-from rungwise.engine.reports import apply_reports
-from rungwise.engine.status import summarize
-from rungwise.engine.study import Study
+from rungwise.lifecycle.state import TuningState
+from rungwise.lifecycle.status import summarize
+from rungwise.results.fold import apply_reports
+from rungwise.validation.checks import check_spec, read_tuning
 from tests.interface import ROOT, interface
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -20,7 +20,7 @@ def open_stored(path):
     tuning, *trials = json.loads(path.read_text())["items"]
     opened, problem = read_tuning(tuning)
     assert problem is None
-    return Study(opened, map(Trial.model_validate, trials)), tuning, trials
+    return TuningState(opened, map(Trial.model_validate, trials)), tuning, trials
 
 
 def holds(opened, stored):
@@ -34,21 +34,21 @@ def holds(opened, stored):
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
 def test_stored_objects_open_whole_and_mean_the_same(path):
-    study, tuning, trials = open_stored(path)
-    check_spec(study.spec)
-    for opened, stored in zip([study.tuning, *study.trials.values()], [tuning, *trials], strict=True):
+    state, tuning, trials = open_stored(path)
+    check_spec(state.spec)
+    for opened, stored in zip([state.tuning, *state.trials.values()], [tuning, *trials], strict=True):
         assert holds(opened.to_dict(), {part: stored[part] for part in ("spec", "status")})
-    assert study.problem is None
-    assert {trial.status.template_hash for trial in study.trials.values()} == {study.template_hash}
-    summary = summarize(study, study.stored.started_at).to_dict()
+    assert state.problem is None
+    assert {trial.status.template_hash for trial in state.trials.values()} == {state.template_hash}
+    summary = summarize(state, state.stored.started_at).to_dict()
     same = ("phase", "reason", "trials", "rungs", "best", "searchHash", "nextIndex", "stepsSaved")
     assert holds(summary, {key: tuning["status"][key] for key in same})
 
 
 def test_a_stored_running_trial_is_judged_against_the_stored_rungs():
-    study, _, _ = open_stored(FIXTURES / "v1alpha1/asha-running.json")
-    (running,) = study.active
-    applied = apply_reports(study, study.trials[running], [Report(3, {"loss": 99.0})], 0)
+    state, _, _ = open_stored(FIXTURES / "v1alpha1/asha-running.json")
+    (running,) = state.active
+    applied = apply_reports(state, state.trials[running], [Report(3, {"loss": 99.0})], 0)
     assert (applied.verdict.action, applied.status.rungs[-1].of) == ("stop", 2)
 
 

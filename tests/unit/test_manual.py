@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from rungwise.api.reasons import Reason
-from rungwise.engine.checks import check_spec, read_tuning
+from rungwise.validation.checks import check_spec, read_tuning
 from tests import pages
-from tests.unit.engine.rig import manifest
+from tests.unit.lifecycle.rig import manifest
 
 ALL_PAGES = [pages.DOCS.parent / "README.md", *sorted(pages.DOCS.glob("*.md"))]
 FRAGMENTS = [

@@ -1,4 +1,4 @@
-"""A Tuning's spec. These models check shape, as the CRD's schema does; `engine.checks` checks meaning."""
+"""A Tuning's spec. These models check shape, as the CRD's schema does; `validation.checks` checks meaning."""
 
 import math
 from typing import Annotated, Literal, Self

@@ -37,13 +37,16 @@ class TrialSpec(Model):
     """Raise it by one to run a failed or cancelled trial again."""
 
 
-class Point(Model):
+class CurvePoint(Model):
     step: Step
     """The step that was reported."""
     value: float
     """The objective there."""
     checkpoint: str | None = None
     """The checkpoint of this very step, if it saved one."""
+
+
+Point = CurvePoint  # Its first name, which programs may import.
 
 
 class RungResult(Model):
@@ -61,16 +64,16 @@ class RungResult(Model):
     """Whether the trial went on from this rung."""
     late: bool | None = None
     """Set if it missed the cut-off, but had trained to the next rung or its end before it could be told."""
-    saved: Point | None = None
+    saved: CurvePoint | None = None
     """Under pbt: the checkpoint that a clone would start from. Only the latest two rungs keep it."""
 
 
 class RestorePoint(Model):
     step: Step
     """The step of the latest checkpoint."""
-    last: Point | None = None
+    last: CurvePoint | None = None
     """What `last` goes back to."""
-    best: Point | None = None
+    best: CurvePoint | None = None
     """What `best` goes back to."""
 
 
@@ -125,11 +128,11 @@ class TrialStatus(Model):
     """The latest step that was reported."""
     value: float | None = None
     """The trial's result so far: last or best, as objective.select says."""
-    last: Point | None = None
+    last: CurvePoint | None = None
     """The latest objective."""
-    best: Point | None = None
+    best: CurvePoint | None = None
     """The best objective."""
-    former_bests: list[Point] | None = None
+    former_bests: list[CurvePoint] | None = None
     """The latest 3 values that `best` held before. A checkpoint that is reported late may rewind to one."""
     final: bool | None = None
     """Whether `last` is the final objective."""

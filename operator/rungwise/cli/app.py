@@ -60,7 +60,7 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:  # Such as `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        from rungwise.cli.text import complain
+        from rungwise.cli.terminal import complain
 
         code = _exit_code(error)
         complain(

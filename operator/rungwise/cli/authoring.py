@@ -37,22 +37,22 @@ def validate(
     output: Output = None,
 ) -> None:
     """Check a manifest offline, and show sample points, the rungs and the pod that would run."""
-    from rungwise.cli import preview, text
+    from rungwise.cli import preview, terminal
     from rungwise.sdk import manifests
 
     tunings, others = manifests.read_tunings(file)
     previews = [preview.build(manifests.check(manifest), samples) for manifest in tunings]
     for other in others:
-        text.note(f"The {other['kind']} is not checked.")
+        terminal.note(f"The {other['kind']} is not checked.")
     if output:
         documents = [each.to_dict() for each in previews]
-        return text.emit(documents[0] if len(documents) == 1 else documents, output)
-    return text.say(*(line for each in previews for line in each.lines()))
+        return terminal.emit(documents[0] if len(documents) == 1 else documents, output)
+    return terminal.say(*(line for each in previews for line in each.lines()))
 
 
 def katib(file: File, output: Output = None) -> None:
     """Print a Katib Experiment as a Tuning, and name what cannot be carried over."""
-    from rungwise.cli import text
+    from rungwise.cli import terminal
     from rungwise.cli.katib.experiment import convert
     from rungwise.sdk import ManifestError, manifests
 
@@ -63,12 +63,12 @@ def katib(file: File, output: Output = None) -> None:
     converted = [convert(experiment, objects) for experiment in experiments]
     for place, (tuning, notes) in enumerate(converted):
         for each in notes:
-            text.note(f"Note: {each}")
+            terminal.note(f"Note: {each}")
         if output is not Format.JSON:
-            text.say(*["---"] * bool(place), *(f"# {each}" for each in notes))
-            text.emit(tuning, Format.YAML)
+            terminal.say(*["---"] * bool(place), *(f"# {each}" for each in notes))
+            terminal.emit(tuning, Format.YAML)
     if output is Format.JSON:
         tunings = [tuning for tuning, _ in converted]
-        text.emit(tunings[0] if len(tunings) == 1 else text.as_list(tunings), output)
+        terminal.emit(tunings[0] if len(tunings) == 1 else terminal.as_list(tunings), output)
     for tuning, _ in converted:
         manifests.check(tuning)  # After printing it, so that what is left to repair can be repaired by hand.

@@ -10,8 +10,9 @@ from rich.live import Live
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, TrialPhase
 from rungwise.api.trial import Trial
-from rungwise.cli import liveview, story, text
+from rungwise.cli import liveview, terminal
 from rungwise.sdk import Results
+from rungwise.views import summary, text
 
 _PULSE_SECONDS = 5
 _LONGEST_PULSE_SECONDS = 60
@@ -20,7 +21,7 @@ _LONGEST_PULSE_SECONDS = 60
 def show_progress(updates: Iterator[Results], to_stderr: bool) -> Results:
     console = Console(stderr=to_stderr)
     if not (sys.stderr if to_stderr else sys.stdout).isatty() or console.is_dumb_terminal:
-        lines = Lines(text.note if to_stderr else text.say)
+        lines = Lines(terminal.note if to_stderr else terminal.say)
         for results in updates:
             lines.update(results, time.time())
         return results
@@ -52,7 +53,7 @@ class Lines:
         self._states = states
         news += [f"Warning: {each}" for each in results.tuning.status.warnings if each not in self._warnings]
         self._warnings.update(results.tuning.status.warnings)
-        if (blocker := story.blocker(results, now)) and blocker != self._blocker:
+        if (blocker := summary.blocker(results, now)) and blocker != self._blocker:
             news.append(blocker)
         self._blocker = blocker
         pause = min(_LONGEST_PULSE_SECONDS, max(_PULSE_SECONDS, (now - self._began) / 30))
@@ -60,7 +61,7 @@ class Lines:
             self._pulsed_at = now
             news.append(_pulse(results, now))
         for line in news:
-            self._write(f"{text.duration(story.elapsed(results, now)):>7}  {line}")
+            self._write(f"{text.duration(summary.elapsed(results, now)):>7}  {line}")
 
 
 def _event(results: Results, trial: Trial) -> str | None:
@@ -83,11 +84,11 @@ def _event(results: Results, trial: Trial) -> str | None:
 
 
 def _pulse(results: Results, now: float) -> str:
-    done, total = story.progress(results)
-    line = f"{done}{f'/{total}' if total else ''} done ({story.counts(results)})"
-    line += f", {text.count(story.steps_used(results), 'step')} trained"
+    done, total = summary.progress(results)
+    line = f"{done}{f'/{total}' if total else ''} done ({summary.counts(results)})"
+    line += f", {text.count(summary.steps_used(results), 'step')} trained"
     leader = next(iter(results.ranked()), None)
     if leader and leader.status.value is not None and leader.status.phase is not TrialPhase.FAILED:
         line += f", best {results.tuning.spec.objective.metric} {show(leader.status.value)} (trial {leader.index})"
-    left = story.time_left(results, now)
+    left = summary.time_left(results, now)
     return line if left is None else f"{line}, about {text.duration(left)} left"

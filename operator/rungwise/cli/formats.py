@@ -12,10 +12,10 @@ from typing import Any
 from rungwise.api.base import whole
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.cli.text import plain
-from rungwise.engine.placeholders import as_json, as_override, as_text
+from rungwise.pods.placeholders import as_json, as_override, as_text
 from rungwise.sdk import Results
 from rungwise.search import Params
+from rungwise.views.text import plain
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001 (spreadsheets accept the full-width forms too)
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")

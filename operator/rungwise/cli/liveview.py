@@ -10,8 +10,8 @@ from rich.text import Text
 
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
-from rungwise.cli import story, text
 from rungwise.sdk import Results
+from rungwise.views import summary, text
 
 _COLOURS = {
     TrialPhase.PENDING: "yellow",
@@ -32,12 +32,12 @@ def render(results: Results, now: float, width: int, height: int, ascii_only: bo
     spec, status = results.tuning.spec, results.tuning.status
     aim = f"{'minimise' if spec.objective.mode == 'min' else 'maximise'} {spec.objective.metric}"
     title = Text.assemble(
-        (results.tuning.name, "bold"), f"  {status.phase}  ", (text.plain(f"{aim}, {story.counts(results)}"), "dim")
+        (results.tuning.name, "bold"), f"  {status.phase}  ", (text.plain(f"{aim}, {summary.counts(results)}"), "dim")
     )
     title.no_wrap, title.overflow = True, "ellipsis"
     footer = [_line(f"Rung at {line}", "dim") for line in _busiest_rungs(results)]
     footer += [_line(f"Warning: {warning}", "yellow") for warning in status.warnings[:2]]
-    if blocker := story.blocker(results, now):
+    if blocker := summary.blocker(results, now):
         footer.append(Text(text.plain(blocker), "bold red"))
     room = height - 7 - sum(1 if line.no_wrap else 1 + line.cell_len // width for line in footer)
     board = _leaderboard(results, max(1, min(room, _MOST_ROWS)), width, ascii_only)
@@ -49,15 +49,15 @@ def _line(content: str, style: str = "") -> Text:
 
 
 def _busiest_rungs(results: Results) -> list[str]:
-    lines = story.rungs(results)
+    lines = summary.rungs(results)
     reached = [line for line in lines if ": 0 reached" not in line]
     return lines if len(lines) <= _MOST_RUNGS else reached[-_MOST_RUNGS:]
 
 
 def _progress(results: Results, now: float, width: int) -> Table:
-    done, total = story.progress(results)
-    words = f"{done}{f'/{total}' if total else ''} trials  {text.duration(story.elapsed(results, now))}"
-    if (left := story.time_left(results, now)) is not None:
+    done, total = summary.progress(results)
+    words = f"{done}{f'/{total}' if total else ''} trials  {text.duration(summary.elapsed(results, now))}"
+    if (left := summary.time_left(results, now)) is not None:
         words += f", about {text.duration(left)} left"
     row = Table.grid(padding=(0, 2))
     row.add_row(ProgressBar(total, done, width=max(10, min(40, width - 45)), complete_style="cyan"), _line(words))
@@ -67,7 +67,7 @@ def _progress(results: Results, now: float, width: int) -> Table:
 def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> Table:
     """The leaders, and always the trials that are under way."""
     spec, ranked = results.tuning.spec, results.ranked()
-    active = list(islice((trial.index for trial in ranked if trial.index in results.study.active), rows * 2 // 3))
+    active = list(islice((trial.index for trial in ranked if trial.index in results.state.active), rows * 2 // 3))
     wanted = set(islice(dict.fromkeys([*active, *(trial.index for trial in ranked)]), rows))
     shown = [trial for trial in ranked if trial.index in wanted]
     of_steps = f"/{text.number(spec.max_steps)}" if spec.max_steps else ""

@@ -59,7 +59,7 @@ class Target:
         return words or (" --local" if self.local else "")
 
     def open(self, default_namespace: str | None = None) -> "Store":
-        from rungwise.cli.text import note
+        from rungwise.cli.terminal import note
         from rungwise.sdk import Cluster, Local
 
         if not self.is_local:
@@ -99,9 +99,9 @@ def pick_tuning(store: "Store", name: str | None) -> str:
 def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     """The Tuning's name, and what picks the trial within it."""
     from rungwise.api.errors import did_you_mean
-    from rungwise.engine.checks import read_tuning
-    from rungwise.engine.names import child_name
+    from rungwise.lifecycle.names import child_name
     from rungwise.sdk import NotFound
+    from rungwise.validation.checks import read_tuning
 
     name, slash, key = given.rpartition("/")
     if slash or re.fullmatch(r"\d+|best", key):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from rungwise.api.base import Manifest, show, whole
-from rungwise.cli import story, text
-from rungwise.engine import checks
-from rungwise.engine.pods import Site
+from rungwise.pods.build import Site
 from rungwise.schedulers import make_scheduler
 from rungwise.sdk import kubeyaml
 from rungwise.sdk.manifests import Checked
 from rungwise.search import Observation, Params, Search
+from rungwise.validation import checks
+from rungwise.views import summary, text
 
 _SITE = Site(url="http://rungwise.rungwise-system.svc:8080")
 
@@ -31,7 +31,7 @@ class Preview:
         names = [parameter.name for parameter in spec.parameters]
         trials = text.count(spec.max_trials, "trial") if spec.max_trials else "every point"
         extent = "" if size is None else f" of at most {size:,} point{'' if size == 1 else 's'}"
-        samples = text.table(names, [story.parameter_cells(point, names) for point in self.points])
+        samples = text.table(names, [summary.parameter_cells(point, names) for point in self.points])
         return [
             "The pod of the first sample",
             *(f"  {line}" for line in kubeyaml.dump(self.pod).splitlines()),

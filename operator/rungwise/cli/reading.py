@@ -35,16 +35,17 @@ def list_tunings(
     output: Output = None,
 ) -> None:
     """List the Tunings."""
-    from rungwise.cli import text
-    from rungwise.engine.checks import read_tuning
+    from rungwise.cli import terminal
     from rungwise.sdk import Cluster, Local
+    from rungwise.validation.checks import read_tuning
+    from rungwise.views import text
 
     with target.open() as store:
         found = store.tunings(everywhere) if isinstance(store, Cluster) else store.tunings()
         if output:
-            return text.emit(text.as_list(found), output)
+            return terminal.emit(terminal.as_list(found), output)
         if not found:
-            return text.note(f"There is no Tuning {'in this cluster' if everywhere else store.place}.")
+            return terminal.note(f"There is no Tuning {'in this cluster' if everywhere else store.place}.")
         rows = []
         for tuning in (read_tuning(manifest)[0] for manifest in found):
             status, amounts = tuning.status, tuning.status.trials
@@ -59,7 +60,7 @@ def list_tunings(
             row = [tuning.name, phase, reason, trials, str(amounts.failed), tuning.spec.objective.metric, value, age]
             rows.append([tuning.metadata.namespace or ""] * everywhere + row)
     header = ["NAMESPACE"] * everywhere + ["NAME", "PHASE", "REASON", "DONE", "FAILED", "METRIC", "BEST", "AGE"]
-    return text.say(*text.table(header, rows))
+    return terminal.say(*text.table(header, rows))
 
 
 def trials(
@@ -70,23 +71,24 @@ def trials(
     output: Output = None,
 ) -> None:
     """List a Tuning's trials, the best first."""
-    from rungwise.cli import story, text
+    from rungwise.cli import terminal
+    from rungwise.views import summary, text
 
     with target.open() as store:
         results = store.results(pick_tuning(store, name))
     chosen = (results.ranked() if sort is Order.RANK else results.trials)[:top]
     if output:
-        return text.emit(text.as_list(trial.to_dict() for trial in chosen), output)
+        return terminal.emit(terminal.as_list(trial.to_dict() for trial in chosen), output)
     names = text.searched(results.tuning.spec)
     rows = [
         [
             *(trial.name, trial.status.phase.value, trial.status.reason or ""),
             *(text.number(trial.status.value), text.number(trial.status.step)),
-            *story.parameter_cells(trial.spec.params, names),
+            *summary.parameter_cells(trial.spec.params, names),
         ]
         for trial in chosen
     ]
-    return text.say(
+    return terminal.say(
         *text.table(["NAME", "PHASE", "REASON", results.tuning.spec.objective.metric, "STEP", *names], rows)
     )
 
@@ -99,22 +101,23 @@ def best(
     ] = None,
 ) -> None:
     """Print the winner, also as arguments or variables for the final training."""
-    from rungwise.cli import formats, story, text
+    from rungwise.cli import formats, terminal
+    from rungwise.views import summary
 
     with target.open() as store:
         results = store.results(pick_tuning(store, name))
     winner = results.best
     if output is None:
-        return text.say(*story.winner(results))
+        return terminal.say(*summary.winner(results))
     if output in (BestFormat.JSON, BestFormat.YAML):
         is_pbt = results.tuning.spec.scheduler_name == "pbt"
         document = winner.to_dict() | ({"schedule": results.schedule()} if is_pbt else {})
-        return text.emit(document, Format(output))
+        return terminal.emit(document, Format(output))
     if winner.provisional:
-        text.note("No trial has run to the end, so this winner is provisional.")
+        terminal.note("No trial has run to the end, so this winner is provisional.")
     if output is BestFormat.ENV:
-        return text.say(*formats.variables(winner.params))
-    return text.say(formats.arguments(results.tuning.spec, winner.params, for_hydra=output is BestFormat.OVERRIDES))
+        return terminal.say(*formats.variables(winner.params))
+    return terminal.say(formats.arguments(results.tuning.spec, winner.params, for_hydra=output is BestFormat.OVERRIDES))
 
 
 def logs(
@@ -123,7 +126,8 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while it runs.")] = False,
 ) -> None:
     """Print a trial's log, or its stored end once its pod is gone."""
-    from rungwise.cli import formats, text
+    from rungwise.cli import formats, terminal
+    from rungwise.views import text
 
     with target.open() as store:
         name, key = pick_trial(store, trial)
@@ -137,18 +141,19 @@ def logs(
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
     if is_empty:
-        text.note(f"{found.name} has no log. It is {text.state(found)}.")
+        terminal.note(f"{found.name} has no log. It is {text.state(found)}.")
 
 
 def explain(target: Target, trial: TrialName, output: Output = None) -> None:
     """Say why a trial was stopped, failed or waits."""
-    from rungwise.cli import story, text
+    from rungwise.cli import terminal
+    from rungwise.views import summary
 
     with target.open() as store:
         name, key = pick_trial(store, trial)
         results = store.results(name)
     found = results.trial(key)
-    return text.emit(found.to_dict(), output) if output else text.say(*story.explanation(results, found))
+    return terminal.emit(found.to_dict(), output) if output else terminal.say(*summary.explanation(results, found))
 
 
 def export(
@@ -179,11 +184,11 @@ def report(
     file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: TUNING.html.")] = None,
 ) -> None:
     """Write one HTML file with charts, which works offline."""
-    from rungwise.cli import text
-    from rungwise.cli.report.page import render
+    from rungwise.cli import terminal
+    from rungwise.cli.html_report.page import render
 
     with target.open() as store:
         results = store.results(pick_tuning(store, name))
     file = file or Path(f"{results.tuning.name}.html")
     file.write_text(render(results, time.time()), encoding="utf-8")
-    text.say(f"Wrote {file}.")
+    terminal.say(f"Wrote {file}.")

@@ -23,7 +23,7 @@ def run(
     output: Output = None,
 ) -> None:
     """Apply a Tuning and follow it to its end. Run it again to carry on."""
-    from rungwise.cli import text
+    from rungwise.cli import terminal
     from rungwise.sdk import Cluster, manifests
 
     if detach and target.is_local:
@@ -33,18 +33,18 @@ def run(
     with target.open(checked[0].tuning.metadata.namespace) as store:
         for other in others:
             if isinstance(store, Cluster):
-                text.note(f"Applied the {other['kind']} {store.apply(other)['metadata']['name']}.")
+                terminal.note(f"Applied the {other['kind']} {store.apply(other)['metadata']['name']}.")
             else:
-                text.note(f"The {other['kind']} in {file} is skipped: it needs a cluster.")
+                terminal.note(f"The {other['kind']} in {file} is skipped: it needs a cluster.")
         for each in checked:
             for warning in each.unknown_fields:
-                text.note(f"Warning: {warning}")
+                terminal.note(f"Warning: {warning}")
             name = store.submit(each.manifest, code, replace)
-            text.note(f"{'Applied' if detach else 'Running'} {name} {store.place}.")
+            terminal.note(f"{'Applied' if detach else 'Running'} {name} {store.place}.")
             if not detach:
                 follow_to_end(target, store, name, output, runs_here=target.is_local)
             elif output:
-                text.emit(store.results(name).manifest, output)
+                terminal.emit(store.results(name).manifest, output)
 
 
 def watch(target: Target, name: Name = None, output: Output = None) -> None:
@@ -54,7 +54,8 @@ def watch(target: Target, name: Name = None, output: Output = None) -> None:
 
 
 def follow_to_end(target: Target, store: "Store", name: str, output: Format | None, runs_here: bool) -> None:
-    from rungwise.cli import follow, story, text
+    from rungwise.cli import follow, terminal
+    from rungwise.views import summary
 
     for number in (signal.SIGTERM, signal.SIGHUP) if runs_here else ():
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
@@ -64,18 +65,18 @@ def follow_to_end(target: Target, store: "Store", name: str, output: Format | No
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # The terminal may be gone.
             if runs_here:
-                text.note("Suspending. The trials get their grace period; Ctrl-C again kills them now.")
+                terminal.note("Suspending. The trials get their grace period; Ctrl-C again kills them now.")
             command = f"`rungwise {'resume' if runs_here else 'watch'} {name}{target.flags}`"
             store.close()
-            text.note(
+            terminal.note(
                 f"Suspended. Carry on with {command}." if runs_here else f"{name} runs on. See it with {command}."
             )
         raise typer.Exit(ExitCode.INTERRUPTED) from None
     if output:
-        text.emit(results.manifest, output)
+        terminal.emit(results.manifest, output)
     else:
-        text.say("", *story.conclusion(results, time.time()))
+        terminal.say("", *summary.conclusion(results, time.time()))
     if not results.succeeded:
-        for line in story.next_steps(results, target.flags):
-            text.note(line)
+        for line in summary.next_steps(results, target.flags):
+            terminal.note(line)
         raise typer.Exit(ExitCode.FAILED)

@@ -36,7 +36,7 @@ def suspend(target: Target, name: Name = None) -> None:
 
 def resume(target: Target, name: Name = None, output: Output = None) -> None:
     """Carry on with a suspended Tuning. A local one that no process runs is run here."""
-    from rungwise.cli import text
+    from rungwise.cli import terminal
 
     with target.open() as store:
         before = store.results(name := pick_tuning(store, name))
@@ -45,7 +45,7 @@ def resume(target: Target, name: Name = None, output: Output = None) -> None:
         if runs_here:
             follow_to_end(target, store, name, output, runs_here)
         elif output:
-            text.emit(store.results(name).manifest, output)
+            terminal.emit(store.results(name).manifest, output)
         elif before.finished:
             print(f"{name} has {before.tuning.status.phase.lower()} already. `extend` or `retry` gives it more to do.")
         else:
@@ -101,18 +101,18 @@ def _is_at_rest(store: "Store", name: str) -> bool:
 def _confirm(target: Target, store: "Store", name: str, message: str, retries: bool = False) -> None:
     """For a change that asks for more work: also say what keeps that work from starting."""
     from rungwise.api.reasons import Reason
-    from rungwise.cli import text
-    from rungwise.engine.ending import forced_ending
+    from rungwise.cli import terminal
+    from rungwise.lifecycle.endings import forced_ending
 
     results = store.results(name)
-    ending = forced_ending(results.study, time.time())
+    ending = forced_ending(results.state, time.time())
     if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
         message += f" But nothing will start: {ending.message}"
     elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not retries:
         message += " But every point of its space has been tried."
     elif results.tuning.spec.suspend or _is_at_rest(store, name):
         message += _needs_resume(target, name)
-    text.say(message)
+    terminal.say(message)
 
 
 def _needs_resume(target: Target, name: str) -> str:

@@ -11,8 +11,8 @@ from kubernetes.aio import client, config
 
 from rungwise.api import API_VERSION
 from rungwise.api.base import Manifest
-from rungwise.control import telemetry
-from rungwise.control.backend import ApiError
+from rungwise.backend import ApiError
+from rungwise.controller import telemetry
 
 REQUEST_TIMEOUT = 10
 _TRIES_WHEN_THROTTLED = 4

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from rungwise.api.base import Manifest
-from rungwise.control.backend import ApiError
+from rungwise.backend import ApiError
 from rungwise.kube.api import Address, Api
 
 logger = logging.getLogger(__name__)

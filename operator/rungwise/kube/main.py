@@ -14,21 +14,21 @@ from pydantic import ValidationError
 
 from rungwise import __version__
 from rungwise.api.errors import first_problem
-from rungwise.control import telemetry
-from rungwise.control.budget import WriteBudget
-from rungwise.control.controller import Controller
-from rungwise.engine.pods import Site
+from rungwise.controller import telemetry
+from rungwise.controller.controller import Controller
+from rungwise.controller.rate_limits import WriteBudget
 from rungwise.kube.api import Api
-from rungwise.kube.cluster import Cluster
+from rungwise.kube.backend import KubeBackend
 from rungwise.kube.lease import Lease
 from rungwise.kube.logs import configure_logging
 from rungwise.kube.settings import PROBE_PORT, REPORT_PORT, Settings
 from rungwise.kube.sync import Sync
 from rungwise.kube.tokens import TokenReviewer
+from rungwise.pods.build import Site
+from rungwise.server.endpoint import report_app
 from rungwise.server.forward import Forwarder
 from rungwise.server.metrics import TuningCollector
 from rungwise.server.probes import probe_app
-from rungwise.server.reports import report_app
 from rungwise.server.tls import Certificates
 
 logger = logging.getLogger(__name__)
@@ -91,7 +91,9 @@ class Operator:
         settings = self._settings
         while True:
             budget = WriteBudget(settings.report_writes_per_second, settings.report_bytes_per_second)
-            self._controller = controller = Controller(Cluster(self._api, self._lease.is_held), self._site(), budget)
+            self._controller = controller = Controller(
+                KubeBackend(self._api, self._lease.is_held), self._site(), budget
+            )
             self._sync = Sync(self._api, controller, settings.namespaces)
             try:
                 await self._sync.run()

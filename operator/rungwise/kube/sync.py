@@ -6,9 +6,9 @@ import time
 from collections.abc import Sequence
 
 from rungwise.api import TUNING_LABEL
-from rungwise.control.backend import ApiError, Kind
-from rungwise.control.controller import Controller
-from rungwise.control.records import Known, version_of
+from rungwise.backend import ApiError, Kind
+from rungwise.controller.cache import Known, version_of
+from rungwise.controller.controller import Controller
 from rungwise.kube.api import Address, Api, Query
 from rungwise.kube.watches import Watches
 

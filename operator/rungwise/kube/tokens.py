@@ -5,9 +5,9 @@ import hashlib
 import time
 
 from rungwise.api import TOKEN_AUDIENCE
-from rungwise.control.controller import Caller
+from rungwise.controller.controller import Caller
 from rungwise.kube.api import Address, Api
-from rungwise.server.reports import BadToken
+from rungwise.server.endpoint import BadToken
 
 _TRUSTED_SECONDS = 600
 _CACHED = 30_000

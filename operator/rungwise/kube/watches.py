@@ -14,7 +14,7 @@ from yarl import URL
 
 from rungwise.api import GROUP, TUNING_LABEL, VERSION
 from rungwise.api.base import Manifest
-from rungwise.control.backend import Kind
+from rungwise.backend import Kind
 
 logger = logging.getLogger(__name__)
 _RESOURCES = {

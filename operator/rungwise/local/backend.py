@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from rungwise.api import TRIAL_LABEL
 from rungwise.api.base import Manifest
-from rungwise.control.backend import ApiError, Kind
+from rungwise.backend import ApiError, Kind
 from rungwise.local.folder import Folder, created, revised
 from rungwise.local.node import Node
 

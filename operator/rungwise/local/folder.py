@@ -14,7 +14,7 @@ from rungwise.api.base import Manifest, Model, format_time
 from rungwise.api.errors import first_problem
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
-from rungwise.control.backend import Kind
+from rungwise.backend import Kind
 
 NAMESPACE = "local"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.engine import template
+from rungwise.pods import template
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rungwise.api.base import Manifest, format_time
-from rungwise.control.controller import Caller
-from rungwise.engine import template
-from rungwise.engine.pods import CONTAINER_ANNOTATION, PARAMS_ANNOTATION
-from rungwise.local import keeper
+from rungwise.controller.controller import Caller
+from rungwise.local import reaper
 from rungwise.local.folder import NAMESPACE, Folder, created, revised
 from rungwise.local.machine import Machine
-from rungwise.server.reports import BadToken
+from rungwise.pods import template
+from rungwise.pods.build import CONTAINER_ANNOTATION, PARAMS_ANNOTATION
+from rungwise.server.endpoint import BadToken
 
 _CHUNK = 64 * 1024
 _MAX_TERMINATION_MESSAGE = 4096
@@ -169,7 +169,7 @@ class Node:
         started = {"startedAt": format_time(time.time())}
         with self._folder.log(pod.name).open("wb", buffering=0) as log:
             pod.process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", keeper.__file__, str(termination), *command),
+                *(sys.executable, "-I", "-S", reaper.__file__, str(termination), *command),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -186,7 +186,7 @@ class Node:
                 pod.log_grew.set()
         code = await process.wait()
         message = termination.read_bytes()[-_MAX_TERMINATION_MESSAGE:].decode(errors="replace")
-        reason = "StartError" if message.startswith(keeper.CANNOT_START) else "Error" if code else "Completed"
+        reason = "StartError" if message.startswith(reaper.CANNOT_START) else "Error" if code else "Completed"
         return started | {"exitCode": code if code >= 0 else 128 - code, "reason": reason, "message": message}
 
     def _show_state(self, pod: _Pod, phase: str, state: Manifest) -> None:

@@ -11,15 +11,15 @@ from aiohttp import web
 
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import TuningPhase
-from rungwise.control.backend import Kind
-from rungwise.control.budget import WriteBudget
-from rungwise.control.controller import Controller
-from rungwise.engine.pods import Site
+from rungwise.backend import Kind
+from rungwise.controller.controller import Controller
+from rungwise.controller.rate_limits import WriteBudget
 from rungwise.local.backend import LocalBackend
 from rungwise.local.folder import Folder
 from rungwise.local.machine import Machine
 from rungwise.local.node import Node
-from rungwise.server.reports import report_app
+from rungwise.pods.build import Site
+from rungwise.server.endpoint import report_app
 
 _TICK_SECONDS = 0.05
 _SUSPEND_SECONDS = 10

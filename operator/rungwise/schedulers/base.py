@@ -8,7 +8,7 @@ from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.report import Action
 from rungwise.api.spec import TuningSpec
-from rungwise.schedulers.board import Board, Ranking
+from rungwise.schedulers.standings import Ranking, Standings
 
 MAX_RUNGS = 64
 
@@ -50,7 +50,7 @@ Move = Start | Clone | Resume | Prune | Reopen
 
 
 @dataclass(frozen=True)
-class Room:
+class Capacity:
     slot_free: bool
     trials_started: int
     trials_left: int
@@ -78,8 +78,8 @@ class Scheduler:
         """How many of `count` trials pass a rung, ties aside."""
         return count
 
-    def next_move(self, board: Board, room: Room) -> Move | None:
-        return Start() if room.slot_free and room.trials_left else None
+    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+        return Start() if capacity.slot_free and capacity.trials_left else None
 
     @property
     def may_pause(self) -> bool:

@@ -10,8 +10,8 @@ from rungwise.api.errors import SpecError
 from rungwise.api.report import Action
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
-from rungwise.schedulers.base import Clone, Move, Prune, Resume, Room, Scheduler, Start, rungs_below_max
-from rungwise.schedulers.board import Board, Rung
+from rungwise.schedulers.base import Capacity, Clone, Move, Prune, Resume, Scheduler, Start, rungs_below_max
+from rungwise.schedulers.standings import Rung, Standings
 
 
 class Pbt(Scheduler):
@@ -30,25 +30,27 @@ class Pbt(Scheduler):
     def places(self, count: int) -> int:
         return 0
 
-    def next_move(self, board: Board, room: Room) -> Move | None:
-        if board.succeeded and not board.live:
+    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+        if standings.succeeded and not standings.live:
             return None
-        step = min((self._progress(board.trials[index]) for index in board.live), default=0)
-        rung = board.rungs.get((0, step), Rung())
-        vacancies = self.population - len(board.live) - len(board.succeeded)
+        step = min((self._progress(standings.trials[index]) for index in standings.live), default=0)
+        rung = standings.rungs.get((0, step), Rung())
+        vacancies = self.population - len(standings.live) - len(standings.succeeded)
         share = max(1, int(len(rung.losses) * self.spec.scheduler.replace_fraction))
-        founded = room.trials_started >= self.population
-        parents = list(islice((i for i in rung.losses if _saved_at(board.trials[i], step)), share)) if founded else []
+        founded = capacity.trials_started >= self.population
+        parents = (
+            list(islice((i for i in rung.losses if _saved_at(standings.trials[i], step)), share)) if founded else []
+        )
 
-        if parents and rung.waiting and room.trials_left > vacancies:
+        if parents and rung.waiting and capacity.trials_left > vacancies:
             weakest, loss = rung.waiting.index(-1), rung.waiting.score(-1)
             among_the_worst = weakest in list(rung.losses)[-share:]
             if among_the_worst and weakest not in parents and loss > rung.losses.score(0):
                 return Prune(weakest, "a clone of a stronger member takes its place")
-        if not room.slot_free:
+        if not capacity.slot_free:
             return None
-        if vacancies > 0 and room.trials_left:
-            return Clone(parents[room.trials_started % len(parents)], step) if parents else Start()
+        if vacancies > 0 and capacity.trials_left:
+            return Clone(parents[capacity.trials_started % len(parents)], step) if parents else Start()
         return Resume(rung.waiting.index(0)) if rung.waiting else None
 
     def _progress(self, trial: Trial) -> float:

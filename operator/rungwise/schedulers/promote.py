@@ -2,8 +2,8 @@
 
 from rungwise.api.report import Action
 from rungwise.schedulers.asha import Asha
-from rungwise.schedulers.base import Move, Prune, Resume, Room
-from rungwise.schedulers.board import Board
+from rungwise.schedulers.base import Capacity, Move, Prune, Resume
+from rungwise.schedulers.standings import Standings
 
 
 class PromotingAsha(Asha):
@@ -12,18 +12,18 @@ class PromotingAsha(Asha):
     def places(self, count: int) -> int:
         return count // self.factor
 
-    def next_move(self, board: Board, room: Room) -> Move | None:
-        if not room.slot_free:
+    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+        if not capacity.slot_free:
             return None
-        highest_first = sorted(board.rungs.items(), key=lambda item: (-item[0][1], item[0][0]))
+        highest_first = sorted(standings.rungs.items(), key=lambda item: (-item[0][1], item[0][0]))
         occupied = [rung for _, rung in highest_first if rung.waiting]
         for rung in occupied:
             cutoff = self.cutoff(rung.losses)
             if cutoff is not None and rung.waiting.score(0) <= cutoff:
                 return Resume(rung.waiting.index(0))
-        if room.trials_left:
-            return super().next_move(board, room)
-        if not occupied or sum(len(rung.waiting) for rung in occupied) < len(board.live):
+        if capacity.trials_left:
+            return super().next_move(standings, capacity)
+        if not occupied or sum(len(rung.waiting) for rung in occupied) < len(standings.live):
             return None  # A trial that is still training may yet change the ranks.
         leader = occupied[0].waiting.index(0)
-        return Prune(leader, "it was never promoted") if board.succeeded else Resume(leader)
+        return Prune(leader, "it was never promoted") if standings.succeeded else Resume(leader)

@@ -12,7 +12,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
-from rungwise.engine import names
+from rungwise.lifecycle import names
 from rungwise.sdk import manifests, snapshot
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results

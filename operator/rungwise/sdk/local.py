@@ -13,7 +13,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
-from rungwise.control.backend import Kind
+from rungwise.backend import Kind
 from rungwise.local import folder as files
 from rungwise.local.machine import Machine, adapt, find_gpus
 from rungwise.sdk import bundled, manifests

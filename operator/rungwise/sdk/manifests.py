@@ -16,10 +16,10 @@ from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError, did_you_mean, first_problem
 from rungwise.api.spec import LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
-from rungwise.engine import checks
 from rungwise.sdk import kubeyaml
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
+from rungwise.validation import checks
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")

@@ -9,11 +9,11 @@ from rungwise.api.base import Manifest, whole
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
-from rungwise.engine.checks import read_tuning
-from rungwise.engine.placeholders import typed_params
-from rungwise.engine.study import Study
+from rungwise.lifecycle.state import TuningState
+from rungwise.pods.placeholders import typed_params
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
+from rungwise.validation.checks import read_tuning
 
 
 class Results:
@@ -24,8 +24,13 @@ class Results:
         self.trials: list[Trial] = sorted(own, key=lambda trial: trial.index)
 
     @cached_property
-    def study(self) -> Study:
-        return Study(self.tuning, self.trials)
+    def state(self) -> TuningState:
+        return TuningState(self.tuning, self.trials)
+
+    @property
+    def study(self) -> TuningState:
+        """The first name of `state`."""
+        return self.state
 
     @property
     def is_current(self) -> bool:
@@ -47,16 +52,16 @@ class Results:
     def best(self) -> Best:
         """Raises NoResult while there is none."""
         stored = self.tuning.status
-        best = self.study.best or stored.best
+        best = self.state.best or stored.best
         if best is None:
             raise NoResult(f"No trial of {self.tuning.name} has a value. {stored.message or ''}".strip())
         return best.model_copy(update={"params": typed_params(self.tuning.spec, best.params)})
 
     def ranked(self) -> list[Trial]:
         """Those that ran to the end, best first; then the others that have a value; then the rest."""
-        study = self.study
-        order = dict.fromkeys(chain(study.board.succeeded, study.contenders, study.trials))
-        return [study.trials[index] for index in order]
+        state = self.state
+        order = dict.fromkeys(chain(state.standings.succeeded, state.contenders, state.trials))
+        return [state.trials[index] for index in order]
 
     def trial(self, key: int | str) -> Trial:
         """By index, by name, or `best`."""
@@ -98,23 +103,23 @@ class Results:
         return {trial.name: trial for trial in self.trials}
 
     def _row(self, trial: Trial, metrics: list[str]) -> dict[str, Any]:
-        state, params = trial.status, self.params(trial)
-        result = state.best if self.tuning.spec.objective.select == "best" else state.last
+        status, params = trial.status, self.params(trial)
+        result = status.best if self.tuning.spec.objective.select == "best" else status.last
         return {
             "trial": trial.name,
             "index": trial.index,
-            "phase": state.phase.value,
-            "reason": state.reason,
-            "value": state.value,
-            "step": None if state.step is None else whole(state.step),
+            "phase": status.phase.value,
+            "reason": status.reason,
+            "value": status.value,
+            "step": None if status.step is None else whole(status.step),
             **{f"params.{each.name}": params.get(each.name) for each in self.tuning.spec.parameters},
-            **{f"metrics.{name}": state.metrics.get(name) for name in metrics},
-            "attempts": state.attempts,
-            "seconds": state.run_seconds,
-            "gpuSeconds": state.gpu_seconds,
+            **{f"metrics.{name}": status.metrics.get(name) for name in metrics},
+            "attempts": status.attempts,
+            "seconds": status.run_seconds,
+            "gpuSeconds": status.gpu_seconds,
             "checkpoint": result.checkpoint if result else None,
             "parent": trial.spec.parent.trial if trial.spec.parent else None,
-            "message": state.message,
+            "message": status.message,
         }
 
 

@@ -14,7 +14,8 @@ from rungwise.api import GROUP, TUNING_LABEL
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.tuning import Tuning
-from rungwise.engine import names, template
+from rungwise.lifecycle import names
+from rungwise.pods import template
 from rungwise.sdk import bundled
 from rungwise.sdk.errors import ManifestError
 

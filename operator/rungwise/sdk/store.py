@@ -13,10 +13,10 @@ from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
-from rungwise.engine.checks import read_tuning
 from rungwise.sdk import manifests
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
+from rungwise.validation.checks import read_tuning
 
 Notify = Callable[[str], None]
 Folder = str | PathLike[str]
@@ -105,9 +105,9 @@ class Store(ABC):
             chosen = [results.trial(trial)]
             if (phase := chosen[0].status.phase) not in (TrialPhase.FAILED, TrialPhase.CANCELLED):
                 raise Refused(f"{chosen[0].name} is {phase}; only a failed or cancelled trial can be retried.")
-            if not results.study.in_search(chosen[0]):
+            if not results.state.in_search(chosen[0]):
                 raise Refused(f"{chosen[0].name} ran before the spec was repaired, and is no part of the search now.")
-        chosen = [each for each in chosen if results.study.in_search(each)]
+        chosen = [each for each in chosen if results.state.in_search(each)]
         for each in chosen:
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen

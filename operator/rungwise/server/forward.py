@@ -6,8 +6,8 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from rungwise.control.backend import ApiError
-from rungwise.server.reports import FORWARDED_HEADER
+from rungwise.backend import ApiError
+from rungwise.server.endpoint import FORWARDED_HEADER
 from rungwise.server.tls import Certificates
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=2)

@@ -1,4 +1,4 @@
-"""Metrics read from the Studies at each scrape, so they are right after a restart and go when a Tuning does."""
+"""Metrics read from the Tunings' states at each scrape, so they are right after a restart and go when a Tuning does."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,9 +8,9 @@ from prometheus_client.registry import Collector
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase, TuningPhase
-from rungwise.control.controller import Controller
-from rungwise.control.reconciler import Reconciler
-from rungwise.engine.status import gpu_seconds
+from rungwise.controller.controller import Controller
+from rungwise.controller.tuning_reconciler import TuningReconciler
+from rungwise.lifecycle.status import gpu_seconds
 
 GAUGES = {
     "tuning_phase": ("1 for the Tuning's phase, 0 for the others.", "phase"),
@@ -56,40 +56,40 @@ class TuningCollector(Collector):
         reconcilers = list(controller.reconcilers.values())
         series_left = self._trial_series
         for reconciler in reconcilers:
-            records = reconciler.records
+            cache = reconciler.cache
             for name, labels, value in _tuning_samples(reconciler):
-                families[name].add_metric([records.namespace, records.name, *labels], value)
-            for index in sorted(records.study.active) if series_left else ():
-                trial = records.study.trials[index]
+                families[name].add_metric([cache.namespace, cache.name, *labels], value)
+            for index in sorted(cache.state.active) if series_left else ():
+                trial = cache.state.trials[index]
                 if series_left and trial.status.phase is TrialPhase.RUNNING and (last := trial.status.last):
                     series_left -= 1
-                    families["trial_value"].add_metric([records.namespace, records.name, trial.name], last.value)
-                    families["trial_step"].add_metric([records.namespace, records.name, trial.name], last.step)
+                    families["trial_value"].add_metric([cache.namespace, cache.name, trial.name], last.value)
+                    families["trial_step"].add_metric([cache.namespace, cache.name, trial.name], last.step)
         yield from families.values()
 
 
-def _tuning_samples(reconciler: Reconciler) -> Iterator[_Sample]:
-    study = reconciler.records.study
-    spec, stored = study.spec, study.stored
+def _tuning_samples(reconciler: TuningReconciler) -> Iterator[_Sample]:
+    state = reconciler.cache.state
+    spec, stored = state.spec, state.stored
     yield from (("tuning_phase", [phase.value], float(phase is stored.phase)) for phase in TuningPhase)
     if stored.reason in BLOCKERS or stored.reason == Reason.OPERATOR_ERROR:
         yield "tuning_blocked", [stored.reason], 1
     if spec.max_trials:
         yield "tuning_max_trials", [], spec.max_trials
     yield "tuning_parallelism", [], spec.parallelism
-    if winner := study.best:
+    if winner := state.best:
         yield "tuning_best_value", [spec.objective.metric, spec.objective.mode], winner.value
-    yield from (("trials", [phase, reason], count) for (phase, reason), count in study.counts.items() if count)
-    yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not study.count(phase))
-    for step in study.scheduler.brackets[0]:
-        reached = sum(len(rung.losses) for (_, at), rung in study.board.rungs.items() if at == step)
+    yield from (("trials", [phase, reason], count) for (phase, reason), count in state.counts.items() if count)
+    yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not state.count(phase))
+    for step in state.scheduler.brackets[0]:
+        reached = sum(len(rung.losses) for (_, at), rung in state.standings.rungs.items() if at == step)
         yield "rung_trials", [show(step)], reached
-        if (cutoff := study.scheduler.cutoff(study.board.rungs[0, step].losses)) is not None:
+        if (cutoff := state.scheduler.cutoff(state.standings.rungs[0, step].losses)) is not None:
             yield "rung_cutoff", [show(step)], spec.objective.loss(cutoff)
-    used = gpu_seconds(study, time.time())
+    used = gpu_seconds(state, time.time())
     yield from (("gpu_seconds", [phase.lower()], round(seconds, 3)) for phase, seconds in used.items())
     yield from (
-        (name, [], round(study.totals[name], 6)) for name in ("steps_used", "steps_saved", "stalls", "disruptions")
+        (name, [], round(state.totals[name], 6)) for name in ("steps_used", "steps_saved", "stalls", "disruptions")
     )
-    yield "prunes", [], study.count(TrialPhase.PRUNED)
-    yield "reports", [], reconciler.intake.reports_taken
+    yield "prunes", [], state.count(TrialPhase.PRUNED)
+    yield "reports", [], reconciler.report_handler.reports_taken

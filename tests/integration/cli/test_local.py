@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rungwise.cli import story
-from rungwise.cli.report import page
+from rungwise.cli.html_report import page
 from rungwise.sdk import Refused, SpecError
+from rungwise.views import summary
 from tests.e2e.harness import wait
 
 CURVE = """
@@ -262,7 +262,7 @@ def test_promotion_resumes_from_checkpoints_and_removes_the_losers_files(project
     best = results.trial("best")
     assert (best.status.step, best.status.steps_used, best.status.attempts > 1) == (9, 9, True)
     assert [folder.name for folder in project.folder.glob(".rungwise/demo/checkpoints/*/*")] == [best.name]
-    assert "Paused, then went on" in "\n".join(story.explanation(results, best))
+    assert "Paused, then went on" in "\n".join(summary.explanation(results, best))
 
 
 def test_a_pbt_schedule_is_what_really_trained_the_weights(project):
@@ -273,8 +273,8 @@ def test_a_pbt_schedule_is_what_really_trained_the_weights(project):
     assert len(schedule) > 1
     used = [stage["params"]["x"] for stage in schedule for _ in range(stage["fromStep"], stage["toStep"])]
     assert json.loads(Path(results.best.checkpoint, "weights").read_text()) == used
-    assert "trained with this schedule" in "\n".join(story.winner(results))
-    assert f"A clone of {schedule[-2]['trial']}" in "\n".join(story.explanation(results, results.trial("best")))
+    assert "trained with this schedule" in "\n".join(summary.winner(results))
+    assert f"A clone of {schedule[-2]['trial']}" in "\n".join(summary.explanation(results, results.trial("best")))
     assert 'id="schedule"' in page.render(results, 0)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import sync_playwright
 
-from rungwise.cli.report.page import render
+from rungwise.cli.html_report.page import render
 from tests.unit.cli.helpers import MARKUP, hostile_manifest, save_run
 
 

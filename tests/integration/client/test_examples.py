@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from rungwise.api.tuning import Tuning
-from rungwise.engine.checks import check_spec, spec_warnings
-from rungwise.engine.logmetrics import LogParser
+from rungwise.results.log_parser import LogParser
+from rungwise.validation.checks import check_spec, spec_warnings
 from tests.integration.client.local import run_locally
 from tests.integration.client.stand_in import ROOT
 

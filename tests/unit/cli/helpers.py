@@ -6,10 +6,11 @@ from random import Random
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
 from rungwise.api.tuning import Tuning
-from rungwise.engine import plan, reports, status, transitions
-from rungwise.engine.exits import with_log
-from rungwise.engine.study import Study
+from rungwise.lifecycle import moves, status, transitions
+from rungwise.lifecycle.outcomes import with_log
+from rungwise.lifecycle.state import TuningState
 from rungwise.local.folder import Folder, created
+from rungwise.results import fold
 from rungwise.sdk import Local
 from rungwise.search import Space
 from rungwise.search.sandbox import Meter
@@ -48,24 +49,24 @@ def hostile_manifest():
 def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, failing=(), trials=None):
     """Plays a whole Tuning, one trial at a time, saves it as a local run does, and returns its Results."""
     stored = created(given)
-    study = Study(Tuning.model_validate(stored))
-    space, rng, now = Space(study.spec), Random(1), study.tuning.metadata.creation_timestamp
-    folder = Folder(root, study.tuning.name)
+    state = TuningState(Tuning.model_validate(stored))
+    space, rng, now = Space(state.spec), Random(1), state.tuning.metadata.creation_timestamp
+    folder = Folder(root, state.tuning.name)
     folder.create()
-    for index in range(study.spec.max_trials if trials is None else trials):
-        trial = plan.new_trial(study, space.draw(rng, Meter(10_000)))
-        trial = trial.with_status(transitions.begin_attempt(study, trial, f"{trial.name}-1", now))
-        state = transitions.mark_running(trial.status, now, "node")
+    for index in range(state.spec.max_trials if trials is None else trials):
+        trial = moves.new_trial(state, space.draw(rng, Meter(10_000)))
+        trial = trial.with_status(transitions.begin_attempt(state, trial, f"{trial.name}-1", now))
+        outcome = transitions.mark_running(trial.status, now, "node")
         if index in failing:
-            state = transitions.fail_attempt(study, state, now + 1, Reason.ERROR, f"Exited with code 1: {MARKUP}")
-            state = with_log(state, f"{MARKUP}\n{ESCAPES}")
+            outcome = transitions.fail_attempt(state, outcome, now + 1, Reason.ERROR, f"Exited with code 1: {MARKUP}")
+            outcome = with_log(outcome, f"{MARKUP}\n{ESCAPES}")
         for step in range(1, 10):
-            if state.phase is TrialPhase.RUNNING:
+            if outcome.phase is TrialPhase.RUNNING:
                 now += 1
-                metrics = {study.spec.objective.metric: value(trial.spec.params, step), FORMULA: -1.5}
-                state = reports.apply_reports(study, trial.with_status(state), [Report(step, metrics)], now).status
-        trial = trial.with_status(state if state.finished else transitions.succeed(study, state, now))
-        study.put(trial)
+                metrics = {state.spec.objective.metric: value(trial.spec.params, step), FORMULA: -1.5}
+                outcome = fold.apply_reports(state, trial.with_status(outcome), [Report(step, metrics)], now).status
+        trial = trial.with_status(outcome if outcome.finished else transitions.succeed(state, outcome, now))
+        state.put(trial)
         folder.save(created(trial.to_dict()))
-    folder.save(stored | {"status": status.summarize(study, now).to_dict()})
-    return Local(root).results(study.tuning.name)
+    folder.save(stored | {"status": status.summarize(state, now).to_dict()})
+    return Local(root).results(state.tuning.name)

@@ -10,12 +10,13 @@ import yaml
 from rich.console import Console
 
 from rungwise.api.reasons import TrialPhase
-from rungwise.cli import formats, liveview, story
+from rungwise.cli import formats, liveview
 from rungwise.cli.follow import Lines
-from rungwise.cli.report import page
-from rungwise.cli.report.importance import importance
+from rungwise.cli.html_report import page
 from rungwise.local.folder import Folder
 from rungwise.sdk import Results
+from rungwise.views import summary
+from rungwise.views.importance import importance
 from tests.unit.cli.helpers import ESCAPES, FORMULA, MARKUP, hostile_manifest, manifest, save_run
 
 
@@ -169,7 +170,7 @@ def test_the_live_view_fits_the_terminal(results, width, height):
 def test_time_left_follows_the_pace_and_a_blocker_shows(tmp_path):
     results = save_run(tmp_path, manifest(), trials=10)
     since = results.tuning.status.active_since
-    assert story.time_left(results, since + 100) == pytest.approx(200)
+    assert summary.time_left(results, since + 100) == pytest.approx(200)
     results.tuning.status.reason, results.tuning.status.message = "NoGPU", "Waiting for a GPU."
     assert "Waiting for a GPU." in drawn(results)
 
@@ -200,7 +201,7 @@ def test_a_tuning_without_a_result_claims_no_savings(rungwise, tmp_path):
 
 def test_no_time_is_estimated_once_every_trial_has_ended(results):
     results.tuning.metadata.generation += 1
-    assert story.time_left(results, time.time()) is None
+    assert summary.time_left(results, time.time()) is None
 
 
 def test_suggested_commands_reach_the_same_folder(rungwise, tmp_path):
@@ -221,7 +222,7 @@ def test_diverged_trials_are_not_put_down_to_the_scheduler(tmp_path):
     values = iter([*[1.0] * 9, float("nan"), 2.0])
     results = save_run(tmp_path, manifest(maxTrials=3), lambda params, step: next(values))
     expected = "ASHA stopped 1 of 3 trials early and 1 diverged, which saved 16 of 27 steps (59% of the training)."
-    assert story.savings(results) == expected
+    assert summary.savings(results) == expected
 
 
 def test_trials_from_before_a_repair_do_not_count(rungwise, tmp_path):
@@ -244,7 +245,7 @@ def test_a_script_that_ends_before_the_first_rung_is_pointed_out(rungwise, tmp_p
 def test_failures_of_an_earlier_template_are_called_so(tmp_path):
     results = save_run(tmp_path, manifest(maxTrials=2), failing={0, 1})
     results.manifest["spec"]["template"]["spec"]["containers"][0]["command"] = ["mended"]
-    assert story.next_steps(Results(results.manifest, results.trials), "") == [
+    assert summary.next_steps(Results(results.manifest, results.trials), "") == [
         "They failed before the template changed. Run them again with `rungwise retry demo`."
     ]
 

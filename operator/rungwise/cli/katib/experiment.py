@@ -10,7 +10,7 @@ from rungwise.api.errors import SpecError
 from rungwise.api.spec import PARAMETER_NAME_PATTERN
 from rungwise.cli.katib.fields import Fields, as_number
 from rungwise.cli.katib.workload import convert_workload
-from rungwise.engine.placeholders import as_text
+from rungwise.pods.placeholders import as_text
 
 _KATIB_PARALLELISM = 3
 _TRIALS_IF_UNBOUNDED = 100

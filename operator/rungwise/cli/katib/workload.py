@@ -7,7 +7,7 @@ from typing import Any
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.cli.katib.fields import Fields
-from rungwise.engine import template
+from rungwise.pods import template
 from rungwise.sdk import kubeyaml
 
 _PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^}]*)\}")

@@ -1,0 +1,234 @@
+"""The cache of one Tuning's objects, and the only way that a Trial's status is written."""
+
+import asyncio
+import dataclasses
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+from rungwise.api import API_VERSION
+from rungwise.api.base import Manifest, Metadata, Model
+from rungwise.api.errors import SpecError
+from rungwise.api.trial import Trial, TrialStatus
+from rungwise.api.tuning import TuningStatus
+from rungwise.backend import ApiError, Backend, Kind
+from rungwise.lifecycle.state import TuningState
+from rungwise.pods.build import Site
+from rungwise.pods.status import PodView, view_pod
+from rungwise.results import bounds
+from rungwise.validation.checks import read_tuning
+
+_MAX_TOMBSTONES = 4096
+
+
+class Stale(Exception):
+    """A write lost to a newer version, which the cache now holds. Decide again."""
+
+
+class Known(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    version: int
+
+
+class Listener(Protocol):
+    def tuning_changed(self) -> None: ...
+    def trial_changed(self, old: Trial | None, new: Trial | None) -> None: ...
+    def pod_changed(self, name: str) -> None: ...
+
+
+class Tombstones:
+    """The UIDs of the latest deleted objects, so that a late event or list cannot bring one back."""
+
+    def __init__(self) -> None:
+        self._uids: dict[str, None] = {}
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._uids
+
+    def add(self, uid: str) -> None:
+        self._uids[uid] = None
+        if len(self._uids) > _MAX_TOMBSTONES:
+            del self._uids[next(iter(self._uids))]
+
+
+def metadata_of(manifest: Manifest) -> Metadata:
+    return Metadata.model_validate(manifest["metadata"])
+
+
+def version_of(manifest: Manifest) -> int:
+    return int(manifest["metadata"]["resourceVersion"])
+
+
+class Cache:
+    """Watch events, lists and the answers to our own writes arrive in any order; the newest version wins."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        backend: Backend,
+        site: Site,
+        listener: Listener,
+        clock: Callable[[], float],
+    ) -> None:
+        self.manifest, self.backend, self.site, self.clock, self._listener = manifest, backend, site, clock, listener
+        metadata = manifest["metadata"]
+        self.namespace: str = metadata["namespace"]
+        self.name: str = metadata["name"]
+        self.uid: str = metadata["uid"]
+        self.state = TuningState(read_tuning(manifest)[0], problem=SpecError("spec", "has not been checked yet."))
+        self.index_by_uid: dict[str, int] = {}
+        self.pods: dict[str, PodView] = {}
+        self.pod_owners: dict[str, int] = {}
+        """The trial that owns each pod. Pods that the Tuning itself owns are not here."""
+        self.pod_users: defaultdict[str, set[int]] = defaultdict(set)
+        """The trials whose latest attempt names each pod."""
+        self._pod_versions: dict[str, int] = {}
+        self._vanished: set[str] = set()
+        self._tombstones = Tombstones()
+        self._unsure: set[int] = set()
+        self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+
+    def observe(self, manifest: Manifest, deleted: bool = False) -> None:
+        metadata = manifest["metadata"]
+        if manifest["kind"] == Kind.TUNING:
+            self._observe_tuning(manifest)
+        elif metadata["uid"] in self._tombstones:
+            return
+        elif manifest["kind"] == Kind.POD:
+            self._observe_pod(manifest)
+        elif metadata.get("deletionTimestamp"):
+            deleted = True
+        elif not deleted:
+            self._observe_trial(manifest)
+        if deleted:
+            self.forget(Kind(manifest["kind"]), metadata["name"], metadata["uid"])
+
+    def forget(self, kind: Kind, name: str, uid: str) -> None:
+        self._tombstones.add(uid)
+        if kind is Kind.TRIAL and uid in self.index_by_uid:
+            old = self.state.trials[self.index_by_uid.pop(uid)]
+            self.state.remove(old.index)
+            self._changed(old, None)
+        elif kind is Kind.POD and (pod := self.pods.get(name)) and pod.uid == uid:
+            # Its last state stays until the attempt's outcome has been drawn from it.
+            self.pods[name] = dataclasses.replace(pod, over=True, deleted_at=pod.deleted_at or self.clock())
+            self._vanished.add(name)
+            self._listener.pod_changed(name)
+            self._drop_if_unused(name)
+
+    def known(self, kind: Kind) -> Iterator[Known]:
+        if kind is Kind.TUNING:
+            yield Known(self.namespace, self.name, self.uid, version_of(self.manifest))
+        elif kind is Kind.TRIAL:
+            for trial in self.state.trials.values():
+                yield Known(self.namespace, trial.name, trial.metadata.uid, int(trial.metadata.resource_version))
+        else:
+            present = (pod for name, pod in self.pods.items() if name not in self._vanished)
+            yield from (Known(self.namespace, pod.name, pod.uid, self._pod_versions[pod.name]) for pod in present)
+
+    def pod_of(self, trial: Trial) -> PodView | None:
+        """The pod of its latest attempt."""
+        return self.pods.get(trial.status.attempt.pod) if trial.status.attempt else None
+
+    async def refresh(self, kind: Kind, name: str, uid: str | None = None) -> None:
+        live = await self.backend.read(kind, self.namespace, name)
+        if uid and (live is None or live["metadata"]["uid"] != uid):
+            self.forget(kind, name, uid)
+        elif live:
+            self.observe(live)
+
+    @asynccontextmanager
+    async def hold(self, index: int) -> AsyncIterator[Trial | None]:
+        """The trial, with nobody else in this process writing it. None if it has been deleted."""
+        async with self._locks.setdefault(index, asyncio.Lock()):
+            if index in self._unsure and (trial := self.state.trials.get(index)):
+                await self.refresh(Kind.TRIAL, trial.name, trial.metadata.uid)
+            self._unsure.discard(index)
+            yield self.state.trials.get(index)
+
+    async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
+        """Call it while holding the trial, with no await since the status was decided."""
+        status = bounds.fit(trial, status)
+        self.state.enter_rungs(trial.with_status(status))
+        try:
+            await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)
+        except ApiError:
+            self._unsure.add(trial.index)
+            raise
+        finally:
+            current = self.state.trials.get(trial.index)
+            self.state.enter_rungs(current or trial, present=current is not None)
+
+    async def write_status(self, kind: Kind, metadata: Metadata, status: Model, urgent: bool = False) -> None:
+        identity = metadata.model_dump(by_alias=True, include={"name", "namespace", "uid", "resource_version"})
+        body = {"apiVersion": API_VERSION, "kind": kind.value, "metadata": identity, "status": status.to_dict()}
+        try:
+            self.observe(await self.backend.write_status(body, urgent))
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+            await self.refresh(kind, metadata.name, metadata.uid)
+            raise Stale from None
+
+    async def delete_pod(self, pod: PodView) -> None:
+        await self.backend.delete(Kind.POD, self.namespace, pod.name, pod.uid)
+        if (cached := self.pods.get(pod.name)) and cached.uid == pod.uid and cached.deleted_at is None:
+            self.pods[pod.name] = dataclasses.replace(cached, deleted_at=self.clock())
+            self._listener.pod_changed(pod.name)
+
+    def _observe_tuning(self, manifest: Manifest) -> None:
+        if manifest["metadata"]["uid"] == self.uid and version_of(manifest) > version_of(self.manifest):
+            self.manifest = manifest
+            self.state.stored = TuningStatus.model_validate(manifest.get("status") or {})
+            self._listener.tuning_changed()
+
+    def _observe_trial(self, manifest: Manifest) -> None:
+        uid = manifest["metadata"]["uid"]
+        old = self.state.trials.get(manifest["spec"]["index"])
+        if old and (old.metadata.uid != uid or int(old.metadata.resource_version) >= version_of(manifest)):
+            return
+        if not old and metadata_of(manifest).owner_uid != self.uid:
+            return
+        metadata = {key: manifest["metadata"][key] for key in ("name", "namespace", "uid", "resourceVersion")}
+        new = Trial.model_validate({**manifest, "metadata": metadata})
+        self.index_by_uid[uid] = new.index
+        self.state.put(new)
+        self._changed(old, new)
+
+    def _changed(self, old: Trial | None, new: Trial | None) -> None:
+        if old and old.status.attempt:
+            self.pod_users[old.status.attempt.pod].discard(old.index)
+        if new and new.status.attempt:
+            self.pod_users[new.status.attempt.pod].add(new.index)
+        if old and old.status.attempt:
+            self._drop_if_unused(old.status.attempt.pod)
+        self._listener.trial_changed(old, new)
+
+    def _observe_pod(self, manifest: Manifest) -> None:
+        name, owner = manifest["metadata"]["name"], metadata_of(manifest).owner_uid
+        old = self.pods.get(name)
+        if old is None and owner != self.uid and owner not in self.index_by_uid:
+            return
+        if old and (old.uid != manifest["metadata"]["uid"] or self._pod_versions[name] >= version_of(manifest)):
+            return
+        pod = view_pod(manifest)
+        if old and old.deleted_at and not pod.deleted_at:  # An event from before our own deletion.
+            pod = dataclasses.replace(pod, deleted_at=old.deleted_at)
+        self.pods[name], self._pod_versions[name] = pod, version_of(manifest)
+        if owner in self.index_by_uid:
+            self.pod_owners[name] = self.index_by_uid[owner]
+        if pod != old:
+            self._listener.pod_changed(name)
+
+    def _drop_if_unused(self, name: str) -> None:
+        users = self.pod_users[name]
+        if name in self._vanished and not any(self.state.trials[index].status.open_attempt for index in users):
+            self._vanished.remove(name)
+            del self.pods[name], self._pod_versions[name]
+            self.pod_owners.pop(name, None)
+        if not users:
+            del self.pod_users[name]

@@ -1,0 +1,165 @@
+"""Accepts each new generation of the spec, and fills free slots."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from rungwise.api.errors import SpecError
+from rungwise.api.reasons import Reason
+from rungwise.api.tuning import Tuning
+from rungwise.backend import ApiError, Kind
+from rungwise.controller.cache import Cache
+from rungwise.lifecycle import moves, transitions
+from rungwise.lifecycle.state import TuningState
+from rungwise.schedulers.base import Clone, Move, Prune, Reopen, Resume, Start
+from rungwise.search import Observation, Params, Search, Space
+from rungwise.validation import checks
+
+logger = logging.getLogger(__name__)
+# One thread: samplers hold the interpreter lock anyway, and Tunings take turns, one suggestion each.
+_SAMPLER = ThreadPoolExecutor(1, "sampler")
+
+
+class Planner:
+    def __init__(
+        self, cache: Cache, find_state: Callable[[str], TuningState | None], publish: Callable[[], Awaitable[object]]
+    ) -> None:
+        self._cache, self._find_state, self._publish = cache, find_state, publish
+        self._generation: int | None = None
+        self._space: Space | None = None
+        self._search: Search | None = None
+        self.unobserved: set[int] = set()
+        self.notes: list[str] = []
+
+    @property
+    def has_accepted(self) -> bool:
+        return self._generation is not None
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._generation != self._cache.manifest["metadata"]["generation"])
+
+    async def accept_spec(self) -> None:
+        """The old TuningState goes on judging reports until the new spec has been checked."""
+        cache = self._cache
+        tuning, problem = checks.read_tuning(cache.manifest)
+        space = None
+        try:
+            if problem is None:
+                accounts = cache.site.allowed_service_accounts
+                space = await asyncio.to_thread(checks.check_spec, tuning.spec, accounts, tuning.status.spec_locked)
+                await self._dry_run(tuning)
+        except SpecError as error:
+            problem = error
+        except Exception as error:  # Left to the retry loop, it would leave the Tuning without any status.
+            logger.exception("Cannot check a spec", extra={"namespace": cache.namespace, "tuning": cache.name})
+            problem = SpecError("spec", f"cannot be checked, which is a bug in Rungwise: {error!r}")
+        old = cache.state
+        tuning.status = old.stored.model_copy(update={"next_index": old.next_index, "accepted_spec": old.accepted_spec})
+        state = TuningState(tuning, old.trials.values(), problem)
+        state.stored = old.stored
+        cache.state, self._space, self._search, self._generation = state, space, None, tuning.metadata.generation
+
+    async def _dry_run(self, tuning: Tuning) -> None:
+        status = tuning.status
+        if status.observed_generation == tuning.metadata.generation and status.reason != Reason.INVALID_SPEC:
+            return  # An earlier leader has done it.
+        stand_ins: Params = {parameter.name: "0" for parameter in tuning.spec.parameters}
+        try:
+            await self._cache.backend.create(checks.preview_pod(tuning, self._cache.site, stand_ins), dry_run=True)
+        except ApiError as error:
+            # Quotas, policies and outages come and go. They show when a real pod is created, and spoil no spec.
+            if problem := checks.dry_run_problem(error.message):
+                raise problem from None
+
+    async def make(self, move: Move) -> None:
+        cache = self._cache
+        state = cache.state
+        if isinstance(move, Start | Clone):
+            await self._add_trial(move)
+            return
+        decided_on = state.trials[move.index].status
+        async with cache.hold(move.index) as trial:
+            if trial is None or (trial.status.phase, trial.status.reason) != (decided_on.phase, decided_on.reason):
+                return
+            match move:
+                case Resume():
+                    await cache.store(trial, transitions.admit(trial.status))
+                case Reopen():
+                    await cache.store(trial, moves.reopen(state, trial, cache.clock()))
+                case Prune():
+                    await cache.store(trial, transitions.prune_paused(state, trial.status, cache.clock(), move.why))
+
+    async def _add_trial(self, move: Start | Clone) -> None:
+        cache = self._cache
+        state = cache.state
+        if state.stored.search_hash != state.search_hash:
+            await self._publish()  # Which search a Trial belongs to is stored before the Trial is.
+            return
+        try:
+            params = await self._choose(move)
+        except SpecError as error:
+            state.problem = error
+            return
+        if params is None:
+            state.exhausted = True
+            return
+        if self.is_behind or (isinstance(move, Clone) and move.parent not in state.trials):
+            return
+        trial = moves.new_trial(state, params, move if isinstance(move, Clone) else None)
+        try:
+            cache.observe(await cache.backend.create(trial.to_dict()))
+        except ApiError as error:
+            if error.code != 409:
+                raise
+            await cache.refresh(Kind.TRIAL, trial.name)
+            if trial.index >= state.next_index:
+                raise ApiError(409, f"A Trial named {trial.name} exists, but is not this Tuning's.") from None
+        state.next_index = max(state.next_index, trial.index + 1)
+
+    async def _choose(self, move: Start | Clone) -> Params | None:
+        state, space, loop = self._cache.state, self._space, asyncio.get_running_loop()
+        assert space is not None
+        number = state.next_index - state.first_index
+        if isinstance(move, Clone):
+            inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
+            return await loop.run_in_executor(_SAMPLER, space.perturb, inherited, state.seed + number, chance)
+        news: dict[int, Observation] = {}
+        if self._search is None:
+            self._search, self.unobserved = Search(state.spec, space, state.seed), set(state.trials)
+            news = {-place: each for place, each in enumerate(self._warm_start(), 1)}
+        for index in sorted(self.unobserved):
+            if (trial := state.trials.get(index)) and state.in_search(trial):
+                news[index - state.first_index] = moves.observation(state.spec.objective, trial)
+        self.unobserved.clear()
+        return await loop.run_in_executor(_SAMPLER, _suggest, self._search, news, number)
+
+    def _warm_start(self) -> list[Observation]:
+        spec, found = self._cache.state.spec, []
+        self.notes = []
+        for name in spec.warm_start.tunings if spec.warm_start else ():
+            earlier = self._find_state(name)
+            if earlier is None or earlier is self._cache.state:
+                self.notes.append(f"warmStart: there is no earlier Tuning {name!r} in this namespace.")
+            elif (earlier.spec.objective.metric, earlier.spec.objective.mode) != (
+                spec.objective.metric,
+                spec.objective.mode,
+            ):
+                self.notes.append(f"warmStart: {name!r} has another objective, so its results are not used.")
+            else:
+                trials = (earlier.trials[index] for index in sorted(earlier.trials) if index >= earlier.first_index)
+                found += [moves.observation(spec.objective, trial) for trial in trials if trial.status.finished]
+        return found
+
+    def rest(self) -> None:
+        """Let go of the sampler's memory once there is nothing left to sample."""
+        state = self._cache.state
+        if state.stored.finished and state.stored.reason != Reason.INVALID_SPEC:
+            self._search = None
+
+
+def _suggest(search: Search, news: dict[int, Observation], number: int) -> Params | None:
+    for observed, observation in news.items():
+        search.observe(observed, observation)
+    return search.suggest(number)

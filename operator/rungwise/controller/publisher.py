@@ -1,0 +1,62 @@
+"""Writes the Tuning's status when it has something new to say, and no more often than readers need."""
+
+import asyncio
+from collections.abc import Callable
+
+from rungwise.api.tuning import TuningStatus
+from rungwise.backend import Kind
+from rungwise.controller.cache import Cache, metadata_of
+from rungwise.controller.events import Events
+from rungwise.controller.rate_limits import WriteBudget
+
+LOOK_SECONDS = 0.25
+_ROUTINE_SECONDS = 2
+_PROGRESS_SECONDS = 10
+_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec"})
+_PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "best"})
+
+
+class Publisher:
+    def __init__(
+        self, cache: Cache, events: Events, budget: WriteBudget, summarize: Callable[[], TuningStatus]
+    ) -> None:
+        self._cache, self._events, self._summarize = cache, events, summarize
+        self._budget = budget
+        self._written_at = 0.0
+        self._turn_at: float | None = None
+        self._lock = asyncio.Lock()
+
+    async def publish(self) -> float | None:
+        async with self._lock:
+            cache = self._cache
+            if cache.manifest["metadata"]["generation"] != cache.state.tuning.metadata.generation:
+                return None  # The old spec's results must not lock the new one. Its acceptance wakes us.
+            stored, status = cache.state.stored, self._summarize()
+            old, new = stored.to_dict(), status.to_dict()
+            changed = {key for key in old | new if old.get(key) != new.get(key)}
+            if not changed - {"gpuSeconds"}:  # Time alone changes that one.
+                return await self._expire(status)
+            if not changed & _AT_ONCE and (wait := self._wait_for_turn(changed)) > 0:
+                return wait
+            await cache.write_status(Kind.TUNING, metadata_of(cache.manifest), status)
+            self._written_at, self._turn_at = cache.clock(), None
+            self._events.of_tuning(stored, status)
+            return LOOK_SECONDS if status.finished else None
+
+    def _wait_for_turn(self, changed: set[str]) -> float:
+        now = self._cache.clock()
+        if (wait := self._written_at + (_PROGRESS_SECONDS if changed <= _PROGRESS else _ROUTINE_SECONDS) - now) > 0:
+            return wait
+        self._turn_at = self._turn_at or now + self._budget.reserve_summary()
+        return self._turn_at - now
+
+    async def _expire(self, status: TuningStatus) -> float | None:
+        cache, ttl = self._cache, self._cache.state.spec.ttl_after_finished
+        if ttl is None or status.finished_at is None:
+            return None
+        if (left := status.finished_at + ttl - cache.clock()) > 0:
+            return left
+        await cache.refresh(Kind.TUNING, cache.name)  # An edit that the watch has yet to show may extend it.
+        if cache.manifest["metadata"]["generation"] == status.observed_generation:
+            await cache.backend.delete(Kind.TUNING, cache.namespace, cache.name, cache.uid)
+        return None

@@ -1,0 +1,72 @@
+"""Stores reports, and answers only when they are stored."""
+
+import asyncio
+from collections.abc import Sequence
+
+from rungwise.api.report import Report, Verdict
+from rungwise.api.trial import TrialStatus
+from rungwise.controller.cache import Cache, Stale
+from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.lifecycle import transitions
+from rungwise.results.fold import apply_reports
+
+_BYTES_BESIDES_RESULTS = 2500
+
+
+class Superseded(Exception):
+    """The Trial is gone, or a later attempt has begun."""
+
+
+def write_size(status: TrialStatus) -> int:
+    """Near enough for a budget, without serialising the Trial twice."""
+    parts = len(status.curve or "") + len(status.log_tail or "") + 40 * len(status.metrics) + 90 * len(status.rungs)
+    return _BYTES_BESIDES_RESULTS + parts
+
+
+class ReportHandler:
+    def __init__(self, cache: Cache, budget: WriteBudget) -> None:
+        self._cache, self._budget = cache, budget
+        self.heard_at: dict[int, float] = {}
+        self.reports_taken = 0
+        self._waiting: set[int] = set()
+
+    async def take(
+        self, index: int, attempt: int, reports: Sequence[Report], more: bool = False, log_cursor: str | None = None
+    ) -> Verdict:
+        """Raises Superseded, Throttled, or an ApiError if the reports may not have been stored.
+
+        `more`: the trial has trained further, and those reports follow.
+        """
+        cache, paid = self._cache, False
+        if index in cache.state.active:
+            self.heard_at[index] = cache.clock()
+        while True:
+            async with cache.hold(index) as trial:
+                if trial is None or trial.status.attempts != attempt:
+                    raise Superseded
+                pod = cache.pod_of(trial)
+                applied = apply_reports(
+                    cache.state, trial, reports, cache.clock(), pod.node if pod else None, may_stop=not more
+                )
+                status = applied.status
+                if status is trial.status:
+                    break
+                if not paid and not applied.decisive and index in self._waiting:
+                    raise Throttled(LONGEST_WAIT / 2)  # One place in the queue each, so that no trial can fill it.
+                wait = 0 if paid else self._budget.reserve(write_size(status), applied.decisive)
+                paid = True
+                if log_cursor:  # In the same write as the reports, so that a restart counts no line twice.
+                    status = transitions.with_attempt(status, log_cursor=log_cursor)
+                if not wait:
+                    try:
+                        await cache.store(trial, status, urgent=applied.decisive)
+                        break
+                    except Stale:
+                        continue
+            self._waiting.add(index)
+            try:
+                await asyncio.sleep(wait)  # Without the lock: a verdict for this trial must not wait with us.
+            finally:
+                self._waiting.discard(index)
+        self.reports_taken += len(reports)
+        return applied.verdict

@@ -1,0 +1,110 @@
+"""The controller's Backend on a real cluster."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+import aiohttp
+
+from rungwise.api.base import Manifest
+from rungwise.backend import ApiError, Kind
+from rungwise.kube.api import REQUEST_TIMEOUT, Address, Api, Query
+
+_IN_FLIGHT = 16
+_LOG_LINES = 100
+_KEPT_BYTES = 64 * 1024
+_MAX_LOG_BYTES = 64 << 20
+_START_TROUBLES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+# A stream that has silently died is opened again, from its cursor.
+_FOLLOW_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=REQUEST_TIMEOUT, sock_read=120)
+
+
+class KubeBackend:
+    """Verdicts have a lane of their own, so that they never queue behind routine writes."""
+
+    def __init__(self, api: Api, may_write: Callable[[], bool]) -> None:
+        self._api, self._may_write = api, may_write
+        self._lanes = {urgent: asyncio.Semaphore(_IN_FLIGHT) for urgent in (False, True)}
+
+    async def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
+        address = Address(manifest["kind"], manifest["metadata"]["namespace"])
+        query = {
+            "fieldValidation": "Strict" if manifest["kind"] == Kind.POD else None,
+            "dryRun": "All" if dry_run else None,
+        }
+        return await self._write("POST", address, manifest, query)
+
+    async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+        async with self._lanes[False]:
+            return await self._api.get(Address(kind, namespace, name))
+
+    async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
+        metadata = manifest["metadata"]
+        address = Address(manifest["kind"], metadata["namespace"], metadata["name"], "status")
+        return await self._write("PUT", address, manifest, urgent=urgent)
+
+    async def delete(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self._write("DELETE", Address(kind, namespace, name), options)
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+
+    async def read_log(self, namespace: str, pod: str, container: str) -> str:
+        query: Query = {"container": container, "tailLines": _LOG_LINES, "limitBytes": _MAX_LOG_BYTES}
+        end = b""
+        async with self._api.stream("GET", Address(Kind.POD, namespace, pod, "log"), query=query) as response:
+            async for chunk in response.content.iter_any():
+                end = (end + chunk)[-_KEPT_BYTES:]
+        return end.decode(errors="replace")
+
+    @contextlib.asynccontextmanager
+    async def follow_log(
+        self, namespace: str, pod: str, container: str, since: str | None = None, last_lines: int | None = None
+    ) -> AsyncIterator[AsyncIterator[list[tuple[str, str]]]]:
+        query: Query = {
+            "container": container,
+            "follow": "true",
+            "timestamps": "true",
+            "sinceTime": since,
+            "tailLines": last_lines,
+        }
+        address = Address(Kind.POD, namespace, pod, "log")
+        async with self._api.stream("GET", address, query=query, timeout=_FOLLOW_TIMEOUT) as response:
+            yield _timed_lines(response.content.iter_any())
+
+    async def pod_warnings(self, namespace: str) -> dict[str, str]:
+        query = {"fieldSelector": "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"}
+        return {
+            event["involvedObject"].get("uid", ""): event.get("message", "")
+            async for page in self._api.pages(Address("Event", namespace), query)
+            for event in page
+            if event.get("reason") in _START_TROUBLES
+        }
+
+    async def _write(
+        self, method: str, address: Address, body: Manifest, query: Query | None = None, urgent: bool = False
+    ) -> Manifest:
+        async with self._lanes[urgent]:
+            if not self._may_write():
+                raise ApiError(503, "this replica's Lease is about to run out")
+            return await self._api.call(method, address, body, query)
+
+
+async def _timed_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[tuple[str, str]]]:
+    """Of an endless line, such as a progress bar's, the time and the end are kept."""
+    unfinished = b""
+    async for chunk in chunks:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        if len(unfinished) > 2 * _KEPT_BYTES:
+            unfinished = unfinished[: unfinished.find(b" ") + 1] + unfinished[-_KEPT_BYTES:]
+        if lines:
+            yield [_split_time(line) for line in lines]
+    if unfinished:
+        yield [_split_time(unfinished)]
+
+
+def _split_time(line: bytes) -> tuple[str, str]:
+    moment, _, text = line.decode(errors="replace").partition(" ")
+    return moment, text

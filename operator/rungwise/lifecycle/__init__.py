@@ -1,0 +1,1 @@
+"""What happens next to a Tuning and its trials. Pure, and it sees attempts, never pods."""

@@ -1,0 +1,91 @@
+"""When a Tuning ends before its trials are used up: target, timeout, or too many failures."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from rungwise.api.base import format_duration, show
+from rungwise.api.reasons import Reason, TuningPhase
+from rungwise.lifecycle.state import TuningState
+
+FAILURES_AT_START = 5
+FAILURES_IN_A_ROW = 12
+
+
+@dataclass(frozen=True)
+class Ending:
+    phase: TuningPhase
+    reason: Reason
+    message: str
+
+
+def stored_ending(state: TuningState) -> Ending | None:
+    """The ending that the status records, while no edit or retry has given the Tuning more to do."""
+    stored = state.stored
+    if not is_at_rest(state) or not (state.problem or state.asks_for_no_more):
+        return None
+    return Ending(stored.phase, Reason(stored.reason or ""), stored.message or "")
+
+
+def is_at_rest(state: TuningState) -> bool:
+    """Whether the status records an ending, and no trial has run since."""
+    stored = state.stored
+    if stored.finished_at is None or state.standings.live:
+        return False
+    return state.next_index == stored.next_index and state.last_finished_at <= stored.finished_at
+
+
+def forced_ending(state: TuningState, now: float) -> Ending | None:
+    """Derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
+    objective = state.spec.objective
+    if state.target_reached and (best := state.best):
+        message = f"{objective.metric} {show(best.value)} meets the target of {show(objective.target or 0)}."
+        return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
+    if problem := _too_many_failures(state):
+        return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, problem)
+    if (left := time_left(state, now)) is not None and left <= 0:
+        phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
+        message = f"The timeout of {format_duration(state.spec.timeout or 0)} has passed. Raise it to carry on."
+        return Ending(phase, Reason.TIMED_OUT, message)
+    return None
+
+
+def active_seconds(state: TuningState, now: float) -> float:
+    stored = state.stored
+    return stored.active_seconds + (max(0, now - stored.active_since) if stored.active_since is not None else 0)
+
+
+def time_left(state: TuningState, now: float) -> float | None:
+    return None if state.spec.timeout is None else state.spec.timeout - active_seconds(state, now)
+
+
+def latest_failure(state: TuningState) -> str:
+    if not state.failure_times:
+        return ""
+    trial = state.trials[state.failure_times.index(-1)]
+    return f" Latest: {trial.name}, {trial.status.reason}: {trial.status.message}"
+
+
+def _too_many_failures(state: TuningState) -> str | None:
+    if state.failure_verdict[0] != state.changes_to_failures:
+        problem = _judge_failures(state)
+        advice = " Fix the spec, or retry the trials, to carry on."
+        state.failure_verdict = state.changes_to_failures, problem and problem + advice + latest_failure(state)
+    return state.failure_verdict[1]
+
+
+def _judge_failures(state: TuningState) -> str | None:
+    """Runs are counted by index, not by time: failures finish first, and would look like a streak."""
+    failures, allowed = state.failures, state.spec.failure_policy.max_failed_trials
+    if allowed is not None:
+        return f"{len(failures)} trials failed; maxFailedTrials is {allowed}." if len(failures) > allowed else None
+    first = list(islice(state.tried, FAILURES_AT_START))
+    unbroken = len(first) == FAILURES_AT_START == first[-1] - first[0] + 1  # Deleted Trials leave gaps.
+    if unbroken and all(index in failures for index in first):
+        return f"The first {FAILURES_AT_START} trials all failed."
+    failed = list(failures)
+    if any(
+        last - first == FAILURES_IN_A_ROW - 1
+        for first, last in zip(failed, failed[FAILURES_IN_A_ROW - 1 :], strict=False)
+    ):
+        return f"{FAILURES_IN_A_ROW} trials in a row failed."
+    return None

@@ -1,0 +1,77 @@
+"""The clocks that end an attempt from outside."""
+
+from dataclasses import dataclass
+
+from rungwise.api.base import format_duration
+from rungwise.api.reasons import Reason
+from rungwise.api.trial import Trial
+from rungwise.lifecycle.state import TuningState
+from rungwise.pods.status import PodView
+
+SILENCE_FACTOR = 10
+SECOND_CHANCE_FACTOR = 10
+PRUNED_TO_LEARN = 3
+# One report at the end says nothing of pace, and the first trials to finish are the shortest.
+END_ONLY_FACTOR = 12
+START_TIMEOUT = 2 * 3600
+START_TIMEOUT_ON_ERROR = 600
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float
+    reason: Reason
+    message: str
+    next_limit: float | None = None
+    """For a learned limit: the longer one that another attempt gets."""
+
+
+def progress_timeout(state: TuningState) -> float | None:
+    """The one that is set, or else learned from healthy trials. None until enough of them are known."""
+    policy = state.spec.failure_policy
+    if policy.progress_timeout is not None:
+        return policy.progress_timeout
+    if not state.standings.succeeded and len(state.silences) < PRUNED_TO_LEARN:
+        return None
+    floor = policy.min_progress_timeout * (1 if state.totals["with_progress"] else END_ONLY_FACTOR)
+    return max(floor, round(SILENCE_FACTOR * state.silences.score(-1)))
+
+
+def first_deadline(state: TuningState, trial: Trial, pod: PodView, heard_at: float) -> Deadline | None:
+    """`heard_at` is the trial's last sign of life, or when the operator began to listen if that is later."""
+    status, attempt = trial.status, trial.status.attempt
+    assert attempt is not None
+    if attempt.started_at is None:
+        return _start_deadline(state, trial, pod)
+    deadlines = []
+    if (limit := state.spec.failure_policy.trial_timeout) is not None:
+        message = f"Ran longer than trialTimeout ({format_duration(limit)})."
+        deadlines.append(Deadline(attempt.started_at + limit - status.run_seconds, Reason.TIMED_OUT, message))
+    if (silence := _allowed_silence(state, trial)) is not None:
+        is_learned = state.spec.failure_policy.progress_timeout is None
+        kind = "the learned progressTimeout" if is_learned else "progressTimeout"
+        next_limit = SECOND_CHANCE_FACTOR * silence if is_learned and status.allowed_silence is None else None
+        what = "No report" if attempt.reported_at is None else "No further report"
+        message = f"{what} for {format_duration(silence)} ({kind}). logTail shows where a Python trial stood."
+        deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message, next_limit))
+    return min(deadlines, key=lambda deadline: deadline.at, default=None)
+
+
+def _allowed_silence(state: TuningState, trial: Trial) -> float | None:
+    timeout = progress_timeout(state)
+    if timeout is None or state.spec.failure_policy.progress_timeout is not None:
+        return timeout
+    if trial.status.final and not state.standings.succeeded:
+        timeout *= END_ONLY_FACTOR  # No trial has yet shown how long the work after the last report takes.
+    return max(timeout, trial.status.allowed_silence or 0, round(SILENCE_FACTOR * trial.status.longest_silence))
+
+
+def _start_deadline(state: TuningState, trial: Trial, pod: PodView) -> Deadline | None:
+    if pod.scheduled_at is None:
+        return None
+    since, limit = pod.scheduled_at, state.spec.failure_policy.start_timeout
+    blocked_at = trial.status.attempt and trial.status.attempt.blocked_at
+    if limit is None:
+        since, limit = (blocked_at, START_TIMEOUT_ON_ERROR) if blocked_at else (since, START_TIMEOUT)
+    cause = trial.status.message or "An image pull or an init container is still under way."
+    return Deadline(since + limit, Reason.START_FAILED, f"Did not start within {format_duration(limit)}. {cause}")

@@ -1,0 +1,220 @@
+"""Builds the pod of a trial's attempt from the user's template."""
+
+import copy
+import posixpath
+from dataclasses import dataclass
+
+from rungwise.api import GROUP, TOKEN_AUDIENCE, TRIAL_LABEL, TUNING_LABEL
+from rungwise.api.base import Manifest, whole
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import Trial
+from rungwise.api.tuning import Tuning
+from rungwise.lifecycle import names
+from rungwise.lifecycle.state import TuningState
+from rungwise.pods import template
+from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params
+
+CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
+TEMPLATE_ANNOTATION = f"{GROUP}/template-hash"
+PARAMS_ANNOTATION = f"{GROUP}/params"
+CA_ANNOTATION = f"{GROUP}/ca"
+_CHECKPOINT_VOLUME = "rungwise-checkpoints"
+_FILES_VOLUME = "rungwise"
+SHM_VOLUME = "rungwise-shm"
+_FALLBACK_GROUP = 65532
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where trials find the operator and their files."""
+
+    url: str
+    ca_pem: str | None = None
+    files_dir: str = "/var/run/rungwise"
+    """`{pod}` stands for the pod's name."""
+    checkpoint_root: str = "/var/lib/rungwise/checkpoints"
+    allowed_service_accounts: frozenset[str] = frozenset()
+
+    def file(self, pod: str, name: str) -> str:
+        return posixpath.join(self.files_dir.replace("{pod}", pod), name)
+
+    def checkpoints_of(self, tuning: Tuning) -> str:
+        return posixpath.join(self.checkpoint_root, tuning.metadata.uid)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What one attempt is given."""
+
+    values: Values
+    variables: dict[str, str]
+    params_json: str
+
+
+def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) -> Launch:
+    spec, attempt = state.spec, trial.status.attempt
+    assert attempt is not None
+    params = typed_params(spec, trial.spec.params)
+    max_steps = _step_text(spec.max_steps)
+    folder = posixpath.join(site.checkpoints_of(state.tuning), trial.name) if spec.checkpoints else None
+    address = f"{state.tuning.metadata.uid}/{trial.metadata.uid}/{trial.status.attempts}"
+    variables = {
+        "RUNGWISE_PARAMS": as_json(params),
+        "RUNGWISE_PARAMS_FILE": params_file,
+        "RUNGWISE_TRIAL": trial.name,
+        "RUNGWISE_REPORT_URL": f"{site.url}/v1/report/{address}",
+        "RUNGWISE_OBJECTIVE": spec.objective.metric,
+        "RUNGWISE_DECISION_STEPS": ",".join(filter(None, [*map(_step_text, state.rungs_of(trial)), max_steps])),
+        "RUNGWISE_MAX_STEPS": max_steps,
+        "RUNGWISE_MAY_PAUSE": "true" if state.scheduler.may_pause else None,
+        "RUNGWISE_CHECKPOINT_DIR": folder,
+        "RUNGWISE_RESTORE_FROM": attempt.restore_from,
+        "RUNGWISE_RESTORE_STEP": _step_text(attempt.restore_step),
+    }
+    fields = {
+        "name": trial.name,
+        "index": str(trial.index),
+        "maxSteps": max_steps or "",
+        "paramsFile": params_file,
+        "checkpointDir": folder or "",
+        "restoreFrom": attempt.restore_from or "",
+    }
+    given = {name: value for name, value in variables.items() if value is not None}
+    return Launch(Values(spec, params, fields), given, as_json(nested(params)))
+
+
+def build_pod(state: TuningState, trial: Trial, site: Site) -> Manifest:
+    assert trial.status.attempt is not None
+    name = trial.status.attempt.pod
+    launch = plan_launch(state, trial, site, site.file(name, "params.json"))
+    pod = base_pod(state, name, trial, site, launch.variables, launch.params_json)
+    pod["metadata"]["labels"][TRIAL_LABEL] = trial.name
+    for _, container in template.containers(pod["spec"]):
+        fill_in(container, launch.values)
+    if folder := launch.variables.get("RUNGWISE_CHECKPOINT_DIR"):
+        # The kubelet makes a missing subPath, so the folder is there for scripts that use no client.
+        mounts = template.training_container(pod["spec"], state.spec.container)["volumeMounts"]
+        shared = next(mount for mount in mounts if mount["mountPath"] == posixpath.dirname(folder))
+        mounts.append(shared | {"mountPath": folder, "subPath": f"{state.tuning.metadata.uid}/{trial.name}"})
+    return pod
+
+
+def fill_in(container: Manifest, values: Values) -> None:
+    for key in ("command", "args"):
+        if container.get(key):
+            container[key] = [filled for argument in container[key] for filled in values.arguments(argument)]
+    filled_env = (
+        {**variable, "value": values.text(variable["value"])} if variable.get("value") else variable
+        for variable in container.get("env") or ()
+    )
+    container["env"] = [variable for variable in filled_env if variable.get("value", "") is not None]
+
+
+def base_pod(
+    state: TuningState, name: str, owner: Tuning | Trial, site: Site, variables: dict[str, str], params_json: str | None
+) -> Manifest:
+    """The template with everything added that does not depend on placeholders."""
+    spec = state.spec
+    pod = copy.deepcopy(template.pod_spec(spec))
+    training = template.training_container(pod, spec.container)
+    pod["restartPolicy"] = "Never"
+    if not pod.get("hostPID"):
+        # As PID 1 a script without a handler ignores SIGTERM, and would hold its GPU for the whole grace period.
+        pod.setdefault("shareProcessNamespace", True)
+    _add_gpus(spec, pod, training)
+    if not any(
+        posixpath.normpath(mount.get("mountPath", "")) == "/dev/shm" for mount in _list(training, "volumeMounts")
+    ):
+        memory = {"medium": "Memory", "sizeLimit": str(spec.shared_memory)}
+        _list(pod, "volumes").append({"name": SHM_VOLUME, "emptyDir": memory})
+        training["volumeMounts"].append({"name": SHM_VOLUME, "mountPath": "/dev/shm"})
+
+    files = {"params.json": (PARAMS_ANNOTATION, params_json), "ca.crt": (CA_ANNOTATION, site.ca_pem)}
+    annotations = {key: content for key, content in files.values() if content}
+    _list(pod, "volumes").append(_files_volume({path: key for path, (key, _) in files.items() if key in annotations}))
+    mounts = [{"name": _FILES_VOLUME, "mountPath": site.file(name, "").rstrip("/"), "readOnly": True}]
+    if spec.checkpoints:
+        mounts.append(add_checkpoint_volume(state, pod, site))
+    variables = {**variables, "RUNGWISE_TOKEN_FILE": site.file(name, "token")}
+    if site.ca_pem:
+        variables["RUNGWISE_CA_FILE"] = site.file(name, "ca.crt")
+    for _, container in template.containers(pod):
+        ending = {"RUNGWISE_TERMINATION_FILE": container.get("terminationMessagePath", "/dev/termination-log")}
+        ours = [{"name": key, "value": escape(value)} for key, value in (variables | ending).items()]
+        container["env"] = ours + _list(container, "env")  # First, so that the user's variables may refer to them.
+        _list(container, "volumeMounts").extend(mounts)
+
+    given = spec.template.get("metadata") or {}
+    annotations |= {CONTAINER_ANNOTATION: training["name"], TEMPLATE_ANNOTATION: state.template_hash}
+    return pod_manifest(
+        state, name, owner, pod, given.get("labels") or {}, (given.get("annotations") or {}) | annotations
+    )
+
+
+def pod_manifest(
+    state: TuningState, name: str, owner: Tuning | Trial, pod: Manifest, labels: Manifest, annotations: Manifest
+) -> Manifest:
+    metadata = {
+        "name": name,
+        "namespace": state.tuning.metadata.namespace,
+        "labels": labels | {TUNING_LABEL: names.label_value(state.tuning.name)},
+        "annotations": annotations,
+        "ownerReferences": [names.owned_by(owner).to_dict()],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
+
+
+def add_checkpoint_volume(state: TuningState, pod: Manifest, site: Site) -> Manifest:
+    """Returns the mount, which shows this Tuning's folder and no other's."""
+    assert state.spec.checkpoints is not None
+    volume = _writable_volume(pod, state.spec.checkpoints.claim_name)
+    security = pod["securityContext"] = pod.get("securityContext") or {}
+    if "fsGroup" not in security:  # Makes the volume writable whichever user the image runs as.
+        security["fsGroup"] = security.get("runAsGroup", _FALLBACK_GROUP)
+        security.setdefault("fsGroupChangePolicy", "OnRootMismatch")
+    tuning = state.tuning
+    return {"name": volume, "mountPath": site.checkpoints_of(tuning), "subPath": tuning.metadata.uid}
+
+
+def _writable_volume(pod: Manifest, claim_name: str) -> str:
+    """The template's own volume if it has one on this claim: a pod that names a claim twice never starts."""
+    for volume in _list(pod, "volumes"):
+        claim = volume.get("persistentVolumeClaim") or {}
+        if claim.get("claimName") == claim_name:
+            if claim.pop("readOnly", False):
+                for _, container in template.containers(pod):
+                    for mount in _list(container, "volumeMounts"):
+                        mount |= {"readOnly": True} if mount.get("name") == volume["name"] else {}
+            return str(volume["name"])
+    pod["volumes"].append({"name": _CHECKPOINT_VOLUME, "persistentVolumeClaim": {"claimName": claim_name}})
+    return _CHECKPOINT_VOLUME
+
+
+def _add_gpus(spec: TuningSpec, pod: Manifest, training: Manifest) -> None:
+    gpus = template.template_gpus(spec)
+    if not gpus and spec.gpus.count:
+        gpus = {spec.gpus.resource: str(spec.gpus.count)}
+        training["resources"] = (training.get("resources") or {}) | {"limits": template.limits(training) | gpus}
+    for resource, amount in gpus.items():
+        if str(amount) != "0" and not any(each.get("key") == resource for each in _list(pod, "tolerations")):
+            pod["tolerations"].append({"key": resource, "operator": "Exists", "effect": "NoSchedule"})
+
+
+def _files_volume(annotation_by_path: dict[str, str]) -> Manifest:
+    token = {"audience": TOKEN_AUDIENCE, "expirationSeconds": 3600, "path": "token"}
+    items = [
+        {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
+        for path, key in annotation_by_path.items()
+    ]
+    sources: list[Manifest] = [{"serviceAccountToken": token}, *([{"downwardAPI": {"items": items}}] if items else [])]
+    return {"name": _FILES_VOLUME, "projected": {"sources": sources}}
+
+
+def _list(parent: Manifest, key: str) -> list[Manifest]:
+    found: list[Manifest] = parent.get(key) or []
+    parent[key] = found
+    return found
+
+
+def _step_text(step: float | None) -> str | None:
+    return None if step is None else str(whole(step))

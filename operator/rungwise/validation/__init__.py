@@ -1,0 +1,1 @@
+"""Opens stored Tunings, and checks that a spec can run."""

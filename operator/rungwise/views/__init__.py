@@ -1,0 +1,1 @@
+"""Summaries and chart data, for the terminal and the report."""

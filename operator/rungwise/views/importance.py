@@ -1,0 +1,76 @@
+"""How much of the trials' ranking each parameter explains on its own.
+
+Ranks, not values, so that pruned trials count and one diverged loss does not drown the rest. The measure is
+Kruskal-Wallis' epsilon squared, less what chance alone would give; it does not see interactions.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from statistics import fmean
+
+from pydantic import JsonValue
+
+from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.trial import Trial
+from rungwise.sdk import Results
+from rungwise.search.values import identity
+from rungwise.views import summary, text
+
+FEWEST_TRIALS = 10
+_HOPELESS = (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
+
+_Standing = tuple[float, float]
+
+
+def importance(results: Results) -> dict[str, float]:
+    """From 0 to 1, the highest first. Empty if too few trials have ended."""
+    judged = [(trial, standing) for trial in summary.search_trials(results) if (standing := _standing(results, trial))]
+    scores = {}
+    for name in text.searched(results.tuning.spec):
+        active = [(trial, standing) for trial, standing in judged if name in trial.spec.params]
+        if len(active) >= FEWEST_TRIALS:
+            groups = _groups([trial.spec.params[name] for trial, _ in active])
+            scores[name] = _explained(groups, _ranks([standing for _, standing in active]))
+    return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+
+def _standing(results: Results, trial: Trial) -> _Standing | None:
+    """Lower is better: how far it got, then its value there."""
+    status, loss = trial.status, results.tuning.spec.objective.loss
+    if status.phase is TrialPhase.SUCCEEDED and status.value is not None:
+        return -float("inf"), loss(status.value)
+    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG) and status.rungs:
+        return -status.rungs[-1].step, loss(status.rungs[-1].value)
+    return (float("inf"), 0) if status.reason in _HOPELESS else None
+
+
+def _ranks(standings: Sequence[_Standing]) -> list[float]:
+    order = sorted(standings)
+    return [(bisect_left(order, each) + bisect_right(order, each)) / 2 for each in standings]
+
+
+def _groups(values: Sequence[JsonValue]) -> Sequence[Hashable]:
+    """Numbers with many levels fall into bins of equal count."""
+    levels, bins = [identity(value) for value in values], min(8, round(len(values) ** 0.4))
+    numbers = [value for value in values if isinstance(value, int | float)]
+    if len(numbers) < len(values) or len(set(levels)) <= bins:
+        return levels
+    order = sorted(numbers)
+    return [bisect_left(order, number) * bins // len(order) for number in numbers]
+
+
+def _explained(groups: Sequence[Hashable], ranks: Sequence[float]) -> float:
+    members = defaultdict(list)
+    for group, rank in zip(groups, ranks, strict=True):
+        members[group].append(rank)
+    total = _spread(ranks)
+    if not total or len(members) == len(ranks):
+        return 0
+    within = sum(map(_spread, members.values()))
+    return max(0, 1 - within / (len(ranks) - len(members)) / (total / (len(ranks) - 1)))
+
+
+def _spread(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values)

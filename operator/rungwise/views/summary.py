@@ -1,0 +1,216 @@
+"""Sentences about a Tuning and its trials, shared by the live view, the plain commands and the report."""
+
+from collections import Counter
+
+from rungwise.api.base import show
+from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
+from rungwise.api.trial import RungResult, Trial
+from rungwise.lifecycle import endings, transitions
+from rungwise.pods.placeholders import as_text
+from rungwise.sdk import NoResult, Results
+from rungwise.search import Params
+from rungwise.views import text
+
+_SCHEDULERS = {"asha": "ASHA", "median": "The median rule"}
+
+
+def progress(results: Results) -> tuple[int, int | None]:
+    """How many trials have ended, and of how many."""
+    state = results.state
+    started = state.next_index - state.first_index
+    done = started - len(state.standings.live)
+    return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
+
+
+def elapsed(results: Results, now: float) -> float:
+    return endings.active_seconds(results.state, now)
+
+
+def time_left(results: Results, now: float) -> float | None:
+    """From the pace so far. A trial under way counts for the share of a typical trial's steps that it has done."""
+    state, (done, total) = results.state, progress(results)
+    if not done or not total or done >= total or results.finished or state.spec.suspend:
+        return None
+    live = [state.trials[index].status.steps_used for index in state.standings.live]
+    typical = (steps_used(results) - sum(live)) / done
+    under_way = sum(min(0.9, steps / typical) for steps in live) if typical > 0 else 0
+    estimate = elapsed(results, now) * (total - done - under_way) / (done + under_way)
+    limit = endings.time_left(state, now)
+    return estimate if limit is None else min(estimate, limit)
+
+
+def search_trials(results: Results) -> list[Trial]:
+    """Without those that were abandoned when the spec was repaired."""
+    return [trial for trial in results.trials if results.state.in_search(trial)]
+
+
+def steps_used(results: Results) -> float:
+    return round(sum(trial.status.steps_used for trial in search_trials(results)), 2)
+
+
+def steps_saved(results: Results) -> float:
+    pruned = (trial.status for trial in search_trials(results) if trial.status.phase is TrialPhase.PRUNED)
+    return round(sum(max(0, (results.tuning.spec.max_steps or 0) - (status.step or 0)) for status in pruned), 2)
+
+
+def counts(results: Results) -> str:
+    amounts = Counter(trial.status.phase for trial in search_trials(results))
+    return ", ".join(f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]) or "no trials yet"
+
+
+def blocker(results: Results, now: float) -> str | None:
+    tuning = results.tuning
+    status = tuning.status
+    if not status.reason and now - (tuning.metadata.creation_timestamp or now) > 10:
+        return "No operator has taken this Tuning up. Check that it runs, and that it watches this namespace."
+    stuck = status.reason in (*BLOCKERS, Reason.OPERATOR_ERROR, Reason.SUSPENDED)
+    if results.is_current and (stuck or "Held back by" in (status.message or "")):
+        return status.message if stuck else (status.message or "").partition(". ")[2]
+    return None
+
+
+def rungs(results: Results) -> list[str]:
+    lines, scheduler = [], results.state.scheduler
+    for bracket, steps in enumerate(scheduler.brackets):
+        for step in steps:
+            rung = results.state.standings.rungs[bracket, step]
+            line = f"step {show(step)}" + (f" (bracket {bracket})" if len(scheduler.brackets) > 1 else "")
+            line += f": {len(rung.losses)} reached, {len(rung.passed)} went on"
+            line += f", {len(rung.waiting)} paused" if rung.waiting else ""
+            if (cutoff := scheduler.cutoff(rung.losses)) is not None:
+                line += f", cut-off {show(results.tuning.spec.objective.loss(cutoff))}"
+            lines.append(line)
+    return lines
+
+
+def savings(results: Results) -> str | None:
+    scheduler, trials = results.tuning.spec.scheduler_name, search_trials(results)
+    used, saved = steps_used(results), steps_saved(results)
+    if scheduler == "pbt":
+        clones = sum(trial.spec.parent is not None for trial in trials)
+        return f"PBT trained {text.count(used, 'step')}, and made {text.count(clones, 'clone')}."
+    if scheduler not in _SCHEDULERS or not used:
+        return None
+    pruned = [trial.status.reason for trial in trials if trial.status.phase is TrialPhase.PRUNED]
+    diverged = pruned.count(Reason.DIVERGED)
+    also = f" and {diverged} diverged" if diverged else ""
+    return (
+        f"{_SCHEDULERS[scheduler]} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} early{also}, "
+        f"which saved {show(saved)} of {show(round(used + saved, 2))} steps "
+        f"({saved / (used + saved):.0%} of the training)."
+    )
+
+
+def winner(results: Results) -> list[str]:
+    best, metric = results.best, results.tuning.spec.objective.metric
+    title = "Best so far (no trial has run to the end)" if best.provisional else "Best"
+    lines = [f"{title}: {best.trial}, with {metric} {show(best.value)} at step {show(best.step)}"]
+    lines += [f"  {name} = {as_text(value)}" for name, value in best.params.items()]
+    lines += [f"Checkpoint: {best.checkpoint}"] if best.checkpoint else []
+    trial = next((each for each in results.trials if each.name == best.trial), None)
+    if trial and trial.spec.parent:
+        lines += ["Its weights were trained with this schedule:", *_indented(schedule(results, trial))]
+    return lines
+
+
+def schedule(results: Results, trial: Trial) -> list[str]:
+    names = text.searched(results.tuning.spec)
+    rows = [
+        [f"{stage['fromStep']}-{stage['toStep']}", stage["trial"], *parameter_cells(stage["params"], names)]
+        for stage in results.schedule(trial.name)
+    ]
+    return text.table(["STEPS", "TRIAL", *names], rows)
+
+
+def parameter_cells(params: Params, names: list[str]) -> list[str]:
+    return [text.brief(params[name]) if name in params else "" for name in names]
+
+
+def conclusion(results: Results, now: float) -> list[str]:
+    status = results.tuning.status
+    lines = [f"{results.tuning.name} {status.phase.lower()} after {text.duration(elapsed(results, now))}"]
+    lines[0] += f" ({status.reason}): {counts(results)}."
+    if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED):
+        lines.append(status.message or "")
+    try:
+        return [*lines, *filter(None, [savings(results), _rung_never_reached(results)]), *winner(results)]
+    except NoResult:
+        return lines
+
+
+def _rung_never_reached(results: Results) -> str | None:
+    state, trials = results.state, search_trials(results)
+    first = min((step for steps in state.scheduler.brackets for step in steps), default=None)
+    furthest = max((trial.status.step or 0 for trial in trials), default=0)
+    if (
+        first is None
+        or furthest >= first
+        or not state.standings.succeeded
+        or state.stored.reason == Reason.TARGET_REACHED
+    ):
+        return None
+    return (
+        f"No trial got beyond step {show(furthest)}, and the first rung is at {show(first)}. "
+        "Set maxSteps to the last step that the script reports."
+    )
+
+
+def next_steps(results: Results, flags: str) -> list[str]:
+    """For a Tuning that its failed trials ended. Running it again does not run them again."""
+    name = results.tuning.name
+    failed = [each for each in search_trials(results) if each.status.phase is TrialPhase.FAILED]
+    if not failed or results.tuning.status.reason not in (Reason.NO_RESULT, Reason.TOO_MANY_FAILURES):
+        return []
+    if failed[-1].status.template_hash not in (None, results.state.template_hash):
+        return [f"They failed before the template changed. Run them again with `rungwise retry {name}{flags}`."]
+    return [
+        f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`.",
+        f"Once the cause is mended, run the failed trials again with `rungwise retry {name}{flags}`.",
+    ]
+
+
+def explanation(results: Results, trial: Trial) -> list[str]:
+    status, parent = trial.status, trial.spec.parent
+    lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(trial)}"]
+    lines += filter(None, [status.message])
+    if not results.state.in_search(trial):
+        lines.append("It ran before the spec was repaired, and is no part of the search now.")
+    lines += ["", "Parameters", *(f"  {name} = {as_text(value)}" for name, value in results.params(trial).items())]
+    if parent:
+        lines += ["", f"A clone of {parent.trial}, from its checkpoint of step {show(parent.step)}"]
+        lines += _indented(schedule(results, trial))
+    if clones := [each for each in results.trials if each.spec.parent and each.spec.parent.trial == trial.name]:
+        lines += ["", "Cloned as " + ", ".join(each.name for each in clones)]
+    if status.rungs:
+        lines += ["", "Rungs, as they stood when it arrived"]
+        lines += [f"  {_judgment(results, trial, result)}" for result in status.rungs]
+    if status.metrics:
+        lines += ["", f"Metrics at step {text.number(status.step) or 0}"]
+        lines += [f"  {name} = {as_text(value)}" for name, value in status.metrics.items()]
+    if status.runs:
+        lines += ["", text.count(status.attempts, "attempt")]
+    for run in status.runs:
+        where = f" on {run.node}" if run.node else ""
+        lines.append(f"  ran for {text.duration(run.ended_at - run.started_at)}{where}: {run.reason}")
+    if status.attempt and status.attempt.restore_from:
+        lines += ["", f"Restored step {text.number(status.attempt.restore_step)} from {status.attempt.restore_from}"]
+    if status.checkpoint or status.files:
+        lines += ["", f"Latest checkpoint: {status.checkpoint or 'removed by checkpoints.keep'}"]
+    lines += [line for warning in status.warnings for line in ("", f"Warning: {warning}")]
+    if status.phase is TrialPhase.FAILED and status.log_tail:
+        lines += ["", "The end of its log", *_indented(status.log_tail.expandtabs().splitlines()[-20:])]
+    return lines
+
+
+def _judgment(results: Results, trial: Trial, result: RungResult) -> str:
+    outcome = "Stopped here" if trial.status.finished else "Waits here"
+    if result.late:
+        outcome = "It had trained on before it could be told"
+    elif result.passed:
+        made_the_cut = result.cutoff is not None and result.rank <= results.state.scheduler.places(result.of)
+        outcome = "Paused, then went on" if results.state.scheduler.may_pause and not made_the_cut else "Went on"
+    return f"step {show(result.step)}: {transitions.describe_rank(results.state, result)}. {outcome}."
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

@@ -1,0 +1,60 @@
+"""Values as text. Whatever comes from a manifest or a trial passes through `plain` before it reaches a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pydantic import JsonValue
+from rich.cells import cell_len
+
+from rungwise.api.base import format_duration, show
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import Trial
+from rungwise.pods.placeholders import as_text
+
+
+def plain(text: str) -> str:
+    """With control characters spelt out, so that none can move the cursor, retitle the window or reverse a line."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else show(value)
+
+
+def brief(value: JsonValue, longest: int = 40) -> str:
+    """A parameter's value for a table."""
+    text = f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else as_text(value)
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def searched(spec: TuningSpec) -> list[str]:
+    return [parameter.name for parameter in spec.parameters if parameter.kind in ("float", "int", "choice")]
+
+
+def settings(params: Mapping[str, JsonValue], names: Iterable[str]) -> str:
+    return " ".join(f"{name}={brief(params[name])}" for name in names if name in params)
+
+
+def duration(seconds: float) -> str:
+    seconds = max(0, seconds)
+    if seconds >= 2 * 86400:
+        return f"{seconds / 86400:.0f}d"
+    return format_duration(round(seconds / 60) * 60 if seconds >= 3600 else round(seconds))
+
+
+def count(amount: float, noun: str) -> str:
+    return f"{show(amount)} {noun}{'' if amount == 1 else 's'}"
+
+
+def state(trial: Trial) -> str:
+    """The phase, with the reason where that adds something."""
+    status = trial.status
+    obvious = status.reason in (None, "Completed", "BelowCutoff")
+    return status.phase.value if obvious else f"{status.phase}: {status.reason}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Aligned columns that are never cut or wrapped, so that grep and awk can read them."""
+    cells = [[plain(cell) or "-" for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = ((cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)) for row in cells)
+    return ["  ".join(row).rstrip() for row in padded]

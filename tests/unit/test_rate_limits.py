@@ -1,0 +1,29 @@
+import pytest
+
+from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+
+
+@pytest.mark.parametrize(("size", "per_second"), [(100, 10), (50_000, 2)])
+def test_writes_and_bytes_stay_within_the_budget_however_fast_reports_come(size, per_second):
+    now, granted = 0.0, 0
+    budget = WriteBudget(10, 100_000, lambda: now)
+    for tick in range(60_000):
+        now = tick / 1000
+        try:
+            assert budget.reserve(size, decisive=False) <= LONGEST_WAIT
+            granted += 1
+        except Throttled as throttled:
+            assert throttled.retry_after > 0
+    assert 60 * per_second <= granted <= (60 + 1 + LONGEST_WAIT) * per_second + 1
+
+
+def test_a_verdict_never_waits_but_others_wait_for_it():
+    budget = WriteBudget(1, 100_000, lambda: 0)
+    assert [budget.reserve(100, decisive=True) for _ in range(50)] == [0] * 50
+    with pytest.raises(Throttled):
+        budget.reserve(100, decisive=False)
+
+
+def test_the_pace_shares_the_budget_among_the_trials():
+    budget = WriteBudget(50, 1e9)
+    assert [budget.pace(trials, 4000) for trials in (1, 750, 100_000)] == [1, 20, 60]
