@@ -381,6 +381,11 @@ spec:
                 items:
                   type: string
                 type: array
+              warningCodes:
+                items:
+                  type: string
+                type: array
+                description: What each of the warnings is about, in one word and in the same order.
               retriesUsed:
                 description: Attempts counted toward failurePolicy.retries.
                 type: integer

@@ -13,9 +13,9 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import moves, transitions
+from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import fold
-from rungwise.schedulers.base import Prune, Resume
+from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.search import Observation, Params, Search, Space
 
 NOW = 0.0
@@ -61,16 +61,14 @@ class Rungwise:
     def next_job(self) -> Job | None:
         state = self.state
         while move := moves.next_move(state, NOW):
-            if isinstance(move, Prune):
-                trial = state.trials[move.index]
-                self._store(trial, transitions.prune_paused(state, trial.status, NOW, move.why))
-            elif isinstance(move, Resume):
-                trial = state.trials[move.index]
-                return self._launch(self._store(trial, transitions.admit(trial.status)))
-            elif (params := self._search.suggest(state.next_index)) is not None:
-                return self._launch(moves.new_trial(state, params))
-            else:
+            params = None
+            if isinstance(move, moves.NewTrial) and (params := self._search.suggest(state.next_index)) is None:
                 state.exhausted = True
+                continue
+            trial = moves.carry_out(state, move, NOW, params)
+            if not trial.status.finished:
+                return self._launch(trial)
+            self._store(trial, trial.status)
         return None
 
     def report(self, job: Job, loss: float) -> bool:
@@ -79,7 +77,7 @@ class Rungwise:
         if math.isfinite(loss) and not is_last and job.step not in state.rungs_of(trial):
             return True  # No decision depends on this report, and leaving it out saves time.
         report = Report(job.step, {"loss": loss}, checkpoint=f"step-{job.step}")
-        applied = fold.apply_reports(state, trial, [report], NOW)
+        applied = apply_reports(state, trial, [report], NOW)
         status = applied.status
         if is_last and not status.finished:
             status = transitions.end_attempt(status, NOW, TrialPhase.SUCCEEDED, Reason.COMPLETED, "")
@@ -87,7 +85,7 @@ class Rungwise:
         return applied.verdict.action is Action.CONTINUE
 
     def _launch(self, trial: Trial) -> Job:
-        trial = self._store(trial, transitions.begin_attempt(self.state, trial, "pod", NOW))
+        trial = self._store(trial, transitions.begin_attempt(self.state, trial, Placement("replay", 1), NOW))
         point = {name: int(cast(str, value)) for name, value in trial.spec.params.items()}
         return Job(trial.index, point, step=int(trial.status.step or 0))
 

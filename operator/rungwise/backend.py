@@ -7,6 +7,9 @@ from typing import Protocol
 
 from rungwise.api.base import Manifest
 
+LogStream = AbstractAsyncContextManager[AsyncIterator[list[tuple[str, str]]]]
+"""Batches of (RFC 3339 time of fixed width, line) until the container ends."""
+
 
 class Kind(StrEnum):
     """In the order of ownership, which is the order in which to list them."""
@@ -49,8 +52,8 @@ class Backend(Protocol):
 
     def follow_log(
         self, namespace: str, pod: str, container: str, since: str | None = None, last_lines: int | None = None
-    ) -> AbstractAsyncContextManager[AsyncIterator[list[tuple[str, str]]]]:
-        """Batches of (RFC 3339 time of fixed width, line) until the container ends. May start before `since`."""
+    ) -> LogStream:
+        """May start before `since`."""
 
     async def pod_warnings(self, namespace: str) -> dict[str, str]:
         """By pod UID, why a node cannot start a pod, where only an Event says so."""

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from rungwise.backend import ApiError, Kind
+from rungwise.controller.tuning_reconciler import RESYNC_SECONDS, TuningReconciler
 from tests.controller.backend import CONFLICT, FAULTS, LATE, LOST, UNANSWERED
 from tests.controller.world import curve
 
@@ -168,3 +169,23 @@ def test_silence_while_the_operator_is_away_does_not_count(world_of):
     assert world.phases == ["Running"]
     world.settle()
     assert (world[0]["reason"], world.pods_with_a_gpu) == ("Stalled", set())
+
+
+def test_a_change_that_wakes_nobody_is_a_delay_and_not_a_hang(in_each_runtime, monkeypatch):
+    world = in_each_runtime(maxTrials=3, failurePolicy={"progressTimeout": "1d"})
+    with monkeypatch.context() as forgetful:
+        forgetful.setattr(TuningReconciler, "trial_changed", lambda *_: None)
+        world.edit_trial(0, stop=True)
+        world.settle(1)
+    assert world.running == [0, 1]
+    world.settle(RESYNC_SECONDS)
+    assert world.running == [1, 2]
+
+
+def test_the_report_handler_itself_starts_the_way_from_a_verdict_to_a_free_gpu(world_of, monkeypatch):
+    world = world_of(maxSteps=9, maxTrials=3)
+    world.report(0, 1, 1)
+    monkeypatch.setattr(TuningReconciler, "trial_changed", lambda *_: None)
+    assert world.report(1, 1, 2) == "stop"
+    world.settle(2)
+    assert (world.running, len(world.trials)) == ([0], 3)

@@ -8,7 +8,7 @@ from rungwise.backend import ApiError, Kind
 from rungwise.controller.controller import Caller, Controller
 from rungwise.controller.rate_limits import WriteBudget
 from rungwise.pods.build import Site
-from rungwise.runtimes.pool import Poll
+from rungwise.runtimes.poll import Poll
 from tests.controller.backend import LATENCY, MemoryBackend, Store, copy
 from tests.controller.clock import VirtualLoop
 from tests.controller.node import Node

@@ -8,8 +8,9 @@ from rungwise.api.report import Report
 from rungwise.api.trial import Trial
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.status import summarize
-from rungwise.results.fold import apply_reports
-from rungwise.validation.checks import check_spec, read_tuning
+from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.validation.checks import check_spec
+from rungwise.validation.stored import read_tuning
 from tests.interface import ROOT, interface
 
 FIXTURES = ROOT / "tests/fixtures"

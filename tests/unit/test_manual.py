@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from rungwise.api.reasons import Reason
-from rungwise.validation.checks import check_spec, read_tuning
+from rungwise.validation.checks import check_spec
+from rungwise.validation.stored import read_tuning
 from tests import pages
 from tests.unit.lifecycle.rig import manifest
 

@@ -238,6 +238,7 @@ class TuningSpec(UserModel):
 
     @property
     def scheduler_name(self) -> str:
+        """The scheduler that a new search gets. status.scheduler has the one in force."""
         return self.scheduler.algorithm or ("asha" if self.max_steps else "none")
 
     @property

@@ -164,6 +164,8 @@ class TrialStatus(Model):
     """The end of the log of the latest attempt that ended: at most 4 KiB."""
     warnings: list[str] = []
     """What looked wrong but did not end the trial."""
+    warning_codes: list[str] | None = None
+    """What each of the warnings is about, in one word and in the same order."""
     retries_used: int = 0
     """Attempts counted toward failurePolicy.retries."""
     disruptions: int = 0
@@ -221,6 +223,10 @@ class Trial(Model):
     @property
     def index(self) -> int:
         return self.spec.index
+
+    @property
+    def retry_is_due(self) -> bool:
+        return (self.spec.retry or 0) > self.status.observed_retry and not self.spec.stop
 
     def with_status(self, status: TrialStatus) -> "Trial":
         return self.model_copy(update={"status": status})

@@ -85,6 +85,8 @@ class TuningStatus(Model):
     """Progressing, Suspended, Complete and Failed. Progressing is False whenever work is blocked."""
     trials: TrialCounts = TrialCounts()
     """Trials by phase."""
+    scheduler: str | None = None
+    """The scheduler in force. It is fixed when the search starts, so no upgrade changes it."""
     rungs: list[RungSummary] = []
     """Each rung of the scheduler."""
     best: Best | None = None

@@ -8,12 +8,13 @@ from rich.console import Console
 from rich.live import Live
 
 from rungwise.api.base import show
-from rungwise.api.reasons import BLOCKERS, TrialPhase
+from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.cli import liveview, terminal
 from rungwise.sdk import Results
 from rungwise.views import summary, text
 
+_MESSAGE_NAMES_PHASE = (Reason.BELOW_CUTOFF, Reason.AT_RUNG, Reason.COMPLETED, Reason.STOPPED)
 _PULSE_SECONDS = 5
 _LONGEST_PULSE_SECONDS = 60
 
@@ -78,7 +79,7 @@ def _event(results: Results, trial: Trial) -> str | None:
         return None
     if status.phase is TrialPhase.FAILED:  # With its settings: a quick failure is never seen running.
         return f"trial {trial.index} failed ({status.reason}): {status.message} [{settings}]"
-    if status.message.startswith(("Pruned", "Paused", "Completed", "Stopped")):
+    if status.reason in _MESSAGE_NAMES_PHASE:
         return f"trial {trial.index} {status.message[0].lower()}{status.message[1:]}"
     return f"trial {trial.index} {status.phase.lower()}: {status.message}"
 
@@ -87,8 +88,8 @@ def _pulse(results: Results, now: float) -> str:
     done, total = summary.progress(results)
     line = f"{done}{f'/{total}' if total else ''} done ({summary.counts(results)})"
     line += f", {text.count(summary.steps_used(results), 'step')} trained"
-    leader = next(iter(results.ranked()), None)
-    if leader and leader.status.value is not None and leader.status.phase is not TrialPhase.FAILED:
-        line += f", best {results.tuning.spec.objective.metric} {show(leader.status.value)} (trial {leader.index})"
+    if (index := results.state.leaderboard.leader) is not None:
+        value = text.number(results.state.trials[index].status.value)
+        line += f", best {results.tuning.spec.objective.metric} {value} (trial {index})"
     left = summary.time_left(results, now)
     return line if left is None else f"{line}, about {text.duration(left)} left"

@@ -50,8 +50,7 @@ def _line(content: str, style: str = "") -> Text:
 
 def _busiest_rungs(results: Results) -> list[str]:
     lines = summary.rungs(results)
-    reached = [line for line in lines if ": 0 reached" not in line]
-    return lines if len(lines) <= _MOST_RUNGS else reached[-_MOST_RUNGS:]
+    return lines if len(lines) <= _MOST_RUNGS else summary.rungs(results, only_reached=True)[-_MOST_RUNGS:]
 
 
 def _progress(results: Results, now: float, width: int) -> Table:
@@ -79,7 +78,7 @@ def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> T
     }
     if not ascii_only:
         columns["curve"] = _curves(shown, spec.max_steps)
-    if spec.scheduler_name == "pbt":
+    if results.state.scheduler.makes_clones:
         columns["clone of"] = [_parent(trial) for trial in shown]
     listed = list(columns.items())
     for name in text.searched(spec):

@@ -101,7 +101,7 @@ def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     from rungwise.api.errors import did_you_mean
     from rungwise.lifecycle.names import child_name
     from rungwise.sdk import NotFound
-    from rungwise.validation.checks import read_tuning
+    from rungwise.validation.stored import read_tuning
 
     name, slash, key = given.rpartition("/")
     if slash or re.fullmatch(r"\d+|best", key):

@@ -51,7 +51,7 @@ class Preview:
             return ["No rungs: every trial runs to its end."]
         end = show(spec.max_steps or 0)
         return [
-            f"Rungs ({spec.scheduler_name}): {', '.join(map(show, steps)) or 'none'}; the end is at step {end}."
+            f"Rungs ({make_scheduler(spec).name}): {', '.join(map(show, steps)) or 'none'}; the end is at step {end}."
             for steps in self.rungs
         ]
 

@@ -37,7 +37,7 @@ def list_tunings(
     """List the Tunings."""
     from rungwise.cli import terminal
     from rungwise.sdk import Cluster, Local
-    from rungwise.validation.checks import read_tuning
+    from rungwise.validation.stored import read_tuning
     from rungwise.views import text
 
     with target.open() as store:
@@ -110,8 +110,8 @@ def best(
     if output is None:
         return terminal.say(*summary.winner(results))
     if output in (BestFormat.JSON, BestFormat.YAML):
-        is_pbt = results.tuning.spec.scheduler_name == "pbt"
-        document = winner.to_dict() | ({"schedule": results.schedule()} if is_pbt else {})
+        has_schedule = results.state.scheduler.makes_clones and not winner.trial_deleted
+        document = winner.to_dict() | ({"schedule": results.schedule()} if has_schedule else {})
         return terminal.emit(document, Format(output))
     if winner.provisional:
         terminal.note("No trial has run to the end, so this winner is provisional.")

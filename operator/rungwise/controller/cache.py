@@ -1,30 +1,21 @@
-"""The cache of one Tuning's objects, and the only way that a Trial's status is written."""
+"""The cache of one Tuning's objects."""
 
-import asyncio
 import dataclasses
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterator, Set
 from typing import NamedTuple, Protocol
-from weakref import WeakValueDictionary
 
-from rungwise.api import API_VERSION
-from rungwise.api.base import Manifest, Metadata, Model
+from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError
-from rungwise.api.trial import Trial, TrialStatus
+from rungwise.api.trial import Trial
 from rungwise.api.tuning import TuningStatus
-from rungwise.backend import ApiError, Backend, Kind
+from rungwise.backend import Kind
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.build import Site
 from rungwise.pods.status import PodView, view_pod
-from rungwise.results import bounds
-from rungwise.validation.checks import read_tuning
+from rungwise.validation.stored import read_tuning
 
 _MAX_TOMBSTONES = 4096
-
-
-class Stale(Exception):
-    """A write lost to a newer version, which the cache now holds. Decide again."""
 
 
 class Known(NamedTuple):
@@ -66,15 +57,8 @@ def version_of(manifest: Manifest) -> int:
 class Cache:
     """Watch events, lists and the answers to our own writes arrive in any order; the newest version wins."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        backend: Backend,
-        site: Site,
-        listener: Listener,
-        clock: Callable[[], float],
-    ) -> None:
-        self.manifest, self.backend, self.site, self.clock, self._listener = manifest, backend, site, clock, listener
+    def __init__(self, manifest: Manifest, site: Site, listener: Listener, clock: Callable[[], float]) -> None:
+        self.manifest, self.site, self.clock, self._listener = manifest, site, clock, listener
         metadata = manifest["metadata"]
         self.namespace: str = metadata["namespace"]
         self.name: str = metadata["name"]
@@ -84,13 +68,10 @@ class Cache:
         self.pods: dict[str, PodView] = {}
         self.pod_owners: dict[str, int] = {}
         """The trial that owns each pod. Pods that the Tuning itself owns are not here."""
-        self.pod_users: defaultdict[str, set[int]] = defaultdict(set)
-        """The trials whose latest attempt names each pod."""
+        self._pod_users: defaultdict[str, set[int]] = defaultdict(set)
         self._pod_versions: dict[str, int] = {}
         self._vanished: set[str] = set()
         self._tombstones = Tombstones()
-        self._unsure: set[int] = set()
-        self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
     def observe(self, manifest: Manifest, deleted: bool = False) -> None:
         metadata = manifest["metadata"]
@@ -134,48 +115,12 @@ class Cache:
         """The pod of its latest attempt."""
         return self.pods.get(trial.status.attempt.pod) if trial.status.attempt else None
 
-    async def refresh(self, kind: Kind, name: str, uid: str | None = None) -> None:
-        live = await self.backend.read(kind, self.namespace, name)
-        if uid and (live is None or live["metadata"]["uid"] != uid):
-            self.forget(kind, name, uid)
-        elif live:
-            self.observe(live)
+    def users_of(self, pod: str) -> Set[int]:
+        """The trials whose latest attempt names this pod."""
+        return self._pod_users.get(pod, frozenset())
 
-    @asynccontextmanager
-    async def hold(self, index: int) -> AsyncIterator[Trial | None]:
-        """The trial, with nobody else in this process writing it. None if it has been deleted."""
-        async with self._locks.setdefault(index, asyncio.Lock()):
-            if index in self._unsure and (trial := self.state.trials.get(index)):
-                await self.refresh(Kind.TRIAL, trial.name, trial.metadata.uid)
-            self._unsure.discard(index)
-            yield self.state.trials.get(index)
-
-    async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
-        """Call it while holding the trial, with no await since the status was decided."""
-        status = bounds.fit(trial, status)
-        self.state.enter_rungs(trial.with_status(status))
-        try:
-            await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)
-        except ApiError:
-            self._unsure.add(trial.index)
-            raise
-        finally:
-            current = self.state.trials.get(trial.index)
-            self.state.enter_rungs(current or trial, present=current is not None)
-
-    async def write_status(self, kind: Kind, metadata: Metadata, status: Model, urgent: bool = False) -> None:
-        identity = metadata.model_dump(by_alias=True, include={"name", "namespace", "uid", "resource_version"})
-        body = {"apiVersion": API_VERSION, "kind": kind.value, "metadata": identity, "status": status.to_dict()}
-        try:
-            self.observe(await self.backend.write_status(body, urgent))
-        except ApiError as error:
-            if error.code not in (404, 409):
-                raise
-            await self.refresh(kind, metadata.name, metadata.uid)
-            raise Stale from None
-
-    async def delete_pod(self, pod: PodView) -> None:
-        await self.backend.delete(Kind.POD, self.namespace, pod.name, pod.uid)
+    def mark_deleted(self, pod: PodView) -> None:
+        """For our own deletion, ahead of the watch."""
         if (cached := self.pods.get(pod.name)) and cached.uid == pod.uid and cached.deleted_at is None:
             self.pods[pod.name] = dataclasses.replace(cached, deleted_at=self.clock())
             self._listener.pod_changed(pod.name)
@@ -201,9 +146,9 @@ class Cache:
 
     def _changed(self, old: Trial | None, new: Trial | None) -> None:
         if old and old.status.attempt:
-            self.pod_users[old.status.attempt.pod].discard(old.index)
+            self._pod_users[old.status.attempt.pod].discard(old.index)
         if new and new.status.attempt:
-            self.pod_users[new.status.attempt.pod].add(new.index)
+            self._pod_users[new.status.attempt.pod].add(new.index)
         if old and old.status.attempt:
             self._drop_if_unused(old.status.attempt.pod)
         self._listener.trial_changed(old, new)
@@ -225,10 +170,10 @@ class Cache:
             self._listener.pod_changed(name)
 
     def _drop_if_unused(self, name: str) -> None:
-        users = self.pod_users[name]
+        users = self._pod_users[name]
         if name in self._vanished and not any(self.state.trials[index].status.open_attempt for index in users):
             self._vanished.remove(name)
             del self.pods[name], self._pod_versions[name]
             self.pod_owners.pop(name, None)
         if not users:
-            del self.pod_users[name]
+            del self._pod_users[name]

@@ -1,10 +1,14 @@
 """Applies checkpoints.keep, through one short pod at a time."""
 
+from collections.abc import Callable
+
 from rungwise.api.trial import Trial
 from rungwise.backend import Kind
 from rungwise.controller.cache import Cache
+from rungwise.controller.writer import Writer
 from rungwise.lifecycle import checkpoint_cleanup
-from rungwise.runtimes.own_pod import create_pod
+from rungwise.pods import cleanup_pod
+from rungwise.runtimes.base import Runtime
 
 _FOLDERS_PER_POD = 100
 _RETRY_SECONDS = 30
@@ -12,8 +16,8 @@ _PATIENCE_SECONDS = 90
 
 
 class CheckpointCleanup:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, writer: Writer, runtime: Callable[[], Runtime]) -> None:
+        self._cache, self._writer, self._runtime = cache, writer, runtime
         self._with_folder: set[int] = set()
         self._removing: set[int] = set()
         self._retry_at = 0.0
@@ -35,21 +39,14 @@ class CheckpointCleanup:
         state = self._cache.state
         return [] if state.problem else checkpoint_cleanup.surplus(state, self._with_folder)
 
-    def _still_writing(self, trial: Trial) -> bool:
-        cache, attempt = self._cache, trial.status.attempt
-        pod = cache.pod_of(trial)
-        if cache.state.spec.pod_reuse:
-            return bool(pod and attempt and attempt.started_at and not attempt.log_saved and not pod.over)
-        return bool(pod and not pod.over and not pod.node_lost)
-
     async def sweep(self) -> float | None:
         """Runs in turn with the planner, so that no clone is given a checkpoint that is being given up."""
         cache = self._cache
         for index in self._surplus():
-            async with cache.hold(index) as trial:
+            async with self._writer.hold(index) as trial:
                 if trial and checkpoint_cleanup.has_folder(trial):
-                    await cache.store(trial, checkpoint_cleanup.give_up_folder(trial))
-        pod = cache.pods.get(checkpoint_cleanup.cleanup_pod_name(cache.state))
+                    await self._writer.store(trial, checkpoint_cleanup.give_up_folder(trial))
+        pod = cache.pods.get(cleanup_pod.cleanup_pod_name(cache.state))
         if pod is None:
             return await self._start_pod()
         if pod.deleted_at is not None:
@@ -65,30 +62,34 @@ class CheckpointCleanup:
         else:
             cause = pod.exit.message if pod.exit else pod.failure_message
             self._fail(f"`rm` in the trials' image failed: {cause}")
-        await cache.delete_pod(pod)
+        await self._writer.delete_pod(pod)
         return None
 
     async def _start_pod(self) -> float | None:
         cache, state = self._cache, self._cache.state
-        ready = [trial for index in sorted(self._removing) if not self._still_writing(trial := state.trials[index])]
+        ready = [
+            trial
+            for index in sorted(self._removing)
+            if not self._runtime().may_write_files(trial := state.trials[index])
+        ]
         if not ready or state.problem or not state.spec.checkpoints:
             return None
         if cache.clock() >= self._retry_at:
-            manifest = checkpoint_cleanup.build_cleanup_pod(state, ready[:_FOLDERS_PER_POD], cache.site)
-            if (blocker := await create_pod(cache, manifest)) is None:
+            manifest = cleanup_pod.build_cleanup_pod(state, ready[:_FOLDERS_PER_POD], cache.site)
+            if (blocker := await self._writer.create_pod(manifest)) is None:
                 return None
             self._fail(blocker.message)
         return self._retry_at - cache.clock()
 
     async def _mark_removed(self, pod_name: str) -> None:
         cache = self._cache
-        manifest = await cache.backend.read(Kind.POD, cache.namespace, pod_name)
-        removed = checkpoint_cleanup.removed_by(manifest) if manifest else set()
+        manifest = await self._writer.backend.read(Kind.POD, cache.namespace, pod_name)
+        removed = cleanup_pod.removed_by(manifest) if manifest else set()
         self.trouble = None
         for index in sorted(self._removing):
-            async with cache.hold(index) as trial:
+            async with self._writer.hold(index) as trial:
                 if trial and trial.name in removed:
-                    await cache.store(trial, trial.status.model_copy(update={"files": "Removed"}))
+                    await self._writer.store(trial, trial.status.model_copy(update={"files": "Removed"}))
 
     def _fail(self, cause: str) -> None:
         self.trouble = f"checkpoints.keep: files could not be removed. {cause}"

@@ -20,7 +20,7 @@ from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
 from rungwise.pods.build import Site
 from rungwise.pods.status import PodView
-from rungwise.runtimes.pool import Poll
+from rungwise.runtimes.poll import Poll
 
 logger = logging.getLogger(__name__)
 MAX_REQUESTS_PER_TRIAL = 64
@@ -148,9 +148,9 @@ class Controller:
     async def poll(self, caller: Caller, tuning_uid: str, pod_name: str, poll: Poll) -> Manifest:
         reconciler = self.find_tuning(tuning_uid)
         pod = _check_caller(reconciler.cache, caller, pod_name)
-        if pod is None or not reconciler.cache.state.spec.pod_reuse:
+        if pod is None or (order := await reconciler.runtime().answer(pod, poll)) is None:
             raise Superseded
-        return await reconciler.workers.answer(pod, poll)
+        return order
 
     def _observe_tuning(self, manifest: Manifest, deleted: bool) -> None:
         metadata = manifest["metadata"]

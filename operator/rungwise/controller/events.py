@@ -1,4 +1,4 @@
-"""Tells a Tuning's story in Kubernetes Events and in the log, without flooding either."""
+"""Tells what happens to a Tuning in Kubernetes Events and in the log, without flooding either."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from rungwise.api.base import format_time, show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import TuningStatus
-from rungwise.backend import ApiError
+from rungwise.backend import ApiError, Backend
 from rungwise.controller.cache import Cache
 from rungwise.controller.rate_limits import Bucket
 from rungwise.results import bounds
@@ -24,8 +24,8 @@ _NOT_NEWS = (Reason.STARTING, Reason.FINISHING)
 class Events:
     """Each topic has its own allowance, so that many prunes cannot crowd out the first failure."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, backend: Backend) -> None:
+        self._cache, self._backend = cache, backend
         self._allowances: dict[str, Bucket] = {}
         self._sending: set[asyncio.Task[None]] = set()
         self._warned: set[str] = set()
@@ -85,4 +85,4 @@ class Events:
             "count": 1,
         }
         with contextlib.suppress(ApiError):  # The status is the record; an Event is a courtesy.
-            await cache.backend.create(event)
+            await self._backend.create(event)

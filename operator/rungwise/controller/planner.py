@@ -8,13 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.tuning import Tuning
-from rungwise.backend import ApiError, Kind
+from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
-from rungwise.lifecycle import moves, transitions
+from rungwise.controller.writer import Writer
+from rungwise.lifecycle import moves
+from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
-from rungwise.schedulers.base import Clone, Move, Prune, Reopen, Resume, Start
+from rungwise.pods.blockers import dry_run_problem
+from rungwise.schedulers.base import Clone
 from rungwise.search import Observation, Params, Search, Space
 from rungwise.validation import checks
+from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
 # One thread: samplers hold the interpreter lock anyway, and Tunings take turns, one suggestion each.
@@ -23,9 +27,13 @@ _SAMPLER = ThreadPoolExecutor(1, "sampler")
 
 class Planner:
     def __init__(
-        self, cache: Cache, find_state: Callable[[str], TuningState | None], publish: Callable[[], Awaitable[object]]
+        self,
+        cache: Cache,
+        writer: Writer,
+        find_state: Callable[[str], TuningState | None],
+        publish: Callable[[], Awaitable[object]],
     ) -> None:
-        self._cache, self._find_state, self._publish = cache, find_state, publish
+        self._cache, self._writer, self._find_state, self._publish = cache, writer, find_state, publish
         self._generation: int | None = None
         self._space: Space | None = None
         self._search: Search | None = None
@@ -43,7 +51,7 @@ class Planner:
     async def accept_spec(self) -> None:
         """The old TuningState goes on judging reports until the new spec has been checked."""
         cache = self._cache
-        tuning, problem = checks.read_tuning(cache.manifest)
+        tuning, problem = read_tuning(cache.manifest)
         space = None
         try:
             if problem is None:
@@ -67,31 +75,23 @@ class Planner:
             return  # An earlier leader has done it.
         stand_ins: Params = {parameter.name: "0" for parameter in tuning.spec.parameters}
         try:
-            await self._cache.backend.create(checks.preview_pod(tuning, self._cache.site, stand_ins), dry_run=True)
+            await self._writer.backend.create(checks.preview_pod(tuning, self._cache.site, stand_ins), dry_run=True)
         except ApiError as error:
             # Quotas, policies and outages come and go. They show when a real pod is created, and spoil no spec.
-            if problem := checks.dry_run_problem(error.message):
+            if problem := dry_run_problem(error.message):
                 raise problem from None
 
     async def make(self, move: Move) -> None:
         cache = self._cache
-        state = cache.state
-        if isinstance(move, Start | Clone):
+        if isinstance(move, NewTrial):
             await self._add_trial(move)
             return
-        decided_on = state.trials[move.index].status
-        async with cache.hold(move.index) as trial:
-            if trial is None or (trial.status.phase, trial.status.reason) != (decided_on.phase, decided_on.reason):
-                return
-            match move:
-                case Resume():
-                    await cache.store(trial, transitions.admit(trial.status))
-                case Reopen():
-                    await cache.store(trial, moves.reopen(state, trial, cache.clock()))
-                case Prune():
-                    await cache.store(trial, transitions.prune_paused(state, trial.status, cache.clock(), move.why))
+        decided_on = cache.state.trials[move.index].status
+        async with self._writer.hold(move.index) as trial:
+            if trial and (trial.status.phase, trial.status.reason) == (decided_on.phase, decided_on.reason):
+                await self._writer.store(trial, moves.carry_out(cache.state, move, cache.clock()).status)
 
-    async def _add_trial(self, move: Start | Clone) -> None:
+    async def _add_trial(self, move: NewTrial) -> None:
         cache = self._cache
         state = cache.state
         if state.stored.search_hash != state.search_hash:
@@ -107,21 +107,12 @@ class Planner:
             return
         if self.is_behind or (isinstance(move, Clone) and move.parent not in state.trials):
             return
-        trial = moves.new_trial(state, params, move if isinstance(move, Clone) else None)
-        try:
-            cache.observe(await cache.backend.create(trial.to_dict()))
-        except ApiError as error:
-            if error.code != 409:
-                raise
-            await cache.refresh(Kind.TRIAL, trial.name)
-            if trial.index >= state.next_index:
-                raise ApiError(409, f"A Trial named {trial.name} exists, but is not this Tuning's.") from None
-        state.next_index = max(state.next_index, trial.index + 1)
+        await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
 
-    async def _choose(self, move: Start | Clone) -> Params | None:
+    async def _choose(self, move: NewTrial) -> Params | None:
         state, space, loop = self._cache.state, self._space, asyncio.get_running_loop()
         assert space is not None
-        number = state.next_index - state.first_index
+        number = state.trials_started
         if isinstance(move, Clone):
             inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
             return await loop.run_in_executor(_SAMPLER, space.perturb, inherited, state.seed + number, chance)

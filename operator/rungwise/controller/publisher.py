@@ -8,6 +8,7 @@ from rungwise.backend import Kind
 from rungwise.controller.cache import Cache, metadata_of
 from rungwise.controller.events import Events
 from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.writer import Writer
 
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
@@ -18,10 +19,10 @@ _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "best"})
 
 class Publisher:
     def __init__(
-        self, cache: Cache, events: Events, budget: WriteBudget, summarize: Callable[[], TuningStatus]
+        self, cache: Cache, writer: Writer, events: Events, budget: WriteBudget, summarize: Callable[[], TuningStatus]
     ) -> None:
         self._cache, self._events, self._summarize = cache, events, summarize
-        self._budget = budget
+        self._writer, self._budget = writer, budget
         self._written_at = 0.0
         self._turn_at: float | None = None
         self._lock = asyncio.Lock()
@@ -38,7 +39,7 @@ class Publisher:
                 return await self._expire(status)
             if not changed & _AT_ONCE and (wait := self._wait_for_turn(changed)) > 0:
                 return wait
-            await cache.write_status(Kind.TUNING, metadata_of(cache.manifest), status)
+            await self._writer.write_status(Kind.TUNING, metadata_of(cache.manifest), status)
             self._written_at, self._turn_at = cache.clock(), None
             self._events.of_tuning(stored, status)
             return LOOK_SECONDS if status.finished else None
@@ -56,7 +57,7 @@ class Publisher:
             return None
         if (left := status.finished_at + ttl - cache.clock()) > 0:
             return left
-        await cache.refresh(Kind.TUNING, cache.name)  # An edit that the watch has yet to show may extend it.
+        await self._writer.refresh(Kind.TUNING, cache.name)  # An edit that the watch has yet to show may extend it.
         if cache.manifest["metadata"]["generation"] == status.observed_generation:
-            await cache.backend.delete(Kind.TUNING, cache.namespace, cache.name, cache.uid)
+            await self._writer.backend.delete(Kind.TUNING, cache.namespace, cache.name, cache.uid)
         return None

@@ -18,6 +18,7 @@ class WorkQueue:
 
     def __init__(self) -> None:
         self._running: dict[Hashable, asyncio.Task[None]] = {}
+        self._about_to_run: set[Hashable] = set()
         self._woken: set[Hashable] = set()
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
         self._closed = False
@@ -33,11 +34,14 @@ class WorkQueue:
         if delay > 0:
             self._timers[key] = loop.call_later(delay, self.wake, key, job)
         elif key in self._running:
-            self._woken.add(key)
+            if key not in self._about_to_run:
+                self._woken.add(key)
         else:
+            self._about_to_run.add(key)
             self._running[key] = loop.create_task(self._run(key, job))
 
     async def _run(self, key: Hashable, job: Job) -> None:
+        self._about_to_run.remove(key)
         with telemetry.QUEUE_DEPTH.track_inprogress():
             try:
                 delay = await job()

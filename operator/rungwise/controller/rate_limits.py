@@ -16,13 +16,14 @@ class Bucket:
 
     def wait_for(self, amount: float) -> float:
         """Seconds until `amount` would be paid for."""
-        now = self._clock()
-        self._level = min(self._burst, self._level + (now - self._filled_at) * self.rate)
-        self._filled_at = now
-        return max(0, (min(amount, self._burst) - self._level) / self.rate)
+        return max(0, (min(amount, self._burst) - self._level_at(self._clock())) / self.rate)
 
     def take(self, amount: float) -> None:
-        self._level -= amount
+        now = self._clock()
+        self._level, self._filled_at = self._level_at(now) - amount, now
+
+    def _level_at(self, now: float) -> float:
+        return min(self._burst, self._level + (now - self._filled_at) * self.rate)
 
 
 class Throttled(Exception):

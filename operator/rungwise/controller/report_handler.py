@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import TrialStatus
-from rungwise.controller.cache import Cache, Stale
+from rungwise.controller.cache import Cache
 from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
-from rungwise.results.fold import apply_reports
+from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.runtimes.base import Waker
 
 _BYTES_BESIDES_RESULTS = 2500
 
@@ -24,8 +26,8 @@ def write_size(status: TrialStatus) -> int:
 
 
 class ReportHandler:
-    def __init__(self, cache: Cache, budget: WriteBudget) -> None:
-        self._cache, self._budget = cache, budget
+    def __init__(self, cache: Cache, writer: Writer, budget: WriteBudget, waker: Waker) -> None:
+        self._cache, self._writer, self._budget, self._waker = cache, writer, budget, waker
         self.heard_at: dict[int, float] = {}
         self.reports_taken = 0
         self._waiting: set[int] = set()
@@ -41,13 +43,11 @@ class ReportHandler:
         if index in cache.state.active:
             self.heard_at[index] = cache.clock()
         while True:
-            async with cache.hold(index) as trial:
+            async with self._writer.hold(index) as trial:
                 if trial is None or trial.status.attempts != attempt:
                     raise Superseded
-                pod = cache.pod_of(trial)
-                applied = apply_reports(
-                    cache.state, trial, reports, cache.clock(), pod.node if pod else None, may_stop=not more
-                )
+                node = pod.node if (pod := cache.pod_of(trial)) else None
+                applied = apply_reports(cache.state, trial, reports, cache.clock(), node, may_stop=not more)
                 status = applied.status
                 if status is trial.status:
                     break
@@ -59,10 +59,13 @@ class ReportHandler:
                     status = transitions.with_attempt(status, log_cursor=log_cursor)
                 if not wait:
                     try:
-                        await cache.store(trial, status, urgent=applied.decisive)
-                        break
+                        await self._writer.store(trial, status, urgent=applied.decisive)
                     except Stale:
                         continue
+                    if not status.open_attempt:  # It is pruned or paused, and that is stored, so its GPU may go.
+                        self._waker.wake_trial(index)  # TrialReconciler saves the log, then stops the attempt.
+                        self._waker.wake_plan()  # Meanwhile the Planner starts a successor.
+                    break
             self._waiting.add(index)
             try:
                 await asyncio.sleep(wait)  # Without the lock: a verdict for this trial must not wait with us.

@@ -4,16 +4,16 @@ Jobs look only at state, never at what woke them. They run side by side, so a pr
 """
 
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Set
 from functools import partial
 
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.trial import Trial
+from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import ApiError, Backend
 from rungwise.controller import telemetry
-from rungwise.controller.cache import Cache, Stale
+from rungwise.controller.cache import Cache
 from rungwise.controller.checkpoint_cleanup import CheckpointCleanup
 from rungwise.controller.events import Events
 from rungwise.controller.planner import Planner
@@ -22,17 +22,24 @@ from rungwise.controller.queue import Job, WorkQueue, soonest
 from rungwise.controller.rate_limits import WriteBudget
 from rungwise.controller.report_handler import ReportHandler
 from rungwise.controller.trial_reconciler import TrialReconciler
-from rungwise.lifecycle import endings, moves, state_machine, status, timeouts
+from rungwise.controller.writer import Stale, Writer
+from rungwise.lifecycle import endings, moves, state_machine, status
+from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods.blockers import Blocker
 from rungwise.pods.build import Site
-from rungwise.runtimes.own_pod import OwnPod
-from rungwise.runtimes.pool import Pool
+from rungwise.runtimes import RUNTIMES, runtime_type
+from rungwise.runtimes.base import Runtime
+from rungwise.validation.checks import spec_warnings
 
 logger = logging.getLogger(__name__)
+RESYNC_SECONDS = 60
 _FAULT_SHOWN_AFTER = 10
 _LONGEST_BACKOFF = 10
 _OVERDUE_CHECK = 5
+# A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
+_PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
+_PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor"}
+_WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
 class TuningReconciler:
@@ -46,59 +53,34 @@ class TuningReconciler:
         listening_since: Callable[[], float],
         clock: Callable[[], float],
     ) -> None:
-        self.cache = cache = Cache(manifest, backend, site, self, clock)
-        self.report_handler = ReportHandler(cache, budget)
-        self.workers = Pool(cache, self.pod_changed, self._wake_trial)
-        self._own_pods = OwnPod(cache)
-        self._events = Events(cache)
-        self._publisher = Publisher(cache, self._events, budget, self._summarize)
-        self._planner = Planner(cache, find_state, self._publisher.publish)
-        self._trials = TrialReconciler(cache, self.report_handler, self._runtime, self._wake_trial, listening_since)
-        self._cleanup = CheckpointCleanup(cache)
+        self.cache = cache = Cache(manifest, site, self, clock)
+        writer = Writer(cache, backend)
+        self.report_handler = ReportHandler(cache, writer, budget, self)
+        self._runtimes = {kind: kind(cache, writer, self) for kind in RUNTIMES}
+        self._events = Events(cache, backend)
+        self._publisher = Publisher(cache, writer, self._events, budget, self._summarize)
+        self._planner = Planner(cache, writer, find_state, self._publisher.publish)
+        self._trials = TrialReconciler(cache, writer, self.report_handler, self.runtime, self, listening_since)
+        self._cleanup = CheckpointCleanup(cache, writer, self.runtime)
         self._queue = WorkQueue()
         self._started = False
         self._shared_inputs: object = None
         self._faults: dict[Hashable, tuple[float, str]] = {}
         self._start_timer = telemetry.StartTimer()
 
+    def runtime(self) -> Runtime:
+        return self._runtimes[runtime_type(self.cache.state.spec)]
+
     def start(self) -> None:
         self._started = True
-        self._wake_plan()
+        self.wake_plan()
+        self._wake("resync", self._resync, RESYNC_SECONDS)
 
     def close(self) -> None:
         self._queue.close()
         self._trials.close()
 
-    def tuning_changed(self) -> None:
-        self._wake_plan()
-
-    def trial_changed(self, old: Trial | None, new: Trial | None) -> None:
-        trial = new or old
-        assert trial is not None
-        self._planner.unobserved.add(trial.index)
-        self._cleanup.note(trial.index, new)
-        if not self._started:
-            return
-        self._wake_status()
-        if old and new and _decision_inputs(old) == _decision_inputs(new):
-            return
-        self._wake_trial(trial.index)
-        self._wake_plan()
-        if trial.status.attempt and self.cache.state.spec.pod_reuse:
-            self.workers.nudge(trial.status.attempt.pod)
-        if trial.status.phase is TrialPhase.FAILED:  # Its pod is kept in place of an older one.
-            self._wake_trials(index for index in self.cache.pod_owners.values() if index not in self.cache.state.active)
-        if old and new:
-            self._events.of_trial(old, new)
-            self._start_timer.note(old, new, self.cache.clock())
-
-    def pod_changed(self, name: str) -> None:
-        cache = self.cache
-        self._wake_trials(cache.pod_users.get(name, ()))
-        if cache.state.spec.pod_reuse:
-            self.workers.nudge(name)
-        if cache.pod_owners.get(name) not in cache.state.active or not cache.pod_users.get(name):
-            self._wake_plan()
+    # The jobs.
 
     async def _plan(self) -> float | None:
         cache, planner = self.cache, self._planner
@@ -107,37 +89,20 @@ class TuningReconciler:
                 await planner.accept_spec()
                 self._wake_status()
                 continue
-            self._wake_trials_if_affected()
-            if (move := moves.next_move(cache.state, cache.clock(), len(self._runtime().slot_holders()))) is None:
+            if (inputs := state_machine.shared_inputs(cache.state, cache.clock())) != self._shared_inputs:
+                self._shared_inputs = inputs
+                self._wake_all_trials()
+            if (move := moves.next_move(cache.state, cache.clock(), len(self.runtime().slot_holders()))) is None:
                 break
             await planner.make(move)
             self._wake_status()
-        await self._runtime().tidy()
+        await self.runtime().tidy()
         planner.rest()
-        delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self._runtime().slot_holders() else None]
+        delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
         if cache.state.stored.active_since is not None and not endings.forced_ending(cache.state, cache.clock()):
             delays.append(endings.time_left(cache.state, cache.clock()))
         self._wake_status()
         return soonest(*delays)
-
-    def _wake_trials_if_affected(self) -> None:
-        """Wake the trials when something that all of them depend on has changed."""
-        cache, state = self.cache, self.cache.state
-        end = endings.forced_ending(state, cache.clock())
-        shared_inputs = (
-            state,
-            state.problem,
-            end and end.reason,
-            timeouts.progress_timeout(state),
-            bool(state.standings.succeeded),
-        )
-        if shared_inputs != self._shared_inputs:
-            self._shared_inputs = shared_inputs
-            with_pods = {index for name in cache.pods for index in cache.pod_users.get(name, ())}
-            waiting = {index for index, trial in state.trials.items() if not trial.status.finished or trial.spec.retry}
-            self._wake_trials(sorted(with_pods | waiting))
-            for name in cache.pods if state.spec.pod_reuse else ():
-                self.workers.nudge(name)
 
     async def _reconcile_trial(self, index: int) -> float | None:
         try:
@@ -149,57 +114,92 @@ class TuningReconciler:
         delay = await self._publisher.publish() if self._planner.has_accepted else None
         return delay or (_OVERDUE_CHECK if status.lacks_timeout(self.cache.state) else None)
 
+    async def _resync(self) -> float:
+        """Looks at everything, so that a change which woke nobody is a delay and not a hang."""
+        self.wake_plan()
+        self._wake_all_trials(but=self._trials.refused.keys())
+        return RESYNC_SECONDS
+
     def _summarize(self) -> TuningStatus:
         state, now = self.cache.state, self.cache.clock()
         tidying = not state.standings.live and (
-            bool(self._trials.reading_final_logs) or self._cleanup.is_busy or self._has_pods_to_delete()
+            bool(self._trials.reading_final_logs)
+            or self._cleanup.is_busy
+            or any(not state_machine.is_kept(state, *leftover) for leftover in self.runtime().leftovers())
         )
         notes = [*self._planner.notes, *filter(None, [self._cleanup.trouble, self._trials.trouble])]
-        return status.summarize(state, now, tidying, notes, self._blocker(now))
+        return status.summarize(state, now, tidying, [*notes, *spec_warnings(state.spec)], self._blocker(now))
 
     def _blocker(self, now: float) -> Blocker | None:
         """What blocks the Tuning although no trial says so."""
         for since, message in self._faults.values():
             if now - since > _FAULT_SHOWN_AFTER:
                 return Blocker(Reason.OPERATOR_ERROR, message)
-        for pod in () if self.cache.state.active else self._runtime().slot_holders():
-            if pod.grace_ends_at is not None and now > pod.grace_ends_at + state_machine.OVERDUE_SECONDS:
-                return state_machine.overdue(pod)
+        for view in () if self.cache.state.active else self.runtime().slot_holders():
+            if view.grace_ends_at is not None and now > view.grace_ends_at + state_machine.OVERDUE_SECONDS:
+                return state_machine.overdue(view)
         return None
 
-    def _has_pods_to_delete(self) -> bool:
-        cache, state = self.cache, self.cache.state
-        return any(
-            pod.deleted_at is None and not state_machine.is_kept(state, state.trials[index], pod)
-            for pod in cache.pods.values()
-            for index in cache.pod_users.get(pod.name, ())
-        )
+    # What wakes them. The cache calls the first three.
 
-    def _runtime(self) -> OwnPod:
-        return self.workers if self.cache.state.spec.pod_reuse else self._own_pods
+    def tuning_changed(self) -> None:
+        self.wake_plan()
 
-    def _wake_plan(self) -> None:
+    def trial_changed(self, old: Trial | None, new: Trial | None) -> None:
+        trial = new or old
+        assert trial is not None
+        self._planner.unobserved.add(trial.index)
+        self._cleanup.note(trial.index, new)
+        if not self._started:
+            return
+        self._wake_status()
+        if old and new and _only_made_progress(old, new):
+            return
+        self.wake_trial(trial.index)
+        self.wake_plan()
+        if trial.status.attempt:
+            self.runtime().note_change(trial.status.attempt.pod)
+        if trial.status.phase is TrialPhase.FAILED:  # Its pod is kept in place of an older one.
+            self._wake_trials(index for index in self.cache.pod_owners.values() if index not in self.cache.state.active)
+        if old and new:
+            self._events.of_trial(old, new)
+            self._start_timer.note(old, new, self.cache.clock())
+
+    def pod_changed(self, name: str) -> None:
+        cache = self.cache
+        self._wake_trials(cache.users_of(name))
+        self.runtime().note_change(name)
+        if cache.pod_owners.get(name) not in cache.state.active or not cache.users_of(name):
+            self.wake_plan()
+
+    def wake_plan(self) -> None:
         if self._started:
             self._wake("plan", self._plan)
 
-    def _wake_status(self) -> None:
-        state = self.cache.state
-        must_lock = not state.stored.spec_locked and state.totals["with_objective"] > 0
-        self._wake("status", self._publish, 0 if must_lock else LOOK_SECONDS)
-
-    def _wake_trial(self, index: int) -> None:
+    def wake_trial(self, index: int) -> None:
         if self._planner.has_accepted:
             self._wake(index, partial(self._reconcile_trial, index))
 
     def _wake_trials(self, indexes: Iterable[int]) -> None:
         for index in indexes:
-            self._wake_trial(index)
+            self.wake_trial(index)
+
+    def _wake_all_trials(self, but: Set[int] = frozenset()) -> None:
+        cache = self.cache
+        self._wake_trials(sorted(cache.state.unsettled.union(*map(cache.users_of, cache.pods)) - but))
+        for name in cache.pods:
+            self.runtime().note_change(name)
+
+    def _wake_status(self) -> None:
+        state = self.cache.state
+        must_lock = not state.stored.spec_locked and state.totals.with_objective > 0
+        self._wake("status", self._publish, 0 if must_lock else LOOK_SECONDS)
 
     def _wake(self, key: Hashable, job: Job, delay: float = 0) -> None:
-        self._queue.wake(key, partial(self._attempt, key, job), delay)
+        self._queue.wake(key, partial(self._run, key, job), delay)
 
-    async def _attempt(self, key: Hashable, job: Job) -> float | None:
-        """Run a job. One that fails is tried again, and shows in the status if it keeps failing."""
+    async def _run(self, key: Hashable, job: Job) -> float | None:
+        """A job that fails is tried again, and shows in the status if it keeps failing."""
         cache = self.cache
         try:
             with telemetry.RECONCILE.time():
@@ -220,17 +220,12 @@ class TuningReconciler:
         return delay
 
 
-def _decision_inputs(trial: Trial) -> object:
-    """What decisions depend on. Most reports change none of it."""
-    status, attempt = trial.status, trial.status.attempt
-    stage = attempt and (attempt.told_to_stop_at, attempt.ended_at, attempt.log_saved)
-    return (
-        trial.spec.stop,
-        trial.spec.retry,
-        status.phase,
-        status.reason,
-        status.attempts,
-        status.files,
-        len(status.rungs),
-        stage,
-    )
+def _only_made_progress(old: Trial, new: Trial) -> bool:
+    """True of most reports."""
+    return old.spec == new.spec and _agree(old.status, new.status) and _agree(old.status.attempt, new.status.attempt)
+
+
+def _agree(old: TrialStatus | Attempt | None, new: TrialStatus | Attempt | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    return all(getattr(old, name) == getattr(new, name) for name in _WAKING_FIELDS[type(old)])

@@ -1,14 +1,10 @@
-"""When a Tuning ends before its trials are used up: target, timeout, or too many failures."""
+"""When a Tuning ends early (target, timeout, too many failures), and how long an ending stands."""
 
 from dataclasses import dataclass
-from itertools import islice
 
 from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.lifecycle.state import TuningState
-
-FAILURES_AT_START = 5
-FAILURES_IN_A_ROW = 12
 
 
 @dataclass(frozen=True)
@@ -40,8 +36,9 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
     if state.target_reached and (best := state.best):
         message = f"{objective.metric} {show(best.value)} meets the target of {show(objective.target or 0)}."
         return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
-    if problem := _too_many_failures(state):
-        return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, problem)
+    if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
+        message = f"{problem} Fix the spec, or retry the trials, to carry on.{latest_failure(state)}"
+        return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, message)
     if (left := time_left(state, now)) is not None and left <= 0:
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
         message = f"The timeout of {format_duration(state.spec.timeout or 0)} has passed. Raise it to carry on."
@@ -63,29 +60,3 @@ def latest_failure(state: TuningState) -> str:
         return ""
     trial = state.trials[state.failure_times.index(-1)]
     return f" Latest: {trial.name}, {trial.status.reason}: {trial.status.message}"
-
-
-def _too_many_failures(state: TuningState) -> str | None:
-    if state.failure_verdict[0] != state.changes_to_failures:
-        problem = _judge_failures(state)
-        advice = " Fix the spec, or retry the trials, to carry on."
-        state.failure_verdict = state.changes_to_failures, problem and problem + advice + latest_failure(state)
-    return state.failure_verdict[1]
-
-
-def _judge_failures(state: TuningState) -> str | None:
-    """Runs are counted by index, not by time: failures finish first, and would look like a streak."""
-    failures, allowed = state.failures, state.spec.failure_policy.max_failed_trials
-    if allowed is not None:
-        return f"{len(failures)} trials failed; maxFailedTrials is {allowed}." if len(failures) > allowed else None
-    first = list(islice(state.tried, FAILURES_AT_START))
-    unbroken = len(first) == FAILURES_AT_START == first[-1] - first[0] + 1  # Deleted Trials leave gaps.
-    if unbroken and all(index in failures for index in first):
-        return f"The first {FAILURES_AT_START} trials all failed."
-    failed = list(failures)
-    if any(
-        last - first == FAILURES_IN_A_ROW - 1
-        for first, last in zip(failed, failed[FAILURES_IN_A_ROW - 1 :], strict=False)
-    ):
-        return f"{FAILURES_IN_A_ROW} trials in a row failed."
-    return None

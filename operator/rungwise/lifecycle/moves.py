@@ -1,20 +1,35 @@
-"""What to start next."""
+"""What the search does next, and the one place where such a move is carried out."""
+
+from dataclasses import dataclass
 
 from rungwise.api import TRIAL_LABEL, TUNING_LABEL
-from rungwise.api.base import Metadata
+from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
 from rungwise.lifecycle import names, transitions
 from rungwise.lifecycle.endings import forced_ending, stored_ending
 from rungwise.lifecycle.state import TuningState
-from rungwise.results.fold import apply_reports
-from rungwise.schedulers.base import Capacity, Clone, Move, Reopen, Resume
+from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.schedulers import base
+from rungwise.schedulers.base import Capacity, Clone, Prune, Resume, Start
 from rungwise.search import Observation, Params
 
 
+@dataclass(frozen=True)
+class Reopen:
+    """Take up a trial that the Tuning's end cancelled."""
+
+    index: int
+
+
+Move = base.Move | Reopen
+NewTrial = Start | Clone
+"""The moves that need parameters."""
+
+
 def next_move(state: TuningState, now: float, slots_held: int = 0) -> Move | None:
-    """One move at a time: store it, then ask again. `slots_held` counts pods of ended attempts that block a slot."""
+    """One move at a time: store it, then ask again. `slots_held` counts ended attempts that still block a slot."""
     if state.spec.suspend or state.problem or stored_ending(state) or forced_ending(state, now):
         return None
     return wanted_move(state, slot_free=len(state.active) + slots_held < state.spec.parallelism)
@@ -25,28 +40,31 @@ def wanted_move(state: TuningState, slot_free: bool) -> Move | None:
         return Reopen(state.interrupted.index(0))
     if slot_free and state.queued:
         return Resume(state.queued.index(0))
-    contenders, objective = state.contenders, state.spec.objective
-    if contenders and objective.is_met_by(objective.loss(contenders.score(0))) and contenders.index(0) in state.active:
-        return None  # The trial that met the target is about to end the Tuning.
-    capacity = Capacity(slot_free, trials_started=state.next_index - state.first_index, trials_left=state.trials_left)
-    return state.scheduler.next_move(state.standings, capacity)
+    if (index := state.leaderboard.leading_incomplete) in state.active:
+        value = state.trials[index].status.value
+        if value is not None and state.spec.objective.is_met_by(value):
+            return None  # That trial is about to end the Tuning.
+    return state.scheduler.next_move(state.standings, Capacity(slot_free, state.trials_started, state.trials_left))
 
 
-def reopen(state: TuningState, trial: Trial, now: float) -> TrialStatus:
-    """It waits for a slot, or at its rung again if it was paused there."""
-    status = transitions.wait_for(trial.status, Reason.QUEUED, "The Tuning carries on. Waiting for a free slot.")
-    status.finished_at = None
-    return apply_reports(state, trial.with_status(status), [], now).status
+def carry_out(state: TuningState, move: Move, now: float, params: Params | None = None) -> Trial:
+    """The Trial to store: a new one with these parameters, or one that exists with its next status."""
+    if isinstance(move, NewTrial):
+        assert params is not None
+        return new_trial(state, params, _parent(state, move) if isinstance(move, Clone) else None)
+    trial = state.trials[move.index]
+    match move:
+        case Resume():
+            return trial.with_status(transitions.admit(trial.status))
+        case Prune():
+            return trial.with_status(_prune_paused(state, trial.status, now, move.why))
+        case Reopen():
+            return trial.with_status(_reopen(state, trial, now))
 
 
-def new_trial(state: TuningState, params: Params, clone: Clone | None = None) -> Trial:
-    tuning, parent = state.tuning, None
+def new_trial(state: TuningState, params: Params, parent: Parent | None = None) -> Trial:
+    tuning = state.tuning
     name = names.child_name(tuning, state.next_index)
-    if clone:
-        source = state.trials[clone.parent]
-        saved = next(result.saved for result in source.status.rungs if result.step == clone.rung)
-        assert saved is not None and saved.checkpoint is not None
-        parent = Parent(trial=source.name, step=saved.step, checkpoint=saved.checkpoint)
     metadata = Metadata(
         name=name,
         namespace=tuning.metadata.namespace,
@@ -67,3 +85,23 @@ def observation(objective: Objective, trial: Trial) -> Observation:
     if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG):
         return Observation(params, "pruned", rung_losses, None)
     return Observation(params, "abandoned" if status.finished else "running", rung_losses, None)
+
+
+def _parent(state: TuningState, clone: Clone) -> Parent:
+    source = state.trials[clone.parent]
+    saved = next(result.saved for result in source.status.rungs if result.step == clone.rung)
+    assert saved is not None and saved.checkpoint is not None
+    return Parent(trial=source.name, step=saved.step, checkpoint=saved.checkpoint)
+
+
+def _prune_paused(state: TuningState, status: TrialStatus, now: float, why: str) -> TrialStatus:
+    result = status.rungs[-1]
+    message = f"Pruned at step {show(result.step)} with {state.spec.objective.metric} {show(result.value)}: {why}."
+    return transitions.end_attempt(status, now, TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message)
+
+
+def _reopen(state: TuningState, trial: Trial, now: float) -> TrialStatus:
+    """It waits for a slot, or at its rung again if it was paused there."""
+    status = transitions.wait_for(trial.status, Reason.QUEUED, "The Tuning carries on. Waiting for a free slot.")
+    status.finished_at = None
+    return apply_reports(state, trial.with_status(status), [], now).status

@@ -7,13 +7,12 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, RungSummary, TrialCounts, TuningStatus
+from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
 from rungwise.lifecycle.moves import wanted_move
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.pods.blockers import Blocker
-from rungwise.results import bounds
-from rungwise.validation.checks import spec_warnings
+from rungwise.results import bounds, doubts
 
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
@@ -25,7 +24,7 @@ _NO_TIMEOUT_YET = (
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _Phase:
     phase: TuningPhase
     reason: str
     message: str
@@ -35,27 +34,28 @@ class _Standing:
 def summarize(
     state: TuningState, now: float, tidying: bool = False, notes: Sequence[str] = (), blocker: Blocker | None = None
 ) -> TuningStatus:
-    """`tidying`: pods or files of ended trials are still being dealt with. `blocker`: one that no trial shows."""
+    """`tidying`: attempts or files of ended trials are still being dealt with. `blocker`: one that no trial shows."""
     stored = state.stored
-    standing = _standing(state, now, tidying, blocker)
-    ended = standing.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and standing.reason != Reason.INVALID_SPEC
-    clock_runs = standing.phase in (TuningPhase.PENDING, TuningPhase.RUNNING)
+    current = _phase(state, now, tidying, blocker)
+    ended = current.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and current.reason != Reason.INVALID_SPEC
+    clock_runs = current.phase in (TuningPhase.PENDING, TuningPhase.RUNNING)
     finished_at = stored.finished_at if is_at_rest(state) else max(now, state.last_finished_at)
     status = TuningStatus(
         observed_generation=state.tuning.metadata.generation,
-        phase=standing.phase,
-        reason=standing.reason,
-        message=bounds.head(standing.message),
-        conditions=_conditions(state, standing, now),
-        trials=TrialCounts(**{phase.lower(): state.count(phase) for phase in TrialPhase}),
+        phase=current.phase,
+        reason=current.reason,
+        message=bounds.head(current.message),
+        conditions=_conditions(state, current, now),
+        trials=TrialCounts(**{phase.lower(): state.totals.count(phase) for phase in TrialPhase}),
+        scheduler=stored.scheduler if state.problem else state.scheduler.name,
         rungs=_rungs(state),
         best=state.best,
-        steps_used=round(state.totals["steps_used"], 6),
-        steps_saved=round(state.totals["steps_saved"], 6),
+        steps_used=round(state.totals.steps_used, 6),
+        steps_saved=round(state.totals.steps_saved, 6),
         gpu_seconds=round(sum(gpu_seconds(state, now).values()), 1),
-        warnings=_warnings(state, standing, notes, now),
+        warnings=_warnings(state, current, notes, now),
         accepted_spec=state.accepted_spec,
-        spec_locked=stored.spec_locked or (state.search_is_current and state.totals["with_objective"] > 0),
+        spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
         search_hash=state.search_hash,
         first_index=state.first_index,
         next_index=state.next_index,
@@ -72,12 +72,12 @@ def summarize(
 
 
 def lacks_timeout(state: TuningState) -> bool:
-    return state.count(TrialPhase.RUNNING) > 0 and progress_timeout(state) is None
+    return state.totals.count(TrialPhase.RUNNING) > 0 and progress_timeout(state) is None
 
 
 def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     """By the present phase of the trials that used them, open attempts included."""
-    used = {phase: state.totals[f"gpu_seconds:{phase}"] for phase in TrialPhase}
+    used = dict(state.totals.gpu_seconds)
     for index in state.active:
         attempt = state.trials[index].status.open_attempt
         if attempt and attempt.started_at is not None:
@@ -85,50 +85,54 @@ def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     return used
 
 
-def _standing(state: TuningState, now: float, tidying: bool, blocker: Blocker | None) -> _Standing:
+def blocked_trials(state: TuningState) -> list[Blocker]:
+    """What blocks each trial that has a slot but cannot start, the most serious first."""
+    statuses = (state.trials[index].status for index in sorted(state.active))
+    blockers = [Blocker(Reason(each.reason), each.message or "") for each in statuses if each.reason in BLOCKERS]
+    return sorted(blockers, key=lambda each: each.reason in CAPACITY_BLOCKERS)
+
+
+def held_back_by(blocker: Blocker) -> str:
+    return f"Held back by {blocker.reason}: {blocker.message}"
+
+
+def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | None) -> _Phase:
     if ending := stored_ending(state):
-        return _Standing(ending.phase, ending.reason, ending.message)
-    running = state.count(TrialPhase.RUNNING)
+        return _Phase(ending.phase, ending.reason, ending.message)
+    running = state.totals.count(TrialPhase.RUNNING)
     busy = TuningPhase.RUNNING if running or state.stored.phase is not TuningPhase.PENDING else TuningPhase.PENDING
     if ending := forced_ending(state, now) or _natural_ending(state):
         if state.active or state.standings.live or tidying:
             if blocker and blocker.reason is Reason.OPERATOR_ERROR:
-                return _Standing(busy, blocker.reason, blocker.message)
-            return _Standing(TuningPhase.RUNNING, Reason.FINISHING, ending.message, progressing=True)
-        return _Standing(ending.phase, ending.reason, ending.message)
+                return _Phase(busy, blocker.reason, blocker.message)
+            return _Phase(TuningPhase.RUNNING, Reason.FINISHING, ending.message, progressing=True)
+        return _Phase(ending.phase, ending.reason, ending.message)
     if state.problem:
-        return _Standing(busy if running else TuningPhase.FAILED, Reason.INVALID_SPEC, str(state.problem))
+        return _Phase(busy if running else TuningPhase.FAILED, Reason.INVALID_SPEC, str(state.problem))
     if state.spec.suspend:
         phase = busy if state.active else TuningPhase.SUSPENDED
-        return _Standing(
-            phase, Reason.SUSPENDED, "Suspended. Clear spec.suspend, or use `rungwise resume`, to carry on."
-        )
+        return _Phase(phase, Reason.SUSPENDED, "Suspended. Clear spec.suspend, or use `rungwise resume`, to carry on.")
     if blocker:
-        return _Standing(busy, blocker.reason, blocker.message)
+        return _Phase(busy, blocker.reason, blocker.message)
 
-    statuses = (state.trials[index].status for index in sorted(state.active))
-    blocked = sorted(
-        (each for each in statuses if each.reason in BLOCKERS), key=lambda each: each.reason in CAPACITY_BLOCKERS
-    )
-    summary = f"{running} running, {state.next_index - state.first_index - len(state.standings.live)} finished"
+    summary = f"{running} running, {state.trials_started - len(state.standings.live)} finished"
     summary += f" of {state.spec.max_trials}." if state.spec.max_trials else "."
-    if blocked:
-        reason, message = blocked[0].reason or "", blocked[0].message or ""
+    if blocked := blocked_trials(state):
         # Between two trials of a run that capacity only slows, nothing runs for a moment, but one is starting.
-        if reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.active):
-            return _Standing(busy, reason, message)
-        summary += f" Held back by {reason}: {message}"
+        if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.active):
+            return _Phase(busy, blocked[0].reason, blocked[0].message)
+        summary += f" {held_back_by(blocked[0])}"
     if not running and busy is TuningPhase.PENDING and len(state.trials) == len(state.active):
-        return _Standing(busy, Reason.STARTING, "Starting the first trials.", progressing=True)
-    return _Standing(TuningPhase.RUNNING, Reason.TRIALS_RUNNING, summary, progressing=True)
+        return _Phase(busy, Reason.STARTING, "Starting the first trials.", progressing=True)
+    return _Phase(TuningPhase.RUNNING, Reason.TRIALS_RUNNING, summary, progressing=True)
 
 
 def _natural_ending(state: TuningState) -> Ending | None:
-    started = state.next_index - state.first_index
+    started = state.trials_started
     if state.standings.live or not state.search_is_current or wanted_move(state, slot_free=True):
         return None
     if (winner := state.best) is None:
-        diverged = state.counts[TrialPhase.PRUNED, Reason.DIVERGED]
+        diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
         return Ending(
             TuningPhase.FAILED,
@@ -140,20 +144,20 @@ def _natural_ending(state: TuningState) -> Ending | None:
     return Ending(TuningPhase.SUCCEEDED, Reason.SPACE_EXHAUSTED if state.exhausted else reason, message)
 
 
-def _conditions(state: TuningState, standing: _Standing, now: float) -> list[Condition]:
+def _conditions(state: TuningState, current: _Phase, now: float) -> list[Condition]:
     holds: dict[Literal["Progressing", "Suspended", "Complete", "Failed"], bool] = {
-        "Progressing": standing.progressing,
-        "Suspended": standing.phase is TuningPhase.SUSPENDED,
-        "Complete": standing.phase is TuningPhase.SUCCEEDED,
-        "Failed": standing.phase is TuningPhase.FAILED,
+        "Progressing": current.progressing,
+        "Suspended": current.phase is TuningPhase.SUSPENDED,
+        "Complete": current.phase is TuningPhase.SUCCEEDED,
+        "Failed": current.phase is TuningPhase.FAILED,
     }
     since = {(old.type, old.status == "True"): old.last_transition_time for old in state.stored.conditions}
     return [
         Condition(
             type=kind,
             status="True" if is_true else "False",
-            reason=standing.reason,
-            message=bounds.head(standing.message) if is_true or kind == "Progressing" else "",
+            reason=current.reason,
+            message=bounds.head(current.message) if is_true or kind == "Progressing" else "",
             last_transition_time=since.get((kind, is_true), now),
             observed_generation=state.tuning.metadata.generation,
         )
@@ -162,32 +166,28 @@ def _conditions(state: TuningState, standing: _Standing, now: float) -> list[Con
 
 
 def _rungs(state: TuningState) -> list[RungSummary]:
-    scheduler, summaries = state.scheduler, []
-    for bracket, steps in enumerate(scheduler.brackets):
-        for step in steps:
-            rung = state.standings.rungs[bracket, step]
-            cutoff = scheduler.cutoff(rung.losses)
-            summary = RungSummary(
-                step=step,
-                bracket=bracket if len(scheduler.brackets) > 1 else None,
-                trials=len(rung.losses),
-                passed=len(rung.passed),
-                cutoff=None if cutoff is None else state.spec.objective.loss(cutoff),
-            )
-            summaries.append(summary)
-    return summaries
+    scheduler = state.scheduler
+    return [
+        RungSummary(
+            step=step,
+            bracket=bracket if len(scheduler.brackets) > 1 else None,
+            trials=len(rung.losses),
+            passed=len(rung.passed),
+            cutoff=scheduler.cutoff(rung),
+        )
+        for (bracket, step), rung in state.standings.rungs.items()
+    ]
 
 
-def _warnings(state: TuningState, standing: _Standing, notes: Sequence[str], now: float) -> list[str]:
+def _warnings(state: TuningState, current: _Phase, notes: Sequence[str], now: float) -> list[str]:
     if state.problem:
-        return [] if standing.reason == Reason.INVALID_SPEC else [bounds.head(str(state.problem))]
-    warnings = [*notes, *spec_warnings(state.spec)]
+        return [] if current.reason == Reason.INVALID_SPEC else [bounds.head(str(state.problem))]
+    warnings = list(notes)
     if lacks_timeout(state) and active_seconds(state, now) >= _WARN_AFTER_SECONDS:
         warnings.append(_NO_TIMEOUT_YET)
-    topics: set[str] = set()
+    first_of_kind: dict[str, str] = {}
     for trial in (state.trials[index] for index in sorted(state.warned)[:100]):
-        for warning in trial.status.warnings:
-            if (topic := warning.partition(":")[0]) not in topics:
-                topics.add(topic)
-                warnings.append(f"{warning} (first in {trial.name})")
+        for code, warning in doubts.by_code(trial.status).items():
+            first_of_kind.setdefault(code, f"{warning} (first in {trial.name})")
+    warnings += first_of_kind.values()
     return [bounds.head(warning) for warning in warnings[:_MAX_WARNINGS]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from rungwise.api.base import format_duration
 from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
+from rungwise.lifecycle.attempt import AttemptView
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods.status import PodView
 
 SILENCE_FACTOR = 10
 SECOND_CHANCE_FACTOR = 10
@@ -33,16 +33,16 @@ def progress_timeout(state: TuningState) -> float | None:
         return policy.progress_timeout
     if not state.standings.succeeded and len(state.silences) < PRUNED_TO_LEARN:
         return None
-    floor = policy.min_progress_timeout * (1 if state.totals["with_progress"] else END_ONLY_FACTOR)
+    floor = policy.min_progress_timeout * (1 if state.totals.with_progress else END_ONLY_FACTOR)
     return max(floor, round(SILENCE_FACTOR * state.silences.score(-1)))
 
 
-def first_deadline(state: TuningState, trial: Trial, pod: PodView, heard_at: float) -> Deadline | None:
-    """`heard_at` is the trial's last sign of life, or when the operator began to listen if that is later."""
+def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at: float) -> Deadline | None:
+    """`heard_at` is the trial's last report or heartbeat, or when the operator began to listen if that is later."""
     status, attempt = trial.status, trial.status.attempt
     assert attempt is not None
     if attempt.started_at is None:
-        return _start_deadline(state, trial, pod)
+        return _start_deadline(state, trial, view)
     deadlines = []
     if (limit := state.spec.failure_policy.trial_timeout) is not None:
         message = f"Ran longer than trialTimeout ({format_duration(limit)})."
@@ -66,10 +66,10 @@ def _allowed_silence(state: TuningState, trial: Trial) -> float | None:
     return max(timeout, trial.status.allowed_silence or 0, round(SILENCE_FACTOR * trial.status.longest_silence))
 
 
-def _start_deadline(state: TuningState, trial: Trial, pod: PodView) -> Deadline | None:
-    if pod.scheduled_at is None:
+def _start_deadline(state: TuningState, trial: Trial, view: AttemptView) -> Deadline | None:
+    if view.scheduled_at is None:
         return None
-    since, limit = pod.scheduled_at, state.spec.failure_policy.start_timeout
+    since, limit = view.scheduled_at, state.spec.failure_policy.start_timeout
     blocked_at = trial.status.attempt and trial.status.attempt.blocked_at
     if limit is None:
         since, limit = (blocked_at, START_TIMEOUT_ON_ERROR) if blocked_at else (since, START_TIMEOUT)

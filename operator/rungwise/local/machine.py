@@ -14,6 +14,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.pods import template
+from rungwise.runtimes import runtime_type
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
@@ -61,8 +62,7 @@ def adapt(given: Manifest, machine: Machine) -> tuple[Manifest, list[str]]:
     pod = adapted["template"]["spec"]
     training = template.training_container(pod, spec.container)
     notes = _check_pod(pod, training)
-    if adapted.pop("podReuse", None) is not None:
-        notes.append("podReuse is ignored: there are no pods, and each trial is a new process.")
+    notes += runtime_type(spec).adapt_to_local(adapted)
     if adapted.pop("ttlAfterFinished", None) is not None:
         notes.append("ttlAfterFinished is ignored: results stay until you delete them.")
     wanted = template.gpu_count(spec)

@@ -157,7 +157,7 @@ class Node:
         self._schedule()
 
     async def _run_container(self, pod: _Pod, gpus: list[str], files: Path) -> Manifest:
-        termination = files / "termination"
+        termination, start_error = files / "termination", files / "start-error"
         overrides = {"RUNGWISE_TERMINATION_FILE": str(termination), "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
         command, env = self._machine.command_and_env(pod.container, overrides)
         files.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -169,7 +169,7 @@ class Node:
         started = {"startedAt": format_time(time.time())}
         with self._folder.log(pod.name).open("wb", buffering=0) as log:
             pod.process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", reaper.__file__, str(termination), *command),
+                *(sys.executable, "-I", "-S", reaper.__file__, str(start_error), *command),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -186,7 +186,9 @@ class Node:
                 pod.log_grew.set()
         code = await process.wait()
         message = termination.read_bytes()[-_MAX_TERMINATION_MESSAGE:].decode(errors="replace")
-        reason = "StartError" if message.startswith(reaper.CANNOT_START) else "Error" if code else "Completed"
+        reason = "Error" if code else "Completed"
+        if start_error.exists():
+            reason, message = "StartError", start_error.read_text()
         return started | {"exitCode": code if code >= 0 else 128 - code, "reason": reason, "message": message}
 
     def _show_state(self, pod: _Pod, phase: str, state: Manifest) -> None:

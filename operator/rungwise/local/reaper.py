@@ -1,4 +1,4 @@
-"""The parent of one trial's processes: `python reaper.py TERMINATION_FILE COMMAND...`.
+"""The parent of one trial's processes: `python reaper.py START_ERROR_FILE COMMAND...`.
 
 It runs as a script, so it imports nothing of Rungwise. A byte on standard input asks for SIGTERM. The end of standard
 input kills the whole tree, and that end also comes when rungwise itself is killed.
@@ -13,11 +13,10 @@ import subprocess
 import sys
 import time
 
-CANNOT_START = "Cannot start "
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(termination_file: str, *command: str) -> int:
+def main(start_error_file: str, *command: str) -> int:
     if sys.platform == "linux":  # Orphans then become our children, whatever session they are in.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     signals, wakeup = os.pipe()
@@ -28,8 +27,8 @@ def main(termination_file: str, *command: str) -> int:
     try:
         trial = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
-        with open(termination_file, "w") as file:
-            file.write(f"{CANNOT_START}{command[0]!r} in {os.getcwd()}: {error.strerror}.")
+        with open(start_error_file, "w") as file:
+            file.write(f"Cannot start {command[0]!r} in {os.getcwd()}: {error.strerror}.")
         return 128
     try:
         return _wait(trial.pid, signals)

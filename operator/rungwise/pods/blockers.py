@@ -1,10 +1,11 @@
 """Names what keeps a pod from being created, scheduled or started, and what to do about it."""
 
 import re
-from dataclasses import dataclass
 
 from rungwise.api.base import Manifest
+from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
+from rungwise.lifecycle.attempt import Blocker
 from rungwise.pods import template
 
 _IMAGE_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable")
@@ -17,12 +18,6 @@ _MISSING = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Blocker:
-    reason: Reason
-    message: str
-
-
 def refusal(message: str) -> Blocker:
     """For the API server's answer to creating a pod."""
     message = re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
@@ -32,6 +27,17 @@ def refusal(message: str) -> Blocker:
     if "violates PodSecurity" in message:
         return Blocker(Reason.POD_SECURITY, f"The pod {message}. Fix spec.template.")
     return _missing(message) or Blocker(Reason.POD_REFUSED, f"The API server refused the pod: {message}")
+
+
+def dry_run_problem(message: str) -> SpecError | None:
+    """What the API server's refusal of the previewed pod says about the template, if anything."""
+    if unreadable := re.search(r"cannot be handled as a Pod: (.*)", message, re.DOTALL):
+        if unknown := re.search(r'unknown field "([^"]+)"', unreadable[1]):
+            return SpecError(f"spec.template.{unknown[1]}", "is not a field of a pod.")
+        return SpecError("spec.template", unreadable[1])
+    if invalid := re.match(r'Pod "[^"]*" is invalid: \[?([^\s:]+): (.*)', message, re.DOTALL):
+        return SpecError(f"spec.template.{invalid[1]}", invalid[2].removesuffix("]"))
+    return None
 
 
 def node_trouble(message: str) -> Blocker:

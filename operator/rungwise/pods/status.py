@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rungwise.api.base import Manifest
+from rungwise.lifecycle.attempt import Blocker
 from rungwise.pods import template
-from rungwise.pods.blockers import Blocker, pod_blocker
+from rungwise.pods.blockers import pod_blocker
 from rungwise.pods.build import CONTAINER_ANNOTATION, TEMPLATE_ANNOTATION
 
 
 @dataclass(frozen=True, slots=True)
-class Exit:
+class ContainerExit:
     container: str
     code: int
     reason: str = ""
@@ -36,7 +37,7 @@ class PodView:
     """Its volumes are mounted and its network is up."""
     started_at: float | None = None
     """Of the training container."""
-    exit: Exit | None = None
+    exit: ContainerExit | None = None
     """Of the training container, or of an init container that failed."""
     over: bool = False
     """Nothing in it runs or will run, so it holds no GPU."""
@@ -51,8 +52,6 @@ class PodView:
     """The kubelet's own verdict on the pod, such as Evicted."""
     failure_message: str = ""
     blocker: Blocker | None = None
-    awaits_order: bool = False
-    """A reused pod that has yet to be told what to run."""
     grace_seconds: float = template.DEFAULT_GRACE_SECONDS
 
 
@@ -98,7 +97,7 @@ def view_pod(pod: Manifest) -> PodView:
     )
 
 
-def _init_failure(spec: Manifest, statuses: list[Manifest]) -> Exit | None:
+def _init_failure(spec: Manifest, statuses: list[Manifest]) -> ContainerExit | None:
     sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"}
     for each in statuses:
         ended = (each.get("state") or {}).get("terminated")
@@ -107,11 +106,11 @@ def _init_failure(spec: Manifest, statuses: list[Manifest]) -> Exit | None:
     return None
 
 
-def _exit(container: str, ended: Manifest | None, before_training: bool = False) -> Exit | None:
+def _exit(container: str, ended: Manifest | None, before_training: bool = False) -> ContainerExit | None:
     if not ended:
         return None
     reason = ended.get("reason") or ""
-    return Exit(
+    return ContainerExit(
         container=container,
         code=ended["exitCode"],
         reason=reason,

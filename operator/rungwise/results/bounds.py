@@ -66,5 +66,6 @@ def fit(trial: Trial, status: TrialStatus) -> TrialStatus:
     status.log_tail = status.log_tail and tail(status.log_tail, 1024)
     status.message = status.message and head(status.message, 300)
     status.metrics = dict(list(status.metrics.items())[:4])
-    status.runs, status.warnings, status.former_bests = status.runs[-1:], status.warnings[:1], None
+    status.runs, status.former_bests = status.runs[-1:], None
+    status.warnings, status.warning_codes = status.warnings[:1], status.warning_codes and status.warning_codes[:1]
     return status

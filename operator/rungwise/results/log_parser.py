@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 import re2
 
+from rungwise.api.errors import SpecError
 from rungwise.api.report import MAX_BATCH, MAX_METRICS, MAX_NAME_LENGTH, MAX_STEP, Report
+from rungwise.api.spec import TuningSpec
 
 MAX_LINE_LENGTH = 32 * 1024
 MAX_PATTERN_LINE_LENGTH = 4096
@@ -35,6 +37,13 @@ _PLAIN_NUMBER = re.compile(_NUMBER)
 _LOG_LEVELS = frozenset({"DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"})
 
 Pairs = Iterator[tuple[str, str]]
+
+
+def log_parser(spec: TuningSpec) -> "LogParser":
+    try:
+        return LogParser(objective=spec.objective.metric, pattern=spec.metrics.pattern, step_name=spec.metrics.step)
+    except ValueError as error:
+        raise SpecError("spec.metrics.pattern", str(error)) from None
 
 
 class LogParser:

@@ -1,7 +1,8 @@
-"""Early stopping. A scheduler is one file and one line here."""
+"""Early stopping. A scheduler is one file and one line here, and nothing outside this package asks which one it has."""
 
 from collections.abc import Callable
 
+from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Scheduler
@@ -17,6 +18,9 @@ SCHEDULERS: dict[str, Callable[[TuningSpec], Scheduler]] = {
 }
 
 
-def make_scheduler(spec: TuningSpec) -> Scheduler:
-    """Raises SpecError if the spec's scheduler settings do not fit together."""
-    return SCHEDULERS[spec.scheduler_name](spec)
+def make_scheduler(spec: TuningSpec, in_force: str | None = None) -> Scheduler:
+    """`in_force` is the one that the search began with. Raises SpecError if the settings do not fit together."""
+    name = spec.scheduler.algorithm or in_force or spec.scheduler_name
+    if name not in SCHEDULERS:
+        raise SpecError("spec.scheduler", f"this search began with {name!r}, which needs a newer operator.")
+    return SCHEDULERS[name](spec)

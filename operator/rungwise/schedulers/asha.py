@@ -11,6 +11,9 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 
 class Asha(Scheduler):
+    name = "asha"
+    stopping_rule = "ASHA"
+
     def __init__(self, spec: TuningSpec) -> None:
         super().__init__(spec)
         self.factor = spec.scheduler.reduction_factor
@@ -27,5 +30,5 @@ class Asha(Scheduler):
         # Multiples of the golden ratio spread evenly, so even a short run keeps to the shares.
         return bisect_right(self._shares, number * _GOLDEN_RATIO % 1 * self._shares[-1])
 
-    def places(self, count: int) -> int:
+    def _places(self, count: int) -> int:
         return min(count, max(1, count // self.factor))

@@ -1,14 +1,14 @@
-"""What every scheduler answers: where the rungs are, who passes one, and what a free slot does next."""
+"""What every scheduler answers: where the rungs are, the verdict at one, and what a free slot does next."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from rungwise.api.base import show
 from rungwise.api.errors import SpecError
-from rungwise.api.report import Action
 from rungwise.api.spec import TuningSpec
-from rungwise.schedulers.standings import Ranking, Standings
+from rungwise.api.trial import RungResult, Trial, TrialStatus
+from rungwise.schedulers.standings import Ranking, Rung, RungKey, Standings
 
 MAX_RUNGS = 64
 
@@ -39,14 +39,7 @@ class Prune:
     why: str
 
 
-@dataclass(frozen=True)
-class Reopen:
-    """Take up a trial that the Tuning's end cancelled."""
-
-    index: int
-
-
-Move = Start | Clone | Resume | Prune | Reopen
+Move = Start | Clone | Resume | Prune
 
 
 @dataclass(frozen=True)
@@ -59,13 +52,21 @@ class Capacity:
 class Scheduler:
     """On its own, the scheduler `none`: no rungs, and every trial runs to its end."""
 
-    below_cutoff = Action.STOP
-    """What a trial that does not pass a rung is told."""
+    name = "none"
+    stopping_rule: str | None = None
+    """What a summary calls it, if its purpose is to save training."""
+    may_pause = False
+    """Whether a trial that does not pass a rung waits there with a checkpoint, instead of ending."""
+    makes_clones = False
     brackets: tuple[tuple[float, ...], ...] = ((),)
     """The rungs of each bracket."""
 
     def __init__(self, spec: TuningSpec) -> None:
         self.spec = spec
+
+    @property
+    def label(self) -> str:
+        return self.name
 
     def check_budget(self) -> None:
         """Apart from the constructor, so that a bad edit of maxTrials leaves the running trials their scheduler."""
@@ -74,20 +75,57 @@ class Scheduler:
         """The bracket of the search's trial with this number."""
         return 0
 
-    def places(self, count: int) -> int:
-        """How many of `count` trials pass a rung, ties aside."""
-        return count
+    def rungs_entered(self, reached: Sequence[float]) -> Sequence[float]:
+        """At which of the rungs that one report has reached the trial is judged, in order."""
+        # Paused at an earlier rung, a trial would enter the later ones with values from later steps than its peers'.
+        return reached[-1:] if self.may_pause else reached
+
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, value: float) -> RungResult:
+        """The verdict on a trial that arrives at a rung. The standings do not hold its value yet."""
+        objective, others = self.spec.objective, standings.rungs[rung].losses
+        loss = objective.loss(value)
+        cutoff = self._cutoff_loss(others, loss)
+        return RungResult(
+            step=rung[1],
+            value=value,
+            cutoff=None if cutoff is None else objective.loss(cutoff),
+            rank=others.count_below(loss) + 1,
+            of=len(others) + 1,
+            passed=cutoff is not None and loss <= cutoff,
+        )
+
+    def rungs_at_pause(self, status: TrialStatus) -> list[RungResult]:
+        """What a trial's rungs hold once it has paused at the last of them."""
+        return status.rungs
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
         return Start() if capacity.slot_free and capacity.trials_left else None
 
-    @property
-    def may_pause(self) -> bool:
-        return self.below_cutoff is Action.PAUSE
+    def cutoff(self, rung: Rung) -> float | None:
+        """The worst value that is good enough now. None if none is."""
+        loss = self._cutoff_loss(rung.losses)
+        return None if loss is None else self.spec.objective.loss(loss)
 
-    def cutoff(self, losses: Ranking, newcomer: float | None = None) -> float | None:
-        """The worst loss that passes, with the newcomer's counted in. None if nobody does."""
-        place = self.places(len(losses) + (newcomer is not None)) - 1
+    def made_cutoff(self, result: RungResult) -> bool:
+        loss = self.spec.objective.loss
+        return result.cutoff is not None and loss(result.value) <= loss(result.cutoff)
+
+    def explain(self, result: RungResult) -> str:
+        """A verdict in words, with its numbers."""
+        standing = f"{self.spec.objective.metric} {show(result.value)} ranks {result.rank} of {result.of}"
+        if result.cutoff is None:
+            return standing
+        places = self._places(result.of)
+        who = "only the best continues" if places == 1 else f"the best {places} continue"
+        return f"{standing}; {who} (cut-off {show(result.cutoff)})"
+
+    def _places(self, count: int) -> int:
+        """How many of `count` trials pass a rung, ties aside."""
+        return count
+
+    def _cutoff_loss(self, losses: Ranking, newcomer: float | None = None) -> float | None:
+        """The worst loss that passes, with the newcomer's counted in."""
+        place = self._places(len(losses) + (newcomer is not None)) - 1
         if place < 0:
             return None
         if newcomer is None or place < (arrival := losses.count_below(newcomer)):

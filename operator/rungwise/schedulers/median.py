@@ -9,9 +9,12 @@ FEWEST_TO_JUDGE = 4
 
 
 class Median(Scheduler):
+    name = "median"
+    stopping_rule = "The median rule"
+
     def __init__(self, spec: TuningSpec) -> None:
         super().__init__(spec)
         self.brackets = (rungs_below_max(spec, (spec.min_steps * times for times in count(1))),)
 
-    def places(self, count: int) -> int:
+    def _places(self, count: int) -> int:
         return count if count < FEWEST_TO_JUDGE else (count + 1) // 2

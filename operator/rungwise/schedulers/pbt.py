@@ -7,15 +7,15 @@ on. Waiting members hold no pod, so the population may be larger than `paralleli
 from itertools import count, islice
 
 from rungwise.api.errors import SpecError
-from rungwise.api.report import Action
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Trial
+from rungwise.api.trial import CurvePoint, RungResult, Trial, TrialStatus
 from rungwise.schedulers.base import Capacity, Clone, Move, Prune, Resume, Scheduler, Start, rungs_below_max
 from rungwise.schedulers.standings import Rung, Standings
 
 
 class Pbt(Scheduler):
-    below_cutoff = Action.PAUSE
+    name = "pbt"
+    may_pause = makes_clones = True
 
     def __init__(self, spec: TuningSpec) -> None:
         super().__init__(spec)
@@ -27,8 +27,16 @@ class Pbt(Scheduler):
             message = f"counts clones too, so it must exceed scheduler.population ({self.population})."
             raise SpecError("spec.maxTrials", message)
 
-    def places(self, count: int) -> int:
+    def _places(self, count: int) -> int:
         return 0
+
+    def rungs_at_pause(self, status: TrialStatus) -> list[RungResult]:
+        """The latest two rungs keep the checkpoint that a clone would start from."""
+        *earlier, result = status.rungs
+        assert status.restore_point is not None
+        saved = CurvePoint(step=status.restore_point.step, value=result.value, checkpoint=status.checkpoint)
+        forgotten = [old.model_copy(update={"saved": None}) for old in earlier[:-1]]
+        return [*forgotten, *earlier[-1:], result.model_copy(update={"saved": saved})]
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
         if standings.succeeded and not standings.live:

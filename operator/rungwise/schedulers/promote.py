@@ -1,15 +1,18 @@
 """ASHA as Li et al. 2020 give it: trials wait at a rung until they rank high enough to be promoted."""
 
-from rungwise.api.report import Action
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, Move, Prune, Resume
 from rungwise.schedulers.standings import Standings
 
 
 class PromotingAsha(Asha):
-    below_cutoff = Action.PAUSE
+    may_pause = True
 
-    def places(self, count: int) -> int:
+    @property
+    def label(self) -> str:
+        return f"{self.name} (promote)"
+
+    def _places(self, count: int) -> int:
         return count // self.factor
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
@@ -18,7 +21,7 @@ class PromotingAsha(Asha):
         highest_first = sorted(standings.rungs.items(), key=lambda item: (-item[0][1], item[0][0]))
         occupied = [rung for _, rung in highest_first if rung.waiting]
         for rung in occupied:
-            cutoff = self.cutoff(rung.losses)
+            cutoff = self._cutoff_loss(rung.losses)
             if cutoff is not None and rung.waiting.score(0) <= cutoff:
                 return Resume(rung.waiting.index(0))
         if capacity.trials_left:

@@ -1,8 +1,7 @@
 """The standings that a scheduler reads."""
 
 from bisect import bisect_left, insort
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rungwise.api.trial import Trial
@@ -57,11 +56,10 @@ class Rung:
     passed: set[int] = field(default_factory=set)
 
 
-@dataclass
 class Standings:
-    trials: dict[int, Trial] = field(default_factory=dict)
-    rungs: defaultdict[RungKey, Rung] = field(default_factory=lambda: defaultdict(Rung))
-    live: set[int] = field(default_factory=set)
-    """Trials of the present search that have no outcome yet."""
-    succeeded: Ranking = field(default_factory=Ranking)
-    """Trials that ran to the end, by loss."""
+    def __init__(self, brackets: Iterable[Iterable[float]]) -> None:
+        self.trials: dict[int, Trial] = {}
+        self.rungs = {(bracket, step): Rung() for bracket, steps in enumerate(brackets) for step in steps}
+        self.live: set[int] = set()
+        """Trials of the present search that have no outcome yet."""
+        self.succeeded: set[int] = set()

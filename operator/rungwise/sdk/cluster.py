@@ -13,10 +13,13 @@ from rungwise.api.errors import SpecError
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
+from rungwise.pods import template
+from rungwise.runtimes import runtime_type
 from rungwise.sdk import manifests, snapshot
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Notify, Store, log_note
+from rungwise.validation.stored import read_tuning
 
 _PATIENCE_SECONDS = 600
 _PASSING_TROUBLES = (0, 403, 410, 429, 500, 502, 503, 504)  # An API server that is starting can answer 403.
@@ -59,10 +62,9 @@ class Cluster(Store):
         return self._api.call("PATCH", path, manifest, "apply-patch+yaml", **options)
 
     def log(self, name: str, trial: Trial, follow: bool = False) -> Iterator[bytes]:
-        attempt, spec = trial.status.attempt, self._require(name)["spec"]
-        # A reused pod's log goes on with other trials.
-        if attempt and (trial.status.open_attempt or not spec.get("podReuse")):
-            container = spec.get("container") or spec["template"]["spec"]["containers"][0]["name"]
+        attempt, spec = trial.status.attempt, read_tuning(self._require(name))[0].spec
+        if attempt and (trial.status.open_attempt or not runtime_type(spec).shares_logs):
+            container = template.training_container(template.pod_spec(spec), spec.container).get("name")
             path = self._path("pods", attempt.pod) + "/log"
             try:
                 yield from self._api.stream("GET", path, container=container, follow="true" if follow else None)

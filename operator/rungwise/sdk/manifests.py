@@ -95,7 +95,10 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
     _validate(Metadata, metadata, "metadata")
     _validate(TuningSpec, spec, "spec")
     manifest = {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": metadata, "spec": spec}
-    unknown = list(_unknown_pod_fields("V1PodTemplateSpec", spec["template"], "spec.template"))
+    unknown = [
+        f"{path} is no field that this version knows. A cluster may refuse it."
+        for path in _unknown_pod_fields("V1PodTemplateSpec", spec["template"], "spec.template")
+    ]
     tuning = Tuning.model_validate(manifest)
     space = checks.check_spec(tuning.spec, started=started)
     return Checked(manifest, tuning, space, unknown)
@@ -123,8 +126,8 @@ def _own_metadata(metadata: object) -> Manifest:
         raise SpecError("metadata.name", f"must be text, but YAML reads it as {json.dumps(name)}. Put it in quotes.")
     if not isinstance(metadata, dict) or not isinstance(name, str) or not is_name(name):
         raise SpecError("metadata.name", f"must be lower-case letters, digits, - and dots, got {name!r:.80}.")
-    for warning in _unknown_pod_fields("V1ObjectMeta", metadata, "metadata"):
-        raise SpecError(warning.partition(" ")[0], "is not a field of metadata.")
+    for path in _unknown_pod_fields("V1ObjectMeta", metadata, "metadata"):
+        raise SpecError(path, "is not a field of metadata.")
     return {key: metadata[key] for key in _OWN_METADATA if metadata.get(key) is not None}
 
 
@@ -133,10 +136,10 @@ def _validate(model: type[BaseModel], value: object, path: str) -> None:
         model.model_validate_json(json.dumps(value), strict=True)  # The CRD takes no "4" for 4 either.
     except ValidationError as error:
         problem = first_problem(error, path)
-        given = error.errors()[0]["input"]
-        if isinstance(given, str) and re.search("valid (number|integer|boolean)", problem.message):
+        given, kind = error.errors()[0]["input"], error.errors()[0]["type"]
+        if isinstance(given, str) and kind in ("float_type", "int_type", "bool_type"):
             raise SpecError(problem.path, f"{problem.message}, without quotes; got the text {given!r:.40}.") from None
-        if isinstance(given, bool) and "string" in problem.message:
+        if isinstance(given, bool) and kind == "string_type":
             raise SpecError(
                 problem.path, "YAML reads y, n, yes, no, on and off as booleans. Put it in quotes."
             ) from None
@@ -172,7 +175,7 @@ def _pruned(model: type[BaseModel] | None, value: Any, path: str) -> Any:
 
 
 def _unknown_pod_fields(type_name: str, value: Any, path: str) -> Iterator[str]:
-    """Raises SpecError for what looks misspelt. Any other field may be newer than the client, so it only warns."""
+    """Raises SpecError for what looks misspelt. Any other field may be newer than the client, so its path is given."""
     from kubernetes import client  # Slow to import, and most commands never get here.
 
     if isinstance(value, list) and (item_type := re.fullmatch(r"[Ll]ist\[(\w+)\]", type_name)):
@@ -189,4 +192,4 @@ def _unknown_pod_fields(type_name: str, value: Any, path: str) -> Iterator[str]:
             elif key in _fields(TuningSpec):
                 raise SpecError(f"{path}.{key}", "is not a field here. It belongs right under the Tuning's spec.")
             else:
-                yield f"{path}.{key[:128]} is no field that this version knows. A cluster may refuse it."
+                yield f"{path}.{key[:128]}"

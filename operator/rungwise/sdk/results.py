@@ -6,14 +6,16 @@ from itertools import chain
 from typing import Any
 
 from rungwise.api.base import Manifest, whole
+from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.placeholders import typed_params
+from rungwise.results.ordering import result_of
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
-from rungwise.validation.checks import read_tuning
+from rungwise.validation.stored import read_tuning
 
 
 class Results:
@@ -25,7 +27,8 @@ class Results:
 
     @cached_property
     def state(self) -> TuningState:
-        return TuningState(self.tuning, self.trials)
+        is_refused = self.is_current and self.tuning.status.reason == Reason.INVALID_SPEC
+        return TuningState(self.tuning, self.trials, SpecError("spec", "is refused.") if is_refused else None)
 
     @property
     def study(self) -> TuningState:
@@ -42,7 +45,9 @@ class Results:
         stored = self.tuning.status
         if not (self.is_current and stored.finished):
             return False
-        return stored.reason == Reason.INVALID_SPEC or all(map(_is_done, self.trials))
+        return stored.reason == Reason.INVALID_SPEC or all(
+            trial.status.finished and not trial.retry_is_due for trial in self.trials
+        )
 
     @property
     def succeeded(self) -> bool:
@@ -60,7 +65,7 @@ class Results:
     def ranked(self) -> list[Trial]:
         """Those that ran to the end, best first; then the others that have a value; then the rest."""
         state = self.state
-        order = dict.fromkeys(chain(state.standings.succeeded, state.contenders, state.trials))
+        order = dict.fromkeys(chain(state.leaderboard, state.trials))
         return [state.trials[index] for index in order]
 
     def trial(self, key: int | str) -> Trial:
@@ -104,7 +109,7 @@ class Results:
 
     def _row(self, trial: Trial, metrics: list[str]) -> dict[str, Any]:
         status, params = trial.status, self.params(trial)
-        result = status.best if self.tuning.spec.objective.select == "best" else status.last
+        result = result_of(self.tuning.spec.objective, status)
         return {
             "trial": trial.name,
             "index": trial.index,
@@ -121,8 +126,3 @@ class Results:
             "parent": trial.spec.parent.trial if trial.spec.parent else None,
             "message": status.message,
         }
-
-
-def _is_done(trial: Trial) -> bool:
-    retry_is_due = (trial.spec.retry or 0) > trial.status.observed_retry and not trial.spec.stop
-    return trial.status.finished and not retry_is_due

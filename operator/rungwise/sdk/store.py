@@ -16,7 +16,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.sdk import manifests
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
-from rungwise.validation.checks import read_tuning
+from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]
 Folder = str | PathLike[str]

@@ -17,7 +17,7 @@ from rungwise.controller import telemetry
 from rungwise.controller.controller import Caller, Controller, WrongPod
 from rungwise.controller.rate_limits import Throttled
 from rungwise.controller.report_handler import Superseded
-from rungwise.runtimes.pool import Poll
+from rungwise.runtimes.poll import Poll
 
 BODY_TIMEOUT = 30
 FORWARDED_HEADER = "Rungwise-Forwarded"

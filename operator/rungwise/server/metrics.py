@@ -79,17 +79,18 @@ def _tuning_samples(reconciler: TuningReconciler) -> Iterator[_Sample]:
     yield "tuning_parallelism", [], spec.parallelism
     if winner := state.best:
         yield "tuning_best_value", [spec.objective.metric, spec.objective.mode], winner.value
-    yield from (("trials", [phase, reason], count) for (phase, reason), count in state.counts.items() if count)
-    yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not state.count(phase))
+    yield from (("trials", [phase, reason], count) for (phase, reason), count in state.totals.trials.items() if count)
+    yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not state.totals.count(phase))
     for step in state.scheduler.brackets[0]:
         reached = sum(len(rung.losses) for (_, at), rung in state.standings.rungs.items() if at == step)
         yield "rung_trials", [show(step)], reached
-        if (cutoff := state.scheduler.cutoff(state.standings.rungs[0, step].losses)) is not None:
-            yield "rung_cutoff", [show(step)], spec.objective.loss(cutoff)
+        if (cutoff := state.scheduler.cutoff(state.standings.rungs[0, step])) is not None:
+            yield "rung_cutoff", [show(step)], cutoff
     used = gpu_seconds(state, time.time())
     yield from (("gpu_seconds", [phase.lower()], round(seconds, 3)) for phase, seconds in used.items())
     yield from (
-        (name, [], round(state.totals[name], 6)) for name in ("steps_used", "steps_saved", "stalls", "disruptions")
+        (name, [], round(getattr(state.totals, name), 6))
+        for name in ("steps_used", "steps_saved", "stalls", "disruptions")
     )
-    yield "prunes", [], state.count(TrialPhase.PRUNED)
+    yield "prunes", [], state.totals.count(TrialPhase.PRUNED)
     yield "reports", [], reconciler.report_handler.reports_taken

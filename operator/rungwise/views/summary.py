@@ -5,19 +5,18 @@ from collections import Counter
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
-from rungwise.lifecycle import endings, transitions
+from rungwise.lifecycle import endings
+from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import NoResult, Results
 from rungwise.search import Params
 from rungwise.views import text
 
-_SCHEDULERS = {"asha": "ASHA", "median": "The median rule"}
-
 
 def progress(results: Results) -> tuple[int, int | None]:
     """How many trials have ended, and of how many."""
     state = results.state
-    started = state.next_index - state.first_index
+    started = state.trials_started
     done = started - len(state.standings.live)
     return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
 
@@ -63,40 +62,41 @@ def blocker(results: Results, now: float) -> str | None:
     status = tuning.status
     if not status.reason and now - (tuning.metadata.creation_timestamp or now) > 10:
         return "No operator has taken this Tuning up. Check that it runs, and that it watches this namespace."
-    stuck = status.reason in (*BLOCKERS, Reason.OPERATOR_ERROR, Reason.SUSPENDED)
-    if results.is_current and (stuck or "Held back by" in (status.message or "")):
-        return status.message if stuck else (status.message or "").partition(". ")[2]
-    return None
+    if not results.is_current:
+        return None
+    if status.reason in (*BLOCKERS, Reason.OPERATOR_ERROR, Reason.SUSPENDED):
+        return status.message
+    blocked = blocked_trials(results.state) if status.reason == Reason.TRIALS_RUNNING else []
+    return held_back_by(blocked[0]) if blocked else None
 
 
-def rungs(results: Results) -> list[str]:
+def rungs(results: Results, only_reached: bool = False) -> list[str]:
     lines, scheduler = [], results.state.scheduler
-    for bracket, steps in enumerate(scheduler.brackets):
-        for step in steps:
-            rung = results.state.standings.rungs[bracket, step]
-            line = f"step {show(step)}" + (f" (bracket {bracket})" if len(scheduler.brackets) > 1 else "")
-            line += f": {len(rung.losses)} reached, {len(rung.passed)} went on"
-            line += f", {len(rung.waiting)} paused" if rung.waiting else ""
-            if (cutoff := scheduler.cutoff(rung.losses)) is not None:
-                line += f", cut-off {show(results.tuning.spec.objective.loss(cutoff))}"
+    for (bracket, step), rung in results.state.standings.rungs.items():
+        line = f"step {show(step)}" + (f" (bracket {bracket})" if len(scheduler.brackets) > 1 else "")
+        line += f": {len(rung.losses)} reached, {len(rung.passed)} went on"
+        line += f", {len(rung.waiting)} paused" if rung.waiting else ""
+        if (cutoff := scheduler.cutoff(rung)) is not None:
+            line += f", cut-off {show(cutoff)}"
+        if rung.losses or not only_reached:
             lines.append(line)
     return lines
 
 
 def savings(results: Results) -> str | None:
-    scheduler, trials = results.tuning.spec.scheduler_name, search_trials(results)
+    scheduler, trials = results.state.scheduler, search_trials(results)
     used, saved = steps_used(results), steps_saved(results)
-    if scheduler == "pbt":
+    if scheduler.makes_clones:
         clones = sum(trial.spec.parent is not None for trial in trials)
         return f"PBT trained {text.count(used, 'step')}, and made {text.count(clones, 'clone')}."
-    if scheduler not in _SCHEDULERS or not used:
+    if not scheduler.stopping_rule or not used:
         return None
     pruned = [trial.status.reason for trial in trials if trial.status.phase is TrialPhase.PRUNED]
     diverged = pruned.count(Reason.DIVERGED)
     also = f" and {diverged} diverged" if diverged else ""
     return (
-        f"{_SCHEDULERS[scheduler]} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} early{also}, "
-        f"which saved {show(saved)} of {show(round(used + saved, 2))} steps "
+        f"{scheduler.stopping_rule} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} "
+        f"early{also}, which saved {show(saved)} of {show(round(used + saved, 2))} steps "
         f"({saved / (used + saved):.0%} of the training)."
     )
 
@@ -203,13 +203,13 @@ def explanation(results: Results, trial: Trial) -> list[str]:
 
 
 def _judgment(results: Results, trial: Trial, result: RungResult) -> str:
+    scheduler = results.state.scheduler
     outcome = "Stopped here" if trial.status.finished else "Waits here"
     if result.late:
         outcome = "It had trained on before it could be told"
     elif result.passed:
-        made_the_cut = result.cutoff is not None and result.rank <= results.state.scheduler.places(result.of)
-        outcome = "Paused, then went on" if results.state.scheduler.may_pause and not made_the_cut else "Went on"
-    return f"step {show(result.step)}: {transitions.describe_rank(results.state, result)}. {outcome}."
+        outcome = "Went on" if scheduler.made_cutoff(result) else "Paused, then went on"
+    return f"step {show(result.step)}: {scheduler.explain(result)}. {outcome}."
 
 
 def _indented(lines: list[str]) -> list[str]:

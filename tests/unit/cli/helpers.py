@@ -7,10 +7,11 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import moves, status, transitions
+from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.outcomes import with_log
 from rungwise.lifecycle.state import TuningState
+from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.local.folder import Folder, created
-from rungwise.results import fold
 from rungwise.sdk import Local
 from rungwise.search import Space
 from rungwise.search.sandbox import Meter
@@ -55,7 +56,7 @@ def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, fai
     folder.create()
     for index in range(state.spec.max_trials if trials is None else trials):
         trial = moves.new_trial(state, space.draw(rng, Meter(10_000)))
-        trial = trial.with_status(transitions.begin_attempt(state, trial, f"{trial.name}-1", now))
+        trial = trial.with_status(transitions.begin_attempt(state, trial, Placement(f"{trial.name}-1", 1), now))
         outcome = transitions.mark_running(trial.status, now, "node")
         if index in failing:
             outcome = transitions.fail_attempt(state, outcome, now + 1, Reason.ERROR, f"Exited with code 1: {MARKUP}")
@@ -64,7 +65,7 @@ def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, fai
             if outcome.phase is TrialPhase.RUNNING:
                 now += 1
                 metrics = {state.spec.objective.metric: value(trial.spec.params, step), FORMULA: -1.5}
-                outcome = fold.apply_reports(state, trial.with_status(outcome), [Report(step, metrics)], now).status
+                outcome = apply_reports(state, trial.with_status(outcome), [Report(step, metrics)], now).status
         trial = trial.with_status(outcome if outcome.finished else transitions.succeed(state, outcome, now))
         state.put(trial)
         folder.save(created(trial.to_dict()))

@@ -5,12 +5,14 @@ from rungwise.api.report import Action, Report
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import moves, outcomes, transitions
+from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.state_machine import Observed, next_step
 from rungwise.lifecycle.status import summarize
-from rungwise.pods.status import Exit, PodView
-from rungwise.results.fold import apply_reports
-from rungwise.schedulers.base import Clone, Prune, Resume
+from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.pods.attempts import view_attempt
+from rungwise.pods.status import ContainerExit, PodView
+from rungwise.schedulers.base import Start
 
 
 def manifest(**spec):
@@ -30,7 +32,7 @@ def pod(**facts):
 
 
 def exited(code, reason="", **facts):
-    return pod(exit=Exit("main", code, reason, facts.pop("message", "")), over=True, **facts)
+    return pod(exit=ContainerExit("main", code, reason, facts.pop("message", "")), over=True, **facts)
 
 
 class Rig:
@@ -45,15 +47,21 @@ class Rig:
         """Through JSON, as the API server would give it back."""
         self.state.put(Trial.model_validate(self.state.trials[index].with_status(status).to_dict()))
 
-    def start(self, params=None, clone=None):
-        trial = moves.new_trial(self.state, params or {"x": 0.5}, clone)
+    def start(self, params=None, move=None):
+        return self.make(move or Start(), params or {"x": 0.5})
+
+    def make(self, move, params):
+        trial = moves.carry_out(self.state, move, self.now, params)
         self.state.put(trial)
-        self.begin(trial.index)
+        if trial.index in self.state.active:
+            self.begin(trial.index)
         return trial.index
 
+    def unstarted(self, index):
+        return transitions.begin_attempt(self.state, self.state.trials[index], Placement("pod", 1), self.now)
+
     def begin(self, index):
-        status = transitions.begin_attempt(self.state, self.state.trials[index], "pod", self.now)
-        self.store(index, transitions.mark_running(status, self.now))
+        self.store(index, transitions.mark_running(self.unstarted(index), self.now))
 
     def send(self, index, *reports, **options):
         applied = apply_reports(self.state, self.state.trials[index], reports, self.now, **options)
@@ -64,15 +72,18 @@ class Rig:
         return self.send(index, Report(step, metrics | ({} if loss is None else {"loss": loss}), checkpoint)).action
 
     def end(self, index, view=None, log=""):
-        self.store(index, outcomes.conclude(self.state, self.state.trials[index], view or exited(0), log, self.now))
+        trial = self.state.trials[index]
+        ended = view_attempt(view or exited(0), trial.spec.params, log)
+        self.store(index, outcomes.conclude(self.state, trial, ended, self.now))
         return self[index].reason
 
     def disrupt(self, index):
         self.store(index, outcomes.disrupt(self.state, self[index], self.now, "Evicted."))
         self.begin(index)
 
-    def step(self, index, view, **observed):
-        step = next_step(self.state, self.state.trials[index], Observed(self.now, view, **observed))
+    def step(self, index, view, log=None, **observed):
+        trial = self.state.trials[index]
+        step = next_step(self.state, trial, Observed(self.now, view_attempt(view, trial.spec.params, log), **observed))
         if isinstance(step, TrialStatus):
             self.store(index, step)
         return step
@@ -85,13 +96,7 @@ class Rig:
         state, end = self.state, self.state.spec.max_steps
         while True:
             while move := moves.next_move(state, self.now):
-                if isinstance(move, Resume):
-                    self.store(move.index, transitions.admit(self[move.index]))
-                    self.begin(move.index)
-                elif isinstance(move, Prune):
-                    self.store(move.index, transitions.prune_paused(state, self[move.index], self.now, move.why))
-                else:
-                    self.start({"x": chance.random()}, move if isinstance(move, Clone) else None)
+                self.make(move, {"x": chance.random()})
             if not state.active:
                 return
             index = chance.choice(sorted(state.active))

@@ -3,13 +3,12 @@ import random
 
 import pytest
 
-from rungwise.lifecycle import transitions
 from rungwise.lifecycle.endings import forced_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.state_machine import Operation, Wait
 from rungwise.lifecycle.timeouts import progress_timeout
 from rungwise.pods.blockers import refusal
-from rungwise.pods.status import Exit, view_pod
+from rungwise.pods.status import ContainerExit, view_pod
 from tests.unit.lifecycle.rig import Rig, exited, pod
 
 LOW_MEMORY = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 20Mi. "
@@ -31,7 +30,7 @@ GREEDY = LOW_MEMORY + "Container main was using 9Gi, request is 1Gi, has larger 
         (exited(137, failure_reason="Evicted", failure_message=LOW_MEMORY, disruption="Kubelet"), "", "Retrying"),
         (exited(143, failure_reason="DeadlineExceeded"), "", "TimedOut"),
         (exited(0, disruption="PreemptionByScheduler", deleted_at=5), "", "Retrying"),
-        (pod(exit=Exit("main", 0, finished_at=4), over=True, deleted_at=5), "", "Completed"),
+        (pod(exit=ContainerExit("main", 0, finished_at=4), over=True, deleted_at=5), "", "Completed"),
         (pod(over=True, started_at=None, failure_reason="UnexpectedAdmissionError"), "", "Retrying"),
     ],
 )
@@ -64,8 +63,8 @@ def test_a_conflict_over_a_quota_is_a_wait_and_no_refusal(quota):
 def test_a_termination_message_counts_only_if_it_holds_reports(message):
     rig = Rig()
     assert rig.end(rig.start(), exited(0, message=message)) == "NoObjective"
-    last_words = json.dumps({"rungwiseReports": [{"step": 1, "metrics": {"loss": 2}}]})
-    assert rig.end(rig.start(), exited(0, message=last_words)) == "Completed"
+    left_behind = json.dumps({"rungwiseReports": [{"step": 1, "metrics": {"loss": 2}}]})
+    assert rig.end(rig.start(), exited(0, message=left_behind)) == "Completed"
 
 
 def test_silence_counts_only_while_the_container_runs_and_the_operator_listens():
@@ -78,7 +77,7 @@ def test_silence_counts_only_while_the_container_runs_and_the_operator_listens()
 
 def test_a_pod_that_is_slow_to_start_is_named_long_before_it_times_out():
     rig = Rig()
-    rig.store(rig.start(), transitions.begin_attempt(rig.state, rig.state.trials[0], "pod", rig.now))
+    rig.store(rig.start(), rig.unstarted(0))
     starting = pod(started_at=None, scheduled_at=rig.now)
     rig.now += rig.step(0, starting).seconds
     assert rig.step(0, starting).reason == rig.summary().reason == "SlowStart"
@@ -110,8 +109,8 @@ def test_the_lack_of_a_timeout_is_a_warning_only_once_the_run_is_not_a_quick_one
     rig.start()
     rig.state.stored = rig.summary()
     rig.now += 20
-    assert [len(status.warnings) for status in (rig.state.stored, rig.summary())] == [1, 2]
-    assert "hung trial" in rig.summary().warnings[1]
+    assert [len(status.warnings) for status in (rig.state.stored, rig.summary())] == [0, 1]
+    assert "hung trial" in rig.summary().warnings[0]
 
 
 def test_a_tuning_in_which_everything_diverged_says_so():
@@ -147,7 +146,7 @@ def test_a_stop_is_stored_then_the_log_then_the_pod_goes_and_no_exit_code_change
         rig.report(rig.start(), 1, loss)
     assert rig.step(1, pod()) is Operation.READ_LOG
     assert rig.step(1, exited(1), log="bye").log_tail == "bye"
-    assert rig.step(1, exited(1)) is Operation.DELETE_POD
+    assert rig.step(1, exited(1)) is Operation.STOP
     assert (rig[1].phase, rig[1].exit_code) == ("Pruned", None)
 
 
@@ -166,7 +165,7 @@ def test_a_log_that_was_not_read_to_its_end_makes_no_winner():
 
 
 @pytest.mark.parametrize(
-    ("sidecar", "step"), [("terminated", Wait()), ("running", Operation.DELETE_POD), ("waiting", Operation.DELETE_POD)]
+    ("sidecar", "step"), [("terminated", Wait()), ("running", Operation.STOP), ("waiting", Operation.STOP)]
 )
 def test_a_failed_pod_is_kept_only_if_it_will_give_up_its_gpu(sidecar, step):
     states = [{"name": "main", "state": {"terminated": {"exitCode": 1}}}, {"name": "proxy", "state": {sidecar: {}}}]

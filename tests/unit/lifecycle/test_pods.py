@@ -12,9 +12,11 @@ from rungwise.lifecycle import checkpoint_cleanup, names
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.status import summarize
 from rungwise.pods.build import Site
+from rungwise.pods.cleanup_pod import build_cleanup_pod
 from rungwise.pods.placeholders import as_override, as_text
 from rungwise.schedulers.base import Clone
-from rungwise.validation.checks import check_spec, preview_pod, read_tuning
+from rungwise.validation.checks import check_spec, preview_pod
+from rungwise.validation.stored import read_tuning
 from tests.unit.lifecycle.rig import Rig, exited, manifest
 from tests.unit.lifecycle.test_reports import json_values
 
@@ -159,7 +161,7 @@ def test_keep_spares_the_best_the_latest_failure_and_a_clones_parent():
     rig = Rig(checkpoints={"claimName": "data", "keep": 1}, **pbt)
     best, parent, loser, failed = (rig.start() for _ in range(4))
     rig.report(parent, 1, 0.1, "one")
-    clone = rig.start(clone=Clone(parent, 1))
+    clone = rig.start(move=Clone(parent, 1))
     rig.begin(parent)
     for index, loss in ((best, 1), (parent, 2), (loser, 3)):
         rig.report(index, 2, loss, "two")
@@ -172,6 +174,6 @@ def test_keep_spares_the_best_the_latest_failure_and_a_clones_parent():
 
 
 @pytest.mark.parametrize("field", ["serviceAccountName", "serviceAccount"])
-def test_the_janitor_runs_as_the_account_that_was_allowed_for_the_trials(field):
+def test_the_cleanup_pod_runs_as_the_account_that_was_allowed_for_the_trials(field):
     rig = Rig(checkpoints={"claimName": "data", "keep": 1}, **with_container({field: "trainer"}))
-    assert checkpoint_cleanup.build_cleanup_pod(rig.state, [], SITE)["spec"][field] == "trainer"
+    assert build_cleanup_pod(rig.state, [], SITE)["spec"][field] == "trainer"

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from rungwise.api.report import Report, ReportError, parse_json, parse_reports
 from rungwise.api.trial import MAX_TRIAL_BYTES
-from rungwise.lifecycle import transitions
+from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.results import bounds
-from rungwise.results.fold import apply_reports
 from tests.unit.lifecycle.rig import Rig, exited
 
 PROMOTE = {"maxSteps": 9, "scheduler": {"mode": "promote"}}
@@ -76,7 +75,7 @@ def test_steps_count_up_without_one_and_only_for_the_objective():
 
 def test_a_report_that_overtakes_the_kubelet_still_records_the_node():
     rig = Rig()
-    rig.store(rig.start(), transitions.begin_attempt(rig.state, rig.state.trials[0], "pod", rig.now))
+    rig.store(rig.start(), rig.unstarted(0))
     status = apply_reports(rig.state, rig.state.trials[0], [Report(1, {"loss": math.nan})], rig.now, "gpu-7").status
     assert (status.attempt.node, [run.node for run in status.runs]) == ("gpu-7", ["gpu-7"])
 

@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 from collections import Counter
 
@@ -7,9 +8,11 @@ import pytest
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import TrialPhase
-from rungwise.api.report import Action
+from rungwise.api.report import Action, Report
 from rungwise.api.spec import TuningSpec
+from rungwise.lifecycle import moves
 from rungwise.lifecycle.state import TuningState
+from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.schedulers import make_scheduler
 from tests.unit.lifecycle.rig import Rig, manifest
 
@@ -156,3 +159,25 @@ def test_pbt_replaces_the_weakest_with_a_clone_of_the_strongest():
     assert clone.spec.parent.to_dict() == {"trial": strongest.name, "step": 1, "checkpoint": f"{strongest.index}@1"}
     assert clone.status.attempt.restore_from == f"{strongest.index}@1"
     assert [trial for trial in founders if trial.status.phase is TrialPhase.PRUNED] == [weakest]
+
+
+def test_a_search_keeps_the_scheduler_that_it_began_with_until_a_repair_starts_it_afresh():
+    rig = Rig(maxSteps=9)
+    assert rig.summary().scheduler == "asha"
+    under_another_default = rig.summary().model_copy(update={"scheduler": "median"})
+    for max_steps, name, rungs in ((9, "median", 8), (27, "asha", 2)):
+        rig = Rig(maxSteps=max_steps)
+        rig.state = TuningState(rig.state.tuning.model_copy(update={"status": under_another_default}))
+        assert (rig.summary().scheduler, len(rig.summary().rungs)) == (name, rungs)
+
+
+@pytest.mark.parametrize("settings", [{"brackets": 2}, {"mode": "promote"}, {"algorithm": "pbt", "population": 4}])
+def test_reading_the_state_does_not_change_it(settings):
+    rig = Rig(maxSteps=9, maxTrials=8, parallelism=2, scheduler=settings)
+    for _ in rig.play(random.Random(0), loss_of, fail_chance=0.05):
+        before = pickle.dumps(rig.state)
+        rig.summary()
+        moves.next_move(rig.state, rig.now)
+        for index in rig.state.active:
+            apply_reports(rig.state, rig.state.trials[index], [Report(8, {"loss": 9.0}, "saved")], rig.now)
+        assert pickle.dumps(rig.state) == before

@@ -80,11 +80,11 @@ def test_the_engine_is_charged_for_the_steps_that_it_counts_itself(table, mode, 
     method = Rungwise(tuning_for(table, setting, scheduler={"mode": mode}, maxTrials=30), seed=0)
     losers_at_each_step = []
     report = method.report
-    method.report = lambda job, loss: losers_at_each_step.append(method.state.count(loser)) or report(job, loss)
+    method.report = lambda job, loss: losers_at_each_step.append(method.state.totals.count(loser)) or report(job, loss)
     curve = replay(method, table, setting)
-    assert method.state.totals["steps_used"] == len(losers_at_each_step) < 30 * table.steps
+    assert method.state.totals.steps_used == len(losers_at_each_step) < 30 * table.steps
     assert max(losers_at_each_step) > 0
-    assert curve[-1] == pytest.approx((method.state.board.succeeded.score(0) - table.losses[39, -1]) / 19)
+    assert curve[-1] == pytest.approx((method.state.best.value - table.losses[39, -1]) / 19)
 
 
 def test_the_ratio_is_where_the_mean_meets_the_better_peers_final_regret(table):

@@ -534,6 +534,9 @@ spec:
                     type: integer
                 type: object
                 description: Trials by phase.
+              scheduler:
+                type: string
+                description: The scheduler in force. It is fixed when the search starts, so no upgrade changes it.
               rungs:
                 description: Each rung of the scheduler.
                 items:

@@ -10,6 +10,7 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import Parameter
 from rungwise.api.trial import Run, Trial
 from rungwise.cli.html_report.drawing import Scale, Ticks, add, axes, canvas, mark, path_through
+from rungwise.results.ordering import Leaderboard
 from rungwise.sdk import Results
 from rungwise.search.values import identity
 from rungwise.views import text
@@ -49,7 +50,7 @@ def learning_curves(section: Element, results: Results) -> None:
 
 
 def best_over_time(section: Element, results: Results) -> None:
-    began, loss = _began(results), results.tuning.spec.objective.loss
+    began, so_far = _began(results), Leaderboard(results.tuning.spec.objective)
     ended = sorted(
         (trial.status.finished_at - began, trial.index, trial.status.value, trial)
         for trial in results.ranked()[: 4 * MOST_LINES]
@@ -64,7 +65,8 @@ def best_over_time(section: Element, results: Results) -> None:
     axes(svg, x, x.time_ticks(), "time since the start", y, y.ticks())
     stairs: list[tuple[float, float]] = []
     for moment, _, value, trial in ended:
-        if trial.status.phase is TrialPhase.SUCCEEDED and (not stairs or loss(value) < loss(stairs[-1][1])):
+        so_far.put(trial)
+        if trial.status.phase is TrialPhase.SUCCEEDED and so_far.leader == trial.index:
             stairs += [*((moment, earlier) for _, earlier in stairs[-1:]), (moment, value)]
     if stairs:
         stairs.append((x.high, stairs[-1][1]))

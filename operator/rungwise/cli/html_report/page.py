@@ -56,7 +56,7 @@ def _section(main: Element, name: str, title: str, kind: str = "half") -> Elemen
 def _summary(header: Element, results: Results, now: float) -> None:
     spec, status, state = results.tuning.spec, results.tuning.status, results.state
     add(header, "h1", results.tuning.name)
-    scheduler = spec.scheduler_name + (" (promote)" if spec.scheduler.mode == "promote" else "")
+    scheduler = state.scheduler.label
     how = (
         f"Search: {spec.search.algorithm}. Scheduler: {scheduler}. As of {format_time(now)[:16].replace('T', ' ')} UTC."
     )
@@ -72,7 +72,7 @@ def _summary(header: Element, results: Results, now: float) -> None:
     figures.append((text.duration(summary.elapsed(results, now)), "running time"))
     if status.gpu_seconds:
         figures.append((text.duration(status.gpu_seconds), "GPU time"))
-    if (saved := summary.steps_saved(results)) and spec.scheduler_name != "pbt":
+    if (saved := summary.steps_saved(results)) and state.scheduler.stopping_rule:
         figures.append((f"{saved / (saved + summary.steps_used(results)):.0%}", "of the steps saved by pruning"))
     row = add(header, "div", class_="figures")
     for figure, caption in figures:
@@ -83,13 +83,13 @@ def _summary(header: Element, results: Results, now: float) -> None:
         add(header, "p", warning, class_="warning")
     legend = add(header, "p", class_="legend")
     add(legend, "span", "best", class_="best")
-    for phase in filter(state.count, TrialPhase):
-        add(legend, "span", f"{state.count(phase)} {phase.lower()}", class_=phase.value)
+    for phase in filter(state.totals.count, TrialPhase):
+        add(legend, "span", f"{state.totals.count(phase)} {phase.lower()}", class_=phase.value)
 
 
 def _schedule(main: Element, results: Results) -> None:
     leader = next(iter(results.ranked()), None)
-    if results.tuning.spec.scheduler_name != "pbt" or leader is None:
+    if not results.state.scheduler.makes_clones or leader is None:
         return
     names = text.searched(results.tuning.spec)
     rows = (
@@ -108,8 +108,8 @@ def _failures(section: Element, results: Results) -> None:
         if trial.status.phase is TrialPhase.FAILED or trial.status.reason == Reason.DIVERGED:
             by_reason[trial.status.reason].append(trial)
     totals = results.state.totals
-    if totals["disruptions"] or totals["stalls"]:
-        setbacks = f"{text.count(totals['disruptions'], 'disruption')} and {text.count(totals['stalls'], 'stall')}."
+    if totals.disruptions or totals.stalls:
+        setbacks = f"{text.count(totals.disruptions, 'disruption')} and {text.count(totals.stalls, 'stall')}."
         add(section, "p", setbacks)
     if not by_reason:
         add(section, "p", "No trial failed or diverged.", class_="note")
@@ -127,7 +127,7 @@ def _trials(section: Element, results: Results) -> None:
     spec, ranked = results.tuning.spec, results.ranked()
     if len(ranked) > _MOST_ROWS:
         add(section, "p", f"The best {_MOST_ROWS} of {len(ranked)}. `rungwise export` has them all.", class_="note")
-    names, has_clones = text.searched(spec), spec.scheduler_name == "pbt"
+    names, has_clones = text.searched(spec), results.state.scheduler.makes_clones
 
     def cells(trial: Trial) -> list[str]:
         status, parent = trial.status, trial.spec.parent

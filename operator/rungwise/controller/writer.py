@@ -1,0 +1,97 @@
+"""The only way that a Tuning's objects are written. Every answer goes straight into the cache."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from rungwise.api import API_VERSION
+from rungwise.api.base import Manifest, Metadata, Model
+from rungwise.api.trial import Trial, TrialStatus
+from rungwise.backend import ApiError, Backend, Kind
+from rungwise.controller.cache import Cache
+from rungwise.lifecycle.attempt import Blocker
+from rungwise.pods.blockers import refusal
+from rungwise.pods.status import PodView
+from rungwise.results import bounds
+
+
+class Stale(Exception):
+    """A write lost to a newer version, which the cache now holds. Decide again."""
+
+
+class Writer:
+    def __init__(self, cache: Cache, backend: Backend) -> None:
+        self._cache, self.backend = cache, backend
+        self._unsure: set[int] = set()
+        self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+
+    async def refresh(self, kind: Kind, name: str, uid: str | None = None) -> None:
+        live = await self.backend.read(kind, self._cache.namespace, name)
+        if uid and (live is None or live["metadata"]["uid"] != uid):
+            self._cache.forget(kind, name, uid)
+        elif live:
+            self._cache.observe(live)
+
+    @asynccontextmanager
+    async def hold(self, index: int) -> AsyncIterator[Trial | None]:
+        """The trial, with nobody else in this process writing it. None if it has been deleted."""
+        async with self._locks.setdefault(index, asyncio.Lock()):
+            if index in self._unsure and (trial := self._cache.state.trials.get(index)):
+                await self.refresh(Kind.TRIAL, trial.name, trial.metadata.uid)
+            self._unsure.discard(index)
+            yield self._cache.state.trials.get(index)
+
+    async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
+        """Call it while holding the trial, with no await since the status was decided."""
+        status = bounds.fit(trial, status)
+        self._cache.state.enter_rungs(trial.with_status(status))
+        try:
+            await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)
+        except ApiError:
+            self._unsure.add(trial.index)
+            raise
+        finally:
+            current = self._cache.state.trials.get(trial.index)
+            self._cache.state.enter_rungs(current or trial, present=current is not None)
+
+    async def write_status(self, kind: Kind, metadata: Metadata, status: Model, urgent: bool = False) -> None:
+        identity = metadata.model_dump(by_alias=True, include={"name", "namespace", "uid", "resource_version"})
+        body = {"apiVersion": API_VERSION, "kind": kind.value, "metadata": identity, "status": status.to_dict()}
+        try:
+            self._cache.observe(await self.backend.write_status(body, urgent))
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+            await self.refresh(kind, metadata.name, metadata.uid)
+            raise Stale from None
+
+    async def create_trial(self, trial: Trial) -> None:
+        state = self._cache.state
+        try:
+            self._cache.observe(await self.backend.create(trial.to_dict()))
+        except ApiError as error:
+            if error.code != 409:
+                raise
+            await self.refresh(Kind.TRIAL, trial.name)
+            if trial.index >= state.next_index:
+                raise ApiError(409, f"A Trial named {trial.name} exists, but is not this Tuning's.") from None
+        state.next_index = max(state.next_index, trial.index + 1)  # Also if it has been deleted already.
+
+    async def create_pod(self, manifest: Manifest) -> Blocker | None:
+        """Returns what refused it, if anything did."""
+        name = manifest["metadata"]["name"]
+        try:
+            self._cache.observe(await self.backend.create(manifest))
+        except ApiError as error:
+            if error.transient:
+                raise
+            if error.code == 409:
+                await self.refresh(Kind.POD, name)  # Adopted only if it has the right owner.
+            if name not in self._cache.pods:
+                return refusal(error.message)
+        return None
+
+    async def delete_pod(self, pod: PodView) -> None:
+        await self.backend.delete(Kind.POD, self._cache.namespace, pod.name, pod.uid)
+        self._cache.mark_deleted(pod)

@@ -1,0 +1,65 @@
+"""What the lifecycle knows of an attempt. A runtime fills it in, however the attempt runs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rungwise.api.reasons import Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """What keeps an attempt from starting."""
+
+    reason: Reason
+    message: str
+
+
+class Failure(NamedTuple):
+    reason: Reason
+    message: str
+
+
+class Placement(NamedTuple):
+    """Where a new attempt is to run."""
+
+    name: str
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int
+    message: str = ""
+    """What the process left in its termination file."""
+    finished_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptView:
+    name: str
+    node: str | None
+    grace_seconds: float
+    created_at: float
+    scheduled_at: float | None
+    blocker: Blocker | None
+    awaits_order: bool
+    """It holds its GPU, but has yet to be told what to run."""
+    started_at: float | None
+    stopping_since: float | None
+    """When it was asked to stop."""
+    grace_ends_at: float | None
+    disruption: str | None
+    node_lost: bool
+    exit: Exit | None
+    released: bool
+    """Nothing of it runs or will run, so it holds no GPU."""
+    can_be_kept: bool
+    """Whether it gives up its GPU by itself, so that it may stay for people to look at."""
+    log: str | None
+    """The end of its log, once that has been read."""
+    failure: Failure | None
+    """Why it ended, if not by exiting 0. Known only with the log."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.exit is not None or self.released

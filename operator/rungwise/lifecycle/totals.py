@@ -1,0 +1,42 @@
+"""Sums over a Tuning's trials, kept up to date as each one changes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import TrialStatus
+
+
+@dataclass
+class Totals:
+    trials: Counter[tuple[TrialPhase, str]] = field(default_factory=Counter)
+    """By phase and reason."""
+    gpu_seconds: dict[TrialPhase, float] = field(default_factory=lambda: dict.fromkeys(TrialPhase, 0))
+    steps_used: float = 0
+    steps_saved: float = 0
+    stalls: int = 0
+    disruptions: int = 0
+    with_objective: int = 0
+    with_progress: int = 0
+    """Healthy trials that reported more than their end."""
+
+    def add(self, spec: TuningSpec, status: TrialStatus, in_search: bool, sign: int) -> None:
+        """With a sign of -1, takes the trial out again."""
+        self.trials[status.phase, status.reason or ""] += sign
+        self.gpu_seconds[status.phase] += sign * status.gpu_seconds
+        self.steps_used += sign * status.steps_used
+        self.stalls += sign * status.stalls
+        self.disruptions += sign * status.disruptions
+        if in_search:  # An abandoned search did cost what it used, but saved nothing.
+            if status.phase is TrialPhase.PRUNED and spec.max_steps:
+                self.steps_saved += sign * max(0, spec.max_steps - (status.step or 0))
+            self.with_objective += sign * bool(status.last or status.rungs)
+            self.with_progress += sign * (is_healthy(status) and bool(status.rungs or " " in (status.curve or "")))
+
+    def count(self, phase: TrialPhase) -> int:
+        return sum(number for (counted, _), number in self.trials.items() if counted is phase)
+
+
+def is_healthy(status: TrialStatus) -> bool:
+    return status.phase is TrialPhase.SUCCEEDED or status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG)

@@ -1,0 +1,29 @@
+"""A pod as the lifecycle sees it: as an attempt."""
+
+from rungwise.lifecycle.attempt import AttemptView, Exit
+from rungwise.pods.exits import diagnose
+from rungwise.pods.status import PodView
+from rungwise.search import Params
+
+
+def view_attempt(pod: PodView, params: Params, log: str | None = None) -> AttemptView:
+    ending = pod.exit
+    return AttemptView(
+        name=pod.name,
+        node=pod.node,
+        grace_seconds=pod.grace_seconds,
+        created_at=pod.created_at,
+        scheduled_at=pod.scheduled_at,
+        blocker=pod.blocker,
+        awaits_order=False,
+        started_at=pod.started_at,
+        stopping_since=pod.deleted_at,
+        grace_ends_at=pod.grace_ends_at,
+        disruption=pod.disruption,
+        node_lost=pod.node_lost,
+        exit=Exit(ending.code, ending.message, ending.finished_at) if ending else None,
+        released=pod.over,
+        can_be_kept=pod.over or (ending is not None and not pod.others_alive),
+        log=log,
+        failure=diagnose(pod, params, log) if log is not None and (ending or pod.over) else None,
+    )

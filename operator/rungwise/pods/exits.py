@@ -1,0 +1,71 @@
+"""Why a pod's training container, or the whole pod, ended."""
+
+import re
+
+from rungwise.api.reasons import Reason
+from rungwise.lifecycle.attempt import Failure
+from rungwise.pods.placeholders import as_json
+from rungwise.pods.status import ContainerExit, PodView
+from rungwise.results import bounds
+from rungwise.search import Params
+
+_GPU_OUT_OF_MEMORY = re.compile(
+    r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError"  # PyTorch
+    r"|CUDA_ERROR_OUT_OF_MEMORY|CU(BLAS|DNN)_STATUS_ALLOC_FAILED"
+    r"|OOM when allocating tensor|ResourceExhaustedError.*(OOM|allocate memory|[Oo]ut of memory)"  # TensorFlow
+    r"|RESOURCE_EXHAUSTED:.*([Oo]ut of memory|[Ff]ailed to allocate)"  # JAX
+)
+# The kubelet's words for an eviction that the pod brought on itself.
+_OVER_ITS_REQUEST = "has larger consumption of memory"
+_OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
+_KILLED = 137
+
+
+def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
+    """None if it exited 0 by itself."""
+    ending, params = pod.exit, bounds.head(as_json(point), 500)
+    if pod.failure_reason == "Evicted" and _OVER_ITS_REQUEST in pod.failure_message:
+        return Failure(
+            Reason.OUT_OF_MEMORY,
+            f"Evicted for using more memory than it requested, with {params}. {pod.failure_message}",
+        )
+    if pod.failure_reason == "Evicted" and _OVER_A_STORAGE_LIMIT.search(pod.failure_message):
+        return Failure(Reason.ERROR, f"Evicted: {pod.failure_message}")
+    if pod.failure_reason == "DeadlineExceeded":
+        return Failure(Reason.TIMED_OUT, "The pod ran longer than the template's activeDeadlineSeconds.")
+    if ending is None or _was_interrupted(pod, ending):
+        cause = pod.disruption or (pod.failure_reason and f"{pod.failure_reason}: {pod.failure_message}")
+        return Failure(Reason.DISRUPTED, cause or "Its pod was deleted.")
+    if ending.code == 0:
+        return None
+    # The runtime can miss the OOM event of a container that dies at once; all that is left then is the SIGKILL.
+    if ending.reason == "OOMKilled" or (ending.code == _KILLED and pod.memory_limit):
+        how = "Killed" if ending.reason == "OOMKilled" else "Killed by SIGKILL, most likely"
+        limit = f"its memory limit of {pod.memory_limit}" if pod.memory_limit else "the node's memory (it has no limit)"
+        return Failure(
+            Reason.OUT_OF_MEMORY, f"{how} for exceeding {limit}, with {params}. Raise it, or add a constraint."
+        )
+    if ending.before_training:
+        detail = ending.message.strip() or _last_line(log)
+        return Failure(
+            Reason.START_FAILED,
+            f"Container {ending.container} failed before training, with code {ending.code}: {detail}",
+        )
+    if _GPU_OUT_OF_MEMORY.search(log):
+        return Failure(
+            Reason.GPU_OUT_OF_MEMORY,
+            f"The GPU ran out of memory with {params}. Narrow a range, or add a constraint.",
+        )
+    return Failure(Reason.ERROR, f"Exited with code {ending.code}: {_last_line(log)}")
+
+
+def _was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
+    if pod.deleted_at is not None:
+        return ending.finished_at is None or ending.finished_at >= pod.deleted_at
+    return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")
+
+
+def _last_line(log: str) -> str:
+    lines = [line.strip() for line in bounds.log_tail(log).split("\n") if line.strip()]
+    errors = [line for line in lines[-10:] if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    return bounds.head((errors or lines or ["its log is empty."])[-1], 400)

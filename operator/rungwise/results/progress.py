@@ -1,0 +1,41 @@
+"""How far a trial has come: its result, its rungs, and what a new attempt goes back to."""
+
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import Parent, TrialStatus
+from rungwise.results import bounds
+from rungwise.results.ordering import result_of
+
+
+def is_final(spec: TuningSpec, step: float, value: float) -> bool:
+    return (spec.max_steps is not None and step >= spec.max_steps) or spec.objective.is_met_by(value)
+
+
+def settle_value(spec: TuningSpec, status: TrialStatus) -> None:
+    """Set `value` and `final` from `last` and `best`."""
+    result, last = result_of(spec.objective, status), status.last
+    status.value = result.value if result else None
+    status.final = True if last and is_final(spec, last.step, last.value) else None
+
+
+def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str | None:
+    """Take the results back to the latest checkpoint, and return that checkpoint. Rung values stay."""
+    point = status.restore_point
+    checkpoint, step = (parent.checkpoint, parent.step) if parent else (None, None)
+    if point:
+        checkpoint, step = status.checkpoint, point.step
+    status.last, status.best = (point.last, point.best) if point else (None, None)
+    status.curve = bounds.pack([pair for pair in status.points() if point and pair[0] <= point.step])
+    status.step, status.former_bests = step, None
+    status.metrics = {spec.objective.metric: status.last.value} if status.last else {}
+    settle_value(spec, status)
+    return checkpoint
+
+
+def pass_rung(status: TrialStatus, late: bool | None = None) -> None:
+    status.rungs = [*status.rungs[:-1], status.rungs[-1].model_copy(update={"passed": True, "late": late})]
+
+
+def has_saved_at_rung(status: TrialStatus) -> bool:
+    """Whether the trial has a checkpoint to go on from the rung that it did not pass."""
+    rung, point = status.unpassed_rung, status.restore_point
+    return rung is not None and point is not None and point.step >= rung.step

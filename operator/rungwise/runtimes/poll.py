@@ -1,0 +1,18 @@
+"""What the supervisor of a reused pod says when it asks for work."""
+
+from pydantic import Field
+
+from rungwise.api.base import Model
+
+
+class Finished(Model):
+    id: str
+    exit_code: int = Field(ge=-255, le=255)
+    log_tail: str = ""
+    out_of_memory: bool = False
+    termination_message: str = ""
+
+
+class Poll(Model):
+    running: str | None = None
+    finished: Finished | None = None
