@@ -38,7 +38,7 @@ spec:
         - name: train
           image: pytorch/pytorch
           workingDir: /code/project
-          command: [python, -u, train.py]
+          command: [python, train.py]
           args: ["$(params.*)"]
           resources:
             limits: {memory: 8Gi}

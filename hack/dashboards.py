@@ -133,6 +133,7 @@ def tuning_board() -> dashboard.Dashboard:
     finished = trials(f'{TUNING}, phase=~"Succeeded|Pruned|Failed|Cancelled"')
     best = own("tuning_best_value", "metric")
     saved = f"{own('steps_saved')} / ({own('steps_saved')} + {own('steps_used')} > 0)"
+    gpu_time = {"used": total(f"rungwise_gpu_seconds{{{TUNING}}}", "", "outcome"), "saved": own("gpu_seconds_saved")}
     needs_series = "Running trials only. Needs the chart value metrics.trialSeries."
     reasons = trials(TUNING, "phase, reason") + " > 0"
     events = {name: own(f"{name}_total") for name in ("prunes", "stalls", "disruptions")}
@@ -142,7 +143,7 @@ def tuning_board() -> dashboard.Dashboard:
         number("Best value", "The winner's objective.", best, legend="{{metric}}"),
         number("Finished", "Out of maxTrials.", f"{finished} / {own('tuning_max_trials')}", "percentunit"),
         number("Training saved", "Steps that pruning spared, out of used and spared.", saved, "percentunit"),
-        number("GPU time", "All trials together.", total(f"rungwise_gpu_seconds{{{TUNING}}}", "", "outcome"), "s"),
+        number("GPU time", "All trials together.", gpu_time["used"], "s"),
         graph("Best value over time", "It can worsen once, when a finished trial takes over.", {"{{metric}}": best}),
         phases(TUNING),
         graph("Live learning curves", needs_series, {"{{trial}}": own("trial_value", "trial")}),
@@ -155,10 +156,11 @@ def tuning_board() -> dashboard.Dashboard:
             "Running trials",
             "Fewer than parallelism means that trials wait for something.",
             {"running": trials(f'{TUNING}, phase="Running"'), "parallelism": own("tuning_parallelism")},
-            span=8,
+            span=6,
         ),
-        graph("Prunes, stalls and disruptions", "Since the Tuning began.", events, span=8),
-        graph("Reports", "Received.", {"reports": rate(f"rungwise_reports_total{{{TUNING}}}")}, "reqps", 8),
+        graph("GPU time used and saved", "Saved: what the spared steps would have taken.", gpu_time, "s", 6),
+        graph("Prunes, stalls and disruptions", "Since the Tuning began.", events, span=6),
+        graph("Reports", "Received.", {"reports": rate(f"rungwise_reports_total{{{TUNING}}}")}, "reqps", 6),
     ]
     result = board("rungwise-tuning", "Rungwise / Tuning")
     result.with_variable(choice("namespace", "rungwise_tuning_phase"))

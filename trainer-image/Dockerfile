@@ -6,7 +6,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends dataset-fashion-mnist \
     && rm -rf /var/lib/apt/lists/*
 
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+ENV PATH=/opt/venv/bin:$PATH
 COPY trainer-image/requirements.txt /tmp/requirements.txt
 RUN python3 -m venv /opt/venv && pip install --no-cache-dir -r /tmp/requirements.txt
 

@@ -10,6 +10,7 @@ import os
 
 from rungwise_trial import _process, _values
 from rungwise_trial._checkpoints import restore_from, restore_step, save_checkpoint
+from rungwise_trial._folders import output_dir
 from rungwise_trial._params import params
 from rungwise_trial._verdicts import Paused, Stopped
 
@@ -22,9 +23,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Paused",
     "Stopped",
+    "finish",
     "flush",
     "may_pause_at",
     "name",
+    "output_dir",
     "params",
     "report",
     "restore_from",
@@ -58,6 +61,25 @@ def report(
     reporter = _process.reporter()
     if reporter is not None:
         reporter.report(step, values, checkpoint)
+
+
+def finish(
+    metrics: Mapping[str, SupportsFloat] | None = None,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    **named: SupportsFloat,
+) -> None:
+    """Report the trial's closing result, such as a mean over folds or the score of restored weights.
+
+    It replaces the result of the learning curve, and does not end the script. Without the objective, it makes the
+    result so far final. `checkpoint` names the model that gave it.
+    """
+    values = _values.checked_metrics(metrics, named)
+    if checkpoint is not None:
+        checkpoint = _values.checked_checkpoint(checkpoint)
+    reporter = _process.reporter()
+    if reporter is not None:
+        reporter.report_closing(values, checkpoint)
 
 
 def flush(timeout: float | None = None) -> bool:

@@ -18,7 +18,7 @@ _REPORT_WEIGHT = 3
 
 
 class Pending:
-    __slots__ = ("checkpoint", "decides", "metrics", "number", "step")
+    __slots__ = ("checkpoint", "decides", "final", "metrics", "number", "step", "warnings")
 
     def __init__(
         self, number: int, step: float, metrics: dict[str, float], checkpoint: str | None, decides: bool
@@ -28,6 +28,8 @@ class Pending:
         self.metrics = metrics
         self.checkpoint = checkpoint
         self.decides = decides
+        self.final = False
+        self.warnings: dict[str, str] | None = None
 
     def to_wire(self, only: str | None = None) -> dict[str, object]:
         metrics = {
@@ -38,6 +40,10 @@ class Pending:
         wire: dict[str, object] = {"step": self.step, "metrics": metrics}
         if self.checkpoint is not None:
             wire["checkpoint"] = self.checkpoint
+        if self.final:
+            wire["final"] = True
+        if self.warnings and only is None:
+            wire["warnings"] = self.warnings
         return wire
 
 
@@ -113,13 +119,13 @@ class Backlog:
     def _essentials(self) -> list[Pending]:
         """The reports that set last, best, a rung or the checkpoint to restore, the most needed first."""
         reports = list(self.reports)
-        scored = [report for report in reports if self._objective in report.metrics]
+        scored = [report for report in reports if self._objective in report.metrics and not report.final]
         finite = [report for report in scored if isfinite(report.metrics[self._objective])]
         saved = [report for report in reports if report.checkpoint is not None]
-        essentials = scored[-1:] + saved[-1:] + reports[-1:]
+        essentials = [report for report in reports if report.final][-1:] + scored[-1:] + saved[-1:] + reports[-1:]
         essentials += [report for report in scored if not isfinite(report.metrics[self._objective])][:1]
         if finite:  # the trial is not told the objective's direction
             essentials += [pick(finite, key=lambda report: report.metrics[self._objective]) for pick in (min, max)]
-        essentials += [report for report in reports if report.decides]
+        essentials += [report for report in reports if report.decides or report.warnings]
         steps = {report.step for report in essentials}
         return essentials + list({report.step: report for report in saved if report.step in steps}.values())

@@ -8,7 +8,8 @@ from math import inf
 from typing import Any, Literal
 
 import rungwise_trial as trial
-from rungwise_trial import _settings, _values
+from rungwise_trial import _folders, _settings, _values
+from rungwise_trial._sender import say
 
 Unit = Literal["epoch", "step"]
 # Gives every rank the value that rank 0 passed.
@@ -25,6 +26,15 @@ def checked_unit(unit: Unit) -> Unit:
 
 def has_checkpoint_folder() -> bool:
     return bool(os.environ.get("RUNGWISE_CHECKPOINT_DIR"))
+
+
+def own_folder(folder: str) -> str:
+    """Where a framework should write instead, if other trials could write to the same folder."""
+    if not _folders.may_be_shared(folder):
+        return folder
+    own = _folders.output_dir(folder)
+    say(f"other trials may write to {folder}, so this one writes to {own}")
+    return own
 
 
 def should_save(step: float, save_every_report: bool) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 
 from rungwise_trial import _process
@@ -12,10 +13,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+callers: dict[str, tuple[bool, set[int]]] = {}
+"""For `_unread`: each file that asked, whether it is the main script, and the lines."""
+
 
 def params(defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A copy of `defaults` with the trial's parameters merged in deeply. `model.layers` is `["model"]["layers"]`."""
     _process.refuse_during_preload("params()")
+    caller = sys._getframe(1)
+    is_main = caller.f_globals.get("__name__") in ("__main__", "__mp_main__")
+    callers.setdefault(caller.f_code.co_filename, (is_main, set()))[1].add(caller.f_lineno)
     merged: dict[str, Any] = {}
     for layer in (defaults or {}, _from_environment()):
         for name, value in layer.items():

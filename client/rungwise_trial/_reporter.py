@@ -7,12 +7,15 @@ import sys
 import time
 from math import inf, isfinite
 
-from rungwise_trial import _stacks
+from rungwise_trial import _params, _stacks
 from rungwise_trial._backlog import Pending
 from rungwise_trial._sender import Sender, say
 from rungwise_trial._settings import Settings
 
 _QUICK_EXIT_SECONDS = 1.0
+_MAX_WARNINGS, _MAX_WARNING_LENGTH = 4, 512
+# How long SIGTERM waits: for the verdict that it has overtaken, and for `finally` blocks once that is raised.
+_VERDICT_SECONDS, _CLEAN_UP_SECONDS = 1.0, 10.0
 
 
 class Reporter:
@@ -30,6 +33,7 @@ class Reporter:
         self._first_objective = True
         self._announced_outage: float | None = None
         self._finished = False
+        self._warnings: dict[str, str] = {}
         if parent is not None:
             self._continue_from(parent)
 
@@ -66,22 +70,54 @@ class Reporter:
                     self._next_decision = settings.decision_after(step)
                 if decides or self._first_objective or step >= settings.max_steps or not isfinite(objective):
                     wait = True
+                if self._first_objective:
+                    self._check_script()
                 self._first_objective = False
                 if step > self._objective_step:
                     self._objective_step = step
             self._count = number = self._count + 1
-            sender.add(Pending(number, step, metrics, checkpoint, decides))
+            self._add(Pending(number, step, metrics, checkpoint, decides))
             if not wait and not sender.backlog.full:
                 return
             must_answer = step == self._pause_step
         self._await_verdict(number, must_answer)
+
+    def report_closing(self, metrics: dict[str, float], checkpoint: str | None) -> None:
+        with self._sender.lock:
+            self._raise_verdict()
+            if self._first_objective:
+                self._check_script()
+            self._count = number = self._count + 1
+            closing = Pending(number, self._latest_step, metrics, checkpoint, decides=False)
+            closing.final = True
+            self._add(closing)
+        self._await_verdict(number, must_answer=False)
+
+    def warn(self, code: str, message: str) -> None:
+        """It goes with the next report, and ends up in the Tuning's status."""
+        if self._settings.must_read is None:  # an older operator would refuse the report
+            say(message)
+        elif len(self._warnings) < _MAX_WARNINGS:
+            self._warnings[code] = ascii(message)[1:-1].replace("\\'", "'")[:_MAX_WARNING_LENGTH]
+
+    def _add(self, report: Pending) -> None:
+        if self._warnings:
+            report.warnings, self._warnings = self._warnings, {}
+        self._sender.add(report)
+
+    def _check_script(self) -> None:
+        if self._settings.must_read and _params.callers:
+            from rungwise_trial import _unread
+
+            if message := _unread.warning(self._settings.must_read, _params.callers):
+                self.warn("UnreadParameter", message)
 
     def flush(self, timeout: float | None) -> bool:
         deadline = time.monotonic() + (self._settings.wait_seconds if timeout is None else timeout)
         return self._sender.deliver(self._count, deadline)
 
     def finish(self) -> None:
-        self.exiting = True
+        self.exiting = self._sender.has_ended = True
         if self._finished:
             return
         self._finished = True
@@ -99,6 +135,7 @@ class Reporter:
         _flush_output()
         # The SIGTERM of a prune can overtake the reply, and a trial that is waiting here is not hung.
         _stacks.mute(True)
+        _stacks.delay_death(_VERDICT_SECONDS)
         try:
             # One outage costs one wait, however many reports fall into it.
             deadline = (sender.failing_since or time.monotonic()) + self._settings.wait_seconds
@@ -109,6 +146,8 @@ class Reporter:
         finally:
             with sender.lock:
                 _stacks.mute(sender.verdict is not None)
+                if sender.verdict is None:
+                    _stacks.delay_death(0)
         self._raise_verdict()
 
     def _note_outage(self, must_answer: bool) -> None:
@@ -128,6 +167,7 @@ class Reporter:
     def _raise_verdict(self) -> None:
         verdict = self._sender.verdict
         if verdict is not None:
+            _stacks.delay_death(_CLEAN_UP_SECONDS)
             raise type(verdict)(verdict.reason)
 
 

@@ -32,6 +32,7 @@ class Sender:
         self.lock = threading.RLock()
         self.backlog = Backlog(settings.objective)
         self.verdict: Stopped | None = None
+        self.has_ended = False
         self.failing_since: float | None = None
         self.last_error = "no answer yet"
         self._settings = settings
@@ -118,8 +119,8 @@ class Sender:
             latest = self.backlog.reports[-1]
         started = time.monotonic()
         body, batch = encode(batch)
-        # So that the first part of a long backlog gets no verdict which the rest would overturn.
-        reply = self._transport.post(body, "" if batch[-1] is latest else "more=true")
+        # No verdict is due for the first part of a long backlog, or for a script that has run to its end.
+        reply = self._transport.post(body, "" if batch[-1] is latest and not self.has_ended else "more=true")
         with self.lock:
             if reply.status == 200:
                 self._stored(batch, reply)

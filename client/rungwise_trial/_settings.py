@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from math import inf
 
@@ -24,6 +25,7 @@ class Settings:
         self.report_url = os.environ["RUNGWISE_REPORT_URL"]
         self.termination_file = os.environ.get("RUNGWISE_TERMINATION_FILE")
         self.objective = os.environ.get("RUNGWISE_OBJECTIVE")
+        self.must_read: list[str] | None = json.loads(os.environ.get("RUNGWISE_MUST_READ") or "null")
         self.may_pause = os.environ.get("RUNGWISE_MAY_PAUSE") == "true"
         self.max_steps = number_from("RUNGWISE_MAX_STEPS", inf)
         self.restore_step = number_from("RUNGWISE_RESTORE_STEP", 0)

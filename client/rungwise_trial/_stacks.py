@@ -17,6 +17,7 @@ import contextlib
 import faulthandler
 import os
 import sys
+import time
 
 _STDERR = 2
 _SIGTERM = _signal.SIGTERM
@@ -26,6 +27,7 @@ _script_handler: object = None  # None while we are not in front of it
 _wakeup: tuple[_socket.socket, _socket.socket] | None = None  # the ends to read and to write
 _held_for_fork: set[int] = set()
 _muted = _printed = False
+_death_delay = 0.0
 
 
 def arm() -> None:
@@ -45,6 +47,22 @@ def arm() -> None:
 def mute(muted: bool) -> None:
     global _muted, _printed
     _muted, _printed = muted, False
+
+
+def delay_death(seconds: float) -> None:
+    """Let a script that has no handler live this long after SIGTERM, so that it can end by itself."""
+    global _death_delay
+    _death_delay = seconds
+
+
+def _die_when_due() -> None:
+    began = time.monotonic()
+    while time.monotonic() < began + _death_delay:
+        time.sleep(0.02)
+    import ctypes  # `signal.signal` is for the main thread only
+
+    ctypes.CDLL(None).signal(_SIGTERM, None)
+    os.kill(os.getpid(), _SIGTERM)
 
 
 def _set_script_handler(handler: object) -> None:
@@ -88,6 +106,9 @@ def _on_sigterm(number: int, frame: object) -> None:
     _print_stacks()
     if callable(_script_handler):
         _script_handler(number, frame)
+    elif _script_handler == _signal.SIG_DFL and _death_delay:
+        with contextlib.suppress(RuntimeError):  # no thread starts once Python is shutting down, and none is needed
+            _thread.start_new_thread(_die_when_due, ())
     elif _script_handler == _signal.SIG_DFL:
         _set_handler(number, _signal.SIG_DFL)
         os.kill(os.getpid(), number)
@@ -125,10 +146,7 @@ def _watch(signals: _socket.socket) -> None:
             if _take_sigterm():
                 _print_stacks()
                 if handler == _signal.SIG_DFL:
-                    import ctypes  # `signal.signal` is for the main thread only
-
-                    ctypes.CDLL(None).signal(_SIGTERM, None)
-                    os.kill(os.getpid(), _SIGTERM)
+                    _die_when_due()
 
 
 def _before_fork() -> None:

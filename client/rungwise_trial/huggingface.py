@@ -39,6 +39,7 @@ class RungwiseCallback(TrainerCallback):
         self._awaiting_save: dict[str, Any] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        args.output_dir = _callbacks.own_folder(args.output_dir)
         if args.eval_strategy == "no":
             raise ValueError("RungwiseCallback reports evaluations: set eval_strategy to 'epoch' or 'steps'.")
         if args.save_strategy == "best" and _callbacks.has_checkpoint_folder():

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rungwise_trial as trial
-from rungwise_trial import _callbacks
+from rungwise_trial import _callbacks, _folders
 
 # Lightning comes under two names, and a Trainer accepts only callbacks of its own.
 if TYPE_CHECKING:
@@ -48,6 +48,13 @@ class RungwiseCallback(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = state_dict["configured"]
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Lightning sets its checkpoint callbacks up last, so they have not chosen a folder yet."""
+        default = os.path.join(trainer.log_dir or trainer.default_root_dir, "checkpoints")
+        for saver in trainer.checkpoint_callbacks:
+            if hasattr(saver, "dirpath") and _folders.may_be_shared(folder := str(saver.dirpath or default)):
+                saver.dirpath = os.path.realpath(_callbacks.own_folder(folder))
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         self._configured = [[_options(group) for group in optimizer.param_groups] for optimizer in trainer.optimizers]

@@ -11,7 +11,7 @@ spec:
     - {name: optimizer.name, choice: [plain, momentum]}
     - {name: optimizer.lr, float: {min: 1.0e-6, max: 1.0e-3, log: true}}
     - {name: optimizer.momentum, float: {min: 0.5, max: 0.9, step: 0.1}, when: "optimizer.name == 'momentum'"}
-    - {name: problem.start, value: [-1.0, 1.0]}
+    - {name: problem.start, value: [-1.0, 1.0], type: float}
     - {name: training.epochs, value: 9}
     - {name: training.steps_per_epoch, value: 100}
   metrics: {source: stdout, step: epoch}

@@ -83,6 +83,8 @@ class Node:
 
 
 class Supervisor:
+    preload_seconds = 0
+
     def __init__(self, loop, node, pod, poll):
         self.running = self.finished = self._request = None
         self._task = loop.create_task(self._serve(node, pod, poll))
@@ -93,6 +95,7 @@ class Supervisor:
         self._request.cancel()
 
     async def _serve(self, node, pod, poll):
+        await asyncio.sleep(self.preload_seconds)
         while node.is_running(pod):
             self._request = asyncio.create_task(poll(pod, {"running": self.running, "finished": self.finished}))
             await asyncio.wait([self._request])

@@ -42,7 +42,7 @@ def tuning(name, script, *, args=(), env=None, main=None, pod=None, **spec):
     container = {
         "name": "main",
         "image": TOOLBOX,
-        "command": ["python", "-u", "/opt/toolbox/run_script.py"],
+        "command": ["python", "/opt/toolbox/run_script.py"],
         "args": list(args),
         "env": [{"name": key, "value": str(value)} for key, value in variables.items()],
         "resources": {"requests": {"memory": "32Mi"}, "limits": {"memory": "256Mi"}},

@@ -59,7 +59,7 @@ def test_a_hung_trial_is_retried_then_failed_with_its_stacks(ns):
     ns.wait(lambda: not ns.pods())
 
 
-def test_a_timeout_is_learned_from_healthy_trials_and_no_memory_limit_is_a_warning(ns):
+def test_a_timeout_is_learned_from_healthy_trials_and_no_memory_limit_is_advice(ns):
     body = """
         trial.report(step=1, loss=1)
         time.sleep(600 if (index, attempt) == (1, 1) else 0)
@@ -71,7 +71,7 @@ def test_a_timeout_is_learned_from_healthy_trials_and_no_memory_limit_is_a_warni
     slow = ns.trials("learns")[1]["status"]
     assert ([run["reason"] for run in slow["runs"]], slow["allowedSilence"] >= 50) == (["Stalled", "Completed"], True)
     assert status["progressTimeout"]
-    assert "no memory limit" in status["warnings"][0]
+    assert "no memory limit" in status["advice"][0]
 
 
 def test_failures_before_training_carry_their_log(ns):

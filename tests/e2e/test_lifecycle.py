@@ -31,7 +31,7 @@ def test_suspend_frees_pods_and_a_handler_gets_its_grace_period_to_save(ns):
     """
     ns.apply(tuning("nap", script(body)))
     held_pods(ns, "nap", 1)
-    assert "none has been learned" in ns.wait(lambda: ns.tuning("nap")["status"]["warnings"][0])
+    assert "none is learned" in ns.wait(lambda: ns.tuning("nap")["status"]["advice"][0])
     edit(ns, "nap", suspend=True)
     ns.wait(lambda: condition(ns.tuning("nap"), "Suspended")["status"] == "True" and not ns.pods())
     assert phases(ns, "nap") == ["Paused"]
@@ -101,15 +101,17 @@ def test_the_commands_on_the_failures_page_work(ns):
 
 def test_meeting_the_target_ends_the_tuning(ns):
     body = """
-        for step in range(1, 6000):
+        for step in range(1, 6000 if index == 0 else 10):
             trial.report(step=step, loss=trial.params()["x"])
             time.sleep(0.1)
+        print("saved the model")
     """
     objective = {"metric": "loss", "mode": "min", "target": 0.2}
     ns.apply(tuning("goal", script(body), objective=objective, parallelism=2, **in_order([0.9, 0.1, 0.5, 0.6])))
     status = wait_succeeded(ns, "goal")
     assert (status["reason"], status["best"]["value"]) == ("TargetReached", 0.1)
     assert phases(ns, "goal") == ["Cancelled", "Succeeded"]
+    assert (ns.trials()[1]["status"]["logTail"], status["warnings"]) == ("saved the model\n", [])
 
 
 def test_a_tuning_times_out_carries_on_outlives_its_trials_and_expires(ns):

@@ -7,13 +7,15 @@ from hypothesis import strategies as st
 
 from rungwise.api.report import MAX_METRICS, parse_reports
 from rungwise.results.log_parser import LogParser
+from tests.unit.lifecycle.rig import spec_of
 
 KATIB_PATTERN = r"([\w|-]+)\s*=\s*([+-]?\d*(\.\d+)?([Ee][+-]?\d+)?)"
 
 
 def read(line, *, objective="val_loss", pattern=None, step_name="epoch"):
-    reports = LogParser(objective=objective, pattern=pattern, step_name=step_name).parse(line)
-    return [(report.step, report.metrics) for report in reports]
+    metrics = {"source": "stdout", "pattern": pattern, "step": step_name}
+    spec = spec_of(objective={"metric": objective, "mode": "min"}, metrics=metrics)
+    return [(report.step, report.metrics) for report in LogParser(spec).parse(line) if report.metrics]
 
 
 @pytest.mark.parametrize(

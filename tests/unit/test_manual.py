@@ -14,7 +14,7 @@ from tests.unit.lifecycle.rig import manifest
 ALL_PAGES = [pages.DOCS.parent / "README.md", *sorted(pages.DOCS.glob("*.md"))]
 FRAGMENTS = [
     block
-    for page in ("../README", "schedulers", "search-spaces", "writing-a-trial")
+    for page in ("../README", "schedulers", "search-spaces", "writing-a-trial", "printed-metrics")
     for block in pages.blocks(page, "yaml")
 ]
 

@@ -24,4 +24,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def first_problem(error: ValidationError, root: str) -> SpecError:
     problem = error.errors(include_url=False, include_input=False)[0]
     steps = (f"[{part}]" if isinstance(part, int) else f".{part[:128]}" for part in problem["loc"] if part != "[key]")
-    return SpecError((root + "".join(steps)).lstrip("."), problem["msg"].removeprefix("Value error, "))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "string_pattern_mismatch" and problem["loc"][-1] == "name":
+        message = "must be letters, digits, _ and -, with single . / or @ between them, and at most ++ in front."
+    return SpecError((root + "".join(steps)).lstrip("."), message)

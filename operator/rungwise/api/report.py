@@ -13,8 +13,10 @@ MAX_METRICS = 256
 MAX_NAME_LENGTH = 128
 MAX_CHECKPOINT_LENGTH = 512
 MAX_STEP = 1e15
+MAX_WARNINGS = 4
+MAX_WARNING_BYTES = 512
 
-_FIELDS = frozenset({"step", "metrics", "checkpoint"})
+_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings"})
 _NON_FINITE = frozenset({"nan", "inf", "infinity"})
 
 
@@ -29,6 +31,10 @@ class Report:
     step: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     checkpoint: str | None = None
+    final: bool = False
+    """The trial's closing result, which replaces the curve's."""
+    warnings: dict[str, str] | None = None
+    """By code, what the sender has noticed."""
 
 
 class Action(StrEnum):
@@ -87,7 +93,24 @@ def _parse_report(item: object) -> Report:
             raise ReportError(f"a metric's name must be 1 to {MAX_NAME_LENGTH} printable characters: {_brief(name)}")
         if type(value) is not float:
             metrics[name] = _metric_value(name, value)
-    return Report(step, metrics, checkpoint)
+    final, warnings = item.get("final", False), item.get("warnings")
+    if type(final) is not bool:
+        raise ReportError(f"final must be true or false, got {_brief(final)}")
+    if warnings is not None and not _are_warnings(warnings):
+        limits = f"at most {MAX_WARNINGS} codes of 1 to 32 letters to texts of {MAX_WARNING_BYTES} printable bytes"
+        raise ReportError(f"warnings must map {limits}")
+    return Report(step, metrics, checkpoint, final, warnings)
+
+
+def _are_warnings(warnings: object) -> bool:
+    return (
+        isinstance(warnings, dict)
+        and len(warnings) <= MAX_WARNINGS
+        and all(
+            code.isalpha() and _is_text(code, 32) and _is_text(text, MAX_WARNING_BYTES)
+            for code, text in warnings.items()
+        )
+    )
 
 
 def _metric_value(name: str, value: object) -> float:

@@ -1,5 +1,6 @@
 """A Tuning's spec. These models check shape, as the CRD's schema does; `validation.checks` checks meaning."""
 
+import builtins
 import math
 from typing import Annotated, Literal, Self
 
@@ -9,10 +10,11 @@ from rungwise.api.base import AnyJson, Duration, FreeForm, Integer, JsonObject, 
 from rungwise.api.report import MAX_NAME_LENGTH
 
 PARAMETER_KINDS = ("float", "int", "choice", "value", "expression")
-PARAMETER_NAME_PATTERN = r"^[A-Za-z_][A-Za-z0-9_-]*(\.[A-Za-z0-9_][A-Za-z0-9_-]*)*$"
+PARAMETER_NAME_PATTERN = r"^\+{0,2}[A-Za-z_][A-Za-z0-9_-]*([./@][A-Za-z0-9_][A-Za-z0-9_-]*)*$"
 QUANTITY_PATTERN = r"^[0-9]{1,15}(\.[0-9]{1,9})?([KMGT]i|[kMGT])?$"
 
 Expression = Annotated[str, Field(min_length=1, max_length=512)]
+Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 ObjectName = Annotated[str, Field(min_length=1, max_length=253)]
 MetricName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Quantity = Annotated[
@@ -36,7 +38,7 @@ class Objective(UserModel):
     mode: Literal["min", "max"]
     """Whether lower or higher is better."""
     target: Number | None = None
-    """A value that is good enough. The report that meets it is its trial's final one, and the Tuning ends with it."""
+    """A value that is good enough. The trial that meets it runs to its end, and the others are cancelled."""
     select: Literal["last", "best"] = "last"
     """Which of a trial's reports is its result."""
 
@@ -74,7 +76,7 @@ class Parameter(UserModel):
     model_config = {"json_schema_extra": {"oneOf": [{"required": [kind]} for kind in PARAMETER_KINDS]}}
 
     name: str = Field(max_length=128, pattern=PARAMETER_NAME_PATTERN)
-    """Letters, digits, _ and -. Dots nest it in the parameters file."""
+    """Letters, digits, _ and -. Dots nest it in the parameters file. Hydra's group/name and +name work too."""
     float: FloatRange | None = None
     """A range of real numbers."""
     int: IntRange | None = None
@@ -85,6 +87,9 @@ class Parameter(UserModel):
     """A constant."""
     expression: Expression | None = None
     """A value derived from other parameters."""
+    type: Literal["float", "mixed"] | None = None
+    """For choice, value and expression: whether whole numbers arrive as 1.0 (float) or as 1 (mixed).
+    Default: float for a choice that holds a fraction, otherwise mixed."""
     when: Expression | None = None
     """A condition on other parameters. While it is false, this parameter is left out."""
     hidden: bool = False
@@ -96,6 +101,8 @@ class Parameter(UserModel):
     def _has_one_kind(self) -> Self:
         if len(kinds := self._kinds()) != 1:
             raise ValueError(f"needs exactly one of {', '.join(PARAMETER_KINDS)}; got {' and '.join(kinds) or 'none'}")
+        if self.type and kinds[0] in ("float", "int"):
+            raise ValueError(f"type is for choice, value and expression; this is a range of {kinds[0]}s already")
         return self
 
     def _kinds(self) -> list[str]:
@@ -105,6 +112,13 @@ class Parameter(UserModel):
     @property
     def kind(self) -> str:
         return self._kinds()[0]
+
+    @property
+    def gives_floats(self) -> bool:
+        """Kubernetes stores 1.0 as 1, so the spec cannot show this by itself."""
+        if self.type or self.kind == "float":
+            return self.type != "mixed"
+        return any(isinstance(option, builtins.float) and not option.is_integer() for option in self.choice or ())
 
 
 class SearchSpec(UserModel):
@@ -163,10 +177,23 @@ class FailurePolicy(UserModel):
 class MetricsSpec(UserModel):
     source: Literal["http", "stdout"] = "http"
     """Whether trials POST their metrics or print them."""
-    pattern: str | None = Field(default=None, min_length=1, max_length=1024)
+    pattern: Pattern | None = None
     """For stdout: an RE2 pattern with a named group for each metric, or with two groups, name and value."""
     step: MetricName = "step"
-    """For stdout: the name that the log gives the step."""
+    """For stdout: the name that the log gives the step, on the objective's line or an earlier one."""
+    step_pattern: Pattern | None = None
+    """For stdout: an RE2 pattern with one group, for a step that has no name in the log."""
+    lines: Pattern | None = None
+    """For stdout: an RE2 pattern. Metrics are read only from the lines that it is found in."""
+    final_line: Pattern | None = None
+    """For stdout: an RE2 pattern. The objective in a line that it is found in is the trial's closing result."""
+
+
+class Arguments(UserModel):
+    spelling: Literal["json", "python"] = "json"
+    """Whether $(params...) gives true, false and null, or True, False and None."""
+    omit_null: bool = False
+    """Leave a parameter that is null out of the arguments, so the script's default holds."""
 
 
 class Checkpoints(UserModel):
@@ -213,6 +240,8 @@ class TuningSpec(UserModel):
     """The GPU request of each trial."""
     template: FreeForm
     """An ordinary pod template. Placeholders work in each container's command, args and env values."""
+    arguments: Arguments = Arguments()
+    """How parameters are written into the template."""
     container: str | None = Field(default=None, max_length=63)
     """The training container, whose exit decides the trial. Default: the first."""
     suspend: bool = False
@@ -259,6 +288,7 @@ EDITABLE_FIELDS = frozenset(
         "shared_memory",
         "replacement_policy",
         "template",
+        "arguments",
     }
 )
 LOCKED_FIELDS = tuple(name for name in TuningSpec.model_fields if name not in EDITABLE_FIELDS)

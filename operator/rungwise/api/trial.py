@@ -98,10 +98,22 @@ class Attempt(Model):
     """The checkpoint that it starts from."""
     restore_step: Step | None = None
     """The step of that checkpoint."""
+    held_since: Timestamp | None = None
+    """In a reused pod: since when the GPU was held for it, preloading or idle. Its GPU time counts from then."""
+    first_step: Step | None = None
+    """The step of its first objective, from which secondsPerStep is measured."""
+    first_step_at: Timestamp | None = None
+    """When that was stored."""
+    final_at: Timestamp | None = None
+    """When its final result was stored."""
+    steps_after_final: list[Step] | None = None
+    """The first 3 steps that it reported beyond its final one."""
     told_to_stop_at: Timestamp | None = None
-    """When it reported beyond its final step. It has the pod's grace period from then."""
+    """When it was told to stop, for training on after its final result. It has the pod's grace period from then."""
     log_cursor: str | None = None
     """With stdout metrics: the last line that was counted."""
+    log_context: str | None = None
+    """With stdout metrics: what the lines up to there mean for later ones, such as the present step."""
     log_saved: bool | None = None
     """Whether logTail is from this attempt, so that its pod may go."""
 
@@ -127,7 +139,7 @@ class TrialStatus(Model):
     step: Step | None = None
     """The latest step that was reported."""
     value: float | None = None
-    """The trial's result so far: last or best, as objective.select says."""
+    """The trial's result so far: closing if there is one, else last or best, as objective.select says."""
     last: CurvePoint | None = None
     """The latest objective."""
     best: CurvePoint | None = None
@@ -135,7 +147,9 @@ class TrialStatus(Model):
     former_bests: list[CurvePoint] | None = None
     """The latest 3 values that `best` held before. A checkpoint that is reported late may rewind to one."""
     final: bool | None = None
-    """Whether `last` is the final objective."""
+    """Whether the trial has its final result: it reached maxSteps, met the target or gave a closing result."""
+    closing: CurvePoint | None = None
+    """The result that the trial reported with `final: true`."""
     metrics: LatestMetrics = {}
     """The latest value of each metric. NaN and infinities are strings."""
     rungs: list[RungResult] = []
@@ -166,6 +180,8 @@ class TrialStatus(Model):
     """What looked wrong but did not end the trial."""
     warning_codes: list[str] | None = None
     """What each of the warnings is about, in one word and in the same order."""
+    omit_null: bool | None = None
+    """Set once the script has refused a null in its arguments. Later attempts leave those out."""
     retries_used: int = 0
     """Attempts counted toward failurePolicy.retries."""
     disruptions: int = 0
@@ -180,6 +196,8 @@ class TrialStatus(Model):
     """The trial's own, longer progressTimeout in seconds, once the learned one has ended an attempt."""
     steps_used: Step = 0
     """Steps trained, over all attempts."""
+    seconds_per_step: float | None = None
+    """The pace of its training, without start-up."""
     run_seconds: float = 0
     """How long the ended attempts ran."""
     gpu_seconds: float = 0

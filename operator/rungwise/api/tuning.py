@@ -94,11 +94,15 @@ class TuningStatus(Model):
     steps_used: Step = 0
     """Steps trained by all trials."""
     steps_saved: Step = 0
-    """Steps that the present search's pruned trials would still have needed to reach maxSteps."""
+    """Steps that the present search's pruned trials lacked of a whole training, as long as those that completed."""
     gpu_seconds: float = 0
     """GPU time used by all trials."""
+    gpu_seconds_saved: float = 0
+    """The GPU time that stepsSaved would have taken, at the measured pace."""
     warnings: list[str] = []
-    """What looks wrong but blocks nothing."""
+    """Doubts about the result, and other things that are wrong but block nothing. A healthy run has none."""
+    advice: list[str] = []
+    """What could be set up better, but does not affect the result."""
     progress_timeout: Duration | None = None
     """The progressTimeout in force, set or learned."""
     accepted_spec: FreeForm | None = None

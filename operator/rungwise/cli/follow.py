@@ -40,7 +40,7 @@ class Lines:
         self._write = write
         self._states: dict[int, tuple[TrialPhase, int]] | None = None
         self._blocker: str | None = None
-        self._warnings: set[str] = set()
+        self._warnings: list[str] = []
         self._began = self._pulsed_at = 0.0
 
     def update(self, results: Results, now: float) -> None:
@@ -52,8 +52,10 @@ class Lines:
             changed = (trial for trial in results.trials if self._states.get(trial.index) != states[trial.index])
             news += filter(None, (_event(results, trial) for trial in changed))
         self._states = states
-        news += [f"Warning: {each}" for each in results.tuning.status.warnings if each not in self._warnings]
-        self._warnings.update(results.tuning.status.warnings)
+        # The conclusion has them all. A warning that only counts more trials is no news.
+        if len(results.warnings) > len(self._warnings) and not results.tuning.status.finished:
+            news += [f"Warning: {each}" for each in results.warnings if each not in self._warnings]
+        self._warnings = [] if results.tuning.status.finished else results.warnings
         if (blocker := summary.blocker(results, now)) and blocker != self._blocker:
             news.append(blocker)
         self._blocker = blocker

@@ -12,7 +12,7 @@ from typing import Any
 from rungwise.api.base import whole
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.pods.placeholders import as_json, as_override, as_text
+from rungwise.pods.placeholders import as_json, as_options, as_text
 from rungwise.sdk import Results
 from rungwise.search import Params
 from rungwise.views.text import plain
@@ -21,13 +21,9 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")  # noqa: RUF001 (spreadsheets a
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-def arguments(spec: TuningSpec, params: Params, for_hydra: bool) -> str:
+def arguments(spec: TuningSpec, params: Params, for_hydra: bool, omit_null: bool) -> str:
     """What $(params.*) or $(overrides.*) gave the trial."""
-    shown = [each.name for each in spec.parameters if each.name in params and not each.hidden]
-    words = (
-        f"{name}={as_override(params[name])}" if for_hydra else f"--{name}={as_text(params[name])}" for name in shown
-    )
-    return " ".join(map(_quoted, words))
+    return " ".join(map(_quoted, as_options(spec, params, for_hydra, spec.arguments.omit_null or omit_null)))
 
 
 def variables(params: Params) -> list[str]:

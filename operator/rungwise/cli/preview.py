@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from rungwise.api.base import Manifest, show, whole
 from rungwise.pods.build import Site
+from rungwise.pods.placeholders import typed_params
+from rungwise.results.search_doubts import wrong_mode
 from rungwise.schedulers import make_scheduler
 from rungwise.sdk import kubeyaml
 from rungwise.sdk.manifests import Checked
@@ -21,10 +23,11 @@ class Preview:
     rungs: list[list[float]]
     pod: Manifest
     warnings: list[str]
+    advice: list[str]
 
     def to_dict(self) -> Manifest:
         parts = {"samples": self.points, "rungs": self.rungs, "pod": self.pod, "warnings": self.warnings}
-        return {"tuning": self.checked.manifest, **parts}
+        return {"tuning": self.checked.manifest, **parts, "advice": self.advice}
 
     def lines(self) -> list[str]:
         spec, size = self.checked.tuning.spec, self.checked.space.size
@@ -40,6 +43,7 @@ class Preview:
             *(f"  {line}" for line in samples),
             "",
             *self._rung_lines(),
+            *(f"Advice: {advice}" for advice in self.advice),
             *(f"Warning: {warning}" for warning in self.warnings),
             f"{self.checked.tuning.name} is valid: {spec.search.algorithm} search for the {spec.objective.mode} of "
             f"{spec.objective.metric}, {trials}, {spec.parallelism} at a time.",
@@ -65,7 +69,14 @@ def build(checked: Checked, samples: int) -> Preview:
     search, points = Search(spec, checked.space, spec.search.seed or 0), list[Params]()
     while len(points) < samples and (point := search.suggest(len(points))) is not None:
         search.observe(len(points), Observation(point, "running", (), None))
-        points.append(point)
+        points.append(typed_params(spec, point))
     rungs = [[whole(step) for step in steps] for steps in make_scheduler(spec).brackets]
-    warnings = checked.unknown_fields + checks.spec_warnings(spec)
-    return Preview(checked, points, rungs, checks.preview_pod(tuning, _SITE, points[0]), warnings)
+    warnings = [
+        *checked.warnings,
+        *checked.kubectl_warnings,
+        *filter(None, [wrong_mode(spec.objective)]),
+        *checks.spec_doubts(spec),
+    ]
+    return Preview(
+        checked, points, rungs, checks.preview_pod(tuning, _SITE, points[0]), warnings, checks.spec_advice(spec)
+    )

@@ -108,16 +108,21 @@ def best(
         results = store.results(pick_tuning(store, name))
     winner = results.best
     if output is None:
-        return terminal.say(*summary.winner(results))
+        return terminal.say(*summary.winner(results), *summary.doubts(results))
     if output in (BestFormat.JSON, BestFormat.YAML):
         has_schedule = results.state.scheduler.makes_clones and not winner.trial_deleted
         document = winner.to_dict() | ({"schedule": results.schedule()} if has_schedule else {})
-        return terminal.emit(document, Format(output))
+        return terminal.emit(document | ({"warnings": results.warnings} if results.warnings else {}), Format(output))
+    for line in summary.doubts(results):
+        terminal.note(line)
     if winner.provisional:
         terminal.note("No trial has run to the end, so this winner is provisional.")
     if output is BestFormat.ENV:
         return terminal.say(*formats.variables(winner.params))
-    return terminal.say(formats.arguments(results.tuning.spec, winner.params, for_hydra=output is BestFormat.OVERRIDES))
+    omit_null = not winner.trial_deleted and bool(results.trial(winner.trial).status.omit_null)
+    return terminal.say(
+        formats.arguments(results.tuning.spec, winner.params, output is BestFormat.OVERRIDES, omit_null)
+    )
 
 
 def logs(

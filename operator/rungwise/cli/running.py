@@ -37,7 +37,7 @@ def run(
             else:
                 terminal.note(f"The {other['kind']} in {file} is skipped: it needs a cluster.")
         for each in checked:
-            for warning in each.unknown_fields:
+            for warning in each.warnings:
                 terminal.note(f"Warning: {warning}")
             name = store.submit(each.manifest, code, replace)
             terminal.note(f"{'Applied' if detach else 'Running'} {name} {store.place}.")
@@ -76,7 +76,7 @@ def follow_to_end(target: Target, store: "Store", name: str, output: Format | No
         terminal.emit(results.manifest, output)
     else:
         terminal.say("", *summary.conclusion(results, time.time()))
+    for line in summary.next_steps(results, target.flags):
+        terminal.note(line)
     if not results.succeeded:
-        for line in summary.next_steps(results, target.flags):
-            terminal.note(line)
         raise typer.Exit(ExitCode.FAILED)

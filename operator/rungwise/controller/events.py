@@ -28,7 +28,6 @@ class Events:
         self._cache, self._backend = cache, backend
         self._allowances: dict[str, Bucket] = {}
         self._sending: set[asyncio.Task[None]] = set()
-        self._warned: set[str] = set()
 
     def of_trial(self, old: Trial, new: Trial) -> None:
         status = new.status
@@ -48,8 +47,7 @@ class Events:
         best = new.best
         if best and not best.provisional and (not old.best or old.best.provisional or old.best.trial != best.trial):
             self._tell("best", "Normal", "NewBest", f"{best.trial} leads with {show(best.value)}.")
-        for warning in set(new.warnings) - set(old.warnings) - self._warned:
-            self._warned.add(warning)
+        for warning in set(new.warnings) - set(old.warnings) if len(new.warnings) > len(old.warnings) else ():
             self._tell("warning", "Warning", "CheckThis", warning)
         if new.reason != old.reason and new.reason not in _NOT_NEWS:
             bad = new.phase is TuningPhase.FAILED or new.reason in BLOCKERS or new.reason == Reason.OPERATOR_ERROR

@@ -33,11 +33,16 @@ class ReportHandler:
         self._waiting: set[int] = set()
 
     async def take(
-        self, index: int, attempt: int, reports: Sequence[Report], more: bool = False, log_cursor: str | None = None
+        self,
+        index: int,
+        attempt: int,
+        reports: Sequence[Report],
+        more: bool = False,
+        log_place: dict[str, str] | None = None,
     ) -> Verdict:
         """Raises Superseded, Throttled, or an ApiError if the reports may not have been stored.
 
-        `more`: the trial has trained further, and those reports follow.
+        `more`: the trial has trained further, and those reports follow. `log_place`: fields of the attempt.
         """
         cache, paid = self._cache, False
         if index in cache.state.active:
@@ -55,8 +60,8 @@ class ReportHandler:
                     raise Throttled(LONGEST_WAIT / 2)  # One place in the queue each, so that no trial can fill it.
                 wait = 0 if paid else self._budget.reserve(write_size(status), applied.decisive)
                 paid = True
-                if log_cursor:  # In the same write as the reports, so that a restart counts no line twice.
-                    status = transitions.with_attempt(status, log_cursor=log_cursor)
+                if log_place:  # In the same write as the reports, so that a restart counts no line twice.
+                    status = transitions.with_attempt(status, **log_place)
                 if not wait:
                     try:
                         await self._writer.store(trial, status, urgent=applied.decisive)

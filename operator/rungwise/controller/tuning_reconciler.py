@@ -23,13 +23,13 @@ from rungwise.controller.rate_limits import WriteBudget
 from rungwise.controller.report_handler import ReportHandler
 from rungwise.controller.trial_reconciler import TrialReconciler
 from rungwise.controller.writer import Stale, Writer
-from rungwise.lifecycle import endings, moves, state_machine, status
+from rungwise.lifecycle import endings, moves, state_machine, status, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.build import Site
 from rungwise.runtimes import RUNTIMES, runtime_type
 from rungwise.runtimes.base import Runtime
-from rungwise.validation.checks import spec_warnings
+from rungwise.validation.checks import spec_advice, spec_doubts
 
 logger = logging.getLogger(__name__)
 RESYNC_SECONDS = 60
@@ -38,7 +38,7 @@ _LONGEST_BACKOFF = 10
 _OVERDUE_CHECK = 5
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
-_PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor"}
+_PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
@@ -99,7 +99,7 @@ class TuningReconciler:
         await self.runtime().tidy()
         planner.rest()
         delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
-        if cache.state.stored.active_since is not None and not endings.forced_ending(cache.state, cache.clock()):
+        if cache.state.stored.active_since is not None and not endings.is_timed_out(cache.state, cache.clock()):
             delays.append(endings.time_left(cache.state, cache.clock()))
         self._wake_status()
         return soonest(*delays)
@@ -112,7 +112,7 @@ class TuningReconciler:
 
     async def _publish(self) -> float | None:
         delay = await self._publisher.publish() if self._planner.has_accepted else None
-        return delay or (_OVERDUE_CHECK if status.lacks_timeout(self.cache.state) else None)
+        return delay or (_OVERDUE_CHECK if warnings.lacks_timeout(self.cache.state) else None)
 
     async def _resync(self) -> float:
         """Looks at everything, so that a change which woke nobody is a delay and not a hang."""
@@ -127,8 +127,9 @@ class TuningReconciler:
             or self._cleanup.is_busy
             or any(not state_machine.is_kept(state, *leftover) for leftover in self.runtime().leftovers())
         )
+        advice = spec_advice(state.spec) if self.cache.site.is_cluster else []
         notes = [*self._planner.notes, *filter(None, [self._cleanup.trouble, self._trials.trouble])]
-        return status.summarize(state, now, tidying, [*notes, *spec_warnings(state.spec)], self._blocker(now))
+        return status.summarize(state, now, tidying, [*spec_doubts(state.spec), *notes], self._blocker(now), advice)
 
     def _blocker(self, now: float) -> Blocker | None:
         """What blocks the Tuning although no trial says so."""

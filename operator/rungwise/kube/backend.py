@@ -95,12 +95,15 @@ class KubeBackend:
 async def _timed_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[tuple[str, str]]]:
     """Of an endless line, such as a progress bar's, the time and the end are kept."""
     unfinished = b""
-    async for chunk in chunks:
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
-        if len(unfinished) > 2 * _KEPT_BYTES:
-            unfinished = unfinished[: unfinished.find(b" ") + 1] + unfinished[-_KEPT_BYTES:]
-        if lines:
-            yield [_split_time(line) for line in lines]
+    try:
+        async for chunk in chunks:
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            if len(unfinished) > 2 * _KEPT_BYTES:
+                unfinished = unfinished[: unfinished.find(b" ") + 1] + unfinished[-_KEPT_BYTES:]
+            if lines:
+                yield [_split_time(line) for line in lines]
+    except aiohttp.SocketTimeoutError:  # A quiet log is no fault. Opening it again shows whether the server is there.
+        return
     if unfinished:
         yield [_split_time(unfinished)]
 

@@ -17,6 +17,8 @@ class Blocker:
 class Failure(NamedTuple):
     reason: Reason
     message: str
+    refused_null: bool = False
+    """The script refused a null in its arguments."""
 
 
 class Placement(NamedTuple):
@@ -24,6 +26,7 @@ class Placement(NamedTuple):
 
     name: str
     gpus: int
+    held_since: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,8 @@ class AttemptView:
     blocker: Blocker | None
     awaits_order: bool
     """It holds its GPU, but has yet to be told what to run."""
+    held_since: float | None
+    """Since when its GPU has been held for it, if that is before its start."""
     started_at: float | None
     stopping_since: float | None
     """When it was asked to stop."""

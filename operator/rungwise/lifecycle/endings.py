@@ -33,13 +33,16 @@ def is_at_rest(state: TuningState) -> bool:
 def forced_ending(state: TuningState, now: float) -> Ending | None:
     """Derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
     objective = state.spec.objective
-    if state.target_reached and (best := state.best):
-        message = f"{objective.metric} {show(best.value)} meets the target of {show(objective.target or 0)}."
+    winner = state.best if state.target_reached else None
+    if winner or state.meeting_target:
+        value = winner.value if winner else state.trials[min(state.meeting_target)].status.value
+        message = f"{objective.metric} {show(value or 0)} meets the target of {show(objective.target or 0)}."
         return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
     if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
-        message = f"{problem} Fix the spec, or retry the trials, to carry on.{latest_failure(state)}"
+        message = f"{problem} To carry on, mend the cause and retry them, or edit the template or the constraints."
+        message += latest_failure(state)
         return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, message)
-    if (left := time_left(state, now)) is not None and left <= 0:
+    if is_timed_out(state, now):
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
         message = f"The timeout of {format_duration(state.spec.timeout or 0)} has passed. Raise it to carry on."
         return Ending(phase, Reason.TIMED_OUT, message)
@@ -53,6 +56,10 @@ def active_seconds(state: TuningState, now: float) -> float:
 
 def time_left(state: TuningState, now: float) -> float | None:
     return None if state.spec.timeout is None else state.spec.timeout - active_seconds(state, now)
+
+
+def is_timed_out(state: TuningState, now: float) -> bool:
+    return (left := time_left(state, now)) is not None and left <= 0
 
 
 def latest_failure(state: TuningState) -> str:

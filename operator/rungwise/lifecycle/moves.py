@@ -40,10 +40,6 @@ def wanted_move(state: TuningState, slot_free: bool) -> Move | None:
         return Reopen(state.interrupted.index(0))
     if slot_free and state.queued:
         return Resume(state.queued.index(0))
-    if (index := state.leaderboard.leading_incomplete) in state.active:
-        value = state.trials[index].status.value
-        if value is not None and state.spec.objective.is_met_by(value):
-            return None  # That trial is about to end the Tuning.
     return state.scheduler.next_move(state.standings, Capacity(slot_free, state.trials_started, state.trials_left))
 
 

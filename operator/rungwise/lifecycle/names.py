@@ -50,7 +50,7 @@ def search_hash(spec: TuningSpec) -> str:
 
 
 def template_hash(spec: TuningSpec) -> str:
-    return _hash_of(spec, {"template", "gpus", "shared_memory"})
+    return _hash_of(spec, {"template", "gpus", "shared_memory", "arguments"})
 
 
 def constraints_hash(spec: TuningSpec) -> str | None:

@@ -8,7 +8,7 @@ from rungwise.lifecycle.attempt import AttemptView
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.results import bounds
-from rungwise.results.fold import missing_objective
+from rungwise.results.report_doubts import missing_objective
 
 
 def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) -> TrialStatus:
@@ -23,7 +23,7 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
         reports = _termination_reports(ending.message)
         status = apply_reports(state, trial.with_status(status), reports, now, may_stop=was_disrupted).status
     if status.open_attempt:
-        status = _outcome(state, transitions.note_silence(status, now), view, now)
+        status = _outcome(state, trial.with_status(transitions.note_silence(status, now)), view, now)
         status.exit_code = ending.code if ending else None
     return with_log(status, view.log or "")
 
@@ -47,15 +47,19 @@ def _termination_reports(message: str) -> list[Report]:
         return []
 
 
-def _outcome(state: TuningState, status: TrialStatus, view: AttemptView, now: float) -> TrialStatus:
+def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) -> TrialStatus:
+    status, failure = trial.status, view.failure
     assert status.attempt is not None
     told_to_stop = status.attempt.told_to_stop_at is not None
     # A script that handles SIGTERM exits 0 when it is evicted, so 0 alone does not show that it was done.
     if told_to_stop or (view.exit and view.exit.code == 0 and status.final):
         return transitions.succeed(state, status, now)
-    if view.failure:
-        return transitions.fail_attempt(state, status, now, *view.failure)
+    if failure and failure.refused_null and not (status.omit_null or state.spec.arguments.omit_null):
+        nulls = [name for name, value in trial.spec.params.items() if value is None]
+        return transitions.retry_without_null(status, now, failure.message, nulls)
+    if failure:
+        return transitions.fail_attempt(state, status, now, failure.reason, failure.message)
     if status.value is None:
-        message = f"Exited 0 without the objective. {missing_objective(state.spec.objective.metric, status)}"
+        message = f"Exited 0 without the objective. {missing_objective(state.spec, status, view.log or '')}"
         return transitions.fail_attempt(state, status, now, Reason.NO_OBJECTIVE, message)
     return transitions.succeed(state, status, now)

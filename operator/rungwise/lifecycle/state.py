@@ -9,7 +9,10 @@ from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle import accepted, names
 from rungwise.lifecycle.failures import FailureCount
 from rungwise.lifecycle.totals import Totals, is_healthy
+from rungwise.results import doubts
 from rungwise.results.ordering import Leaderboard
+from rungwise.results.savings import Savings
+from rungwise.results.search_doubts import Completions
 from rungwise.schedulers import make_scheduler
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Ranking, Standings
@@ -51,6 +54,7 @@ class TuningState:
         self.trials = self.standings.trials
         self.leaderboard = Leaderboard(spec.objective)
         self.totals = Totals()
+        self.savings, self.completions = Savings(spec), Completions(spec)
         self.failures = FailureCount()
         self.unsettled: set[int] = set()
         """Trials that have no outcome, or a retry that has not been acted on."""
@@ -63,7 +67,10 @@ class TuningState:
         self.failure_times = Ranking()
         self.silences = Ranking()
         """Healthy trials, by their longest silence."""
-        self.warned: set[int] = set()
+        self.warned: dict[str, Ranking] = {}
+        """By code, the trials that have such a warning."""
+        self.meeting_target: set[int] = set()
+        """Trials that have met the target, and are running to their end."""
         self.last_finished_at = 0.0
         for trial in trials:
             self.put(trial)
@@ -112,16 +119,16 @@ class TuningState:
     def put(self, trial: Trial) -> None:
         """Take in a Trial as it is stored."""
         if old := self.trials.get(trial.index):
-            self.totals.add(self.spec, old.status, self.in_search(old), -1)
+            self._count(old, -1)
         self.trials[trial.index] = trial
         self.next_index = max(self.next_index, trial.index + 1)
         self.last_finished_at = max(self.last_finished_at, trial.status.finished_at or 0)
-        self.totals.add(self.spec, trial.status, self.in_search(trial), +1)
+        self._count(trial, +1)
         self._index(trial, present=True)
 
     def remove(self, index: int) -> None:
         if trial := self.trials.pop(index, None):
-            self.totals.add(self.spec, trial.status, self.in_search(trial), -1)
+            self._count(trial, -1)
             self._index(trial, present=False)
 
     def enter_rungs(self, trial: Trial, present: bool = True) -> None:
@@ -135,6 +142,17 @@ class TuningState:
             rung.losses.set(trial.index, self.spec.objective.loss(result.value) if result else None)
             _mark(rung.passed, trial.index, bool(result and result.passed))
 
+    def _count(self, trial: Trial, sign: int) -> None:
+        self.totals.add(trial.status, self.in_search(trial), sign)
+        if not self.in_search(trial):  # An abandoned search did cost what it used, but saved nothing.
+            return
+        self.savings.add(trial.status, sign)
+        self.completions.add(trial.status, sign)
+        for code in doubts.by_code(trial.status):
+            self.warned.setdefault(code, Ranking()).set(trial.index, trial.index if sign > 0 else None)
+            if not self.warned[code]:
+                del self.warned[code]
+
     def _index(self, trial: Trial, present: bool) -> None:
         status, index = trial.status, trial.index
         unfinished = present and not status.finished
@@ -147,7 +165,8 @@ class TuningState:
             return
         _mark(self.standings.live, index, unfinished)
         _mark(self.standings.succeeded, index, present and status.phase is TrialPhase.SUCCEEDED)
-        _mark(self.warned, index, present and bool(status.warnings))
+        is_finishing = present and status.final and status.open_attempt and status.value is not None
+        _mark(self.meeting_target, index, bool(is_finishing) and self.spec.objective.is_met_by(status.value or 0))
         self.queued.set(index, index if queued else None)
         interrupted = present and status.reason == Reason.TUNING_ENDED and not trial.spec.stop
         self.interrupted.set(index, index if interrupted else None)

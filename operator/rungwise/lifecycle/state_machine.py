@@ -7,7 +7,7 @@ from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
-from rungwise.lifecycle.endings import forced_ending
+from rungwise.lifecycle.endings import forced_ending, is_timed_out
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import first_deadline, progress_timeout
 
@@ -70,7 +70,8 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
 def shared_inputs(state: TuningState, now: float) -> object:
     """What `next_step` reads of the Tuning as a whole. When it changes, every trial is due another look."""
     ending = forced_ending(state, now)
-    return state, state.problem, ending and ending.reason, progress_timeout(state), bool(state.standings.succeeded)
+    timeouts = progress_timeout(state), bool(state.standings.succeeded), is_timed_out(state, now)
+    return state, state.problem, ending and ending.reason, timeouts
 
 
 def is_kept(state: TuningState, trial: Trial, view: AttemptView) -> bool:
@@ -106,7 +107,8 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
     if not state.in_search(trial):
         message = "The spec was repaired, and the search started afresh."
         return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
-    if ending := forced_ending(state, now):
+    may_save_its_model = status.final and status.open_attempt and not is_timed_out(state, now)
+    if not may_save_its_model and (ending := forced_ending(state, now)):
         message = f"The Tuning ended: {ending.reason}."
         return transitions.interrupt(state, status, now, TrialPhase.CANCELLED, Reason.TUNING_ENDED, message)
     if state.spec.suspend and status.phase is not TrialPhase.PAUSED:
@@ -130,6 +132,8 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
         if (left := view.grace_ends_at + OVERDUE_SECONDS - now) > 0:
             return Wait(left)
         return outcomes.disrupt(state, status, now, view.disruption or _DELETED)
+    if attempt.held_since is None and view.held_since:
+        return transitions.with_attempt(status, held_since=view.held_since)
     if attempt.started_at is None and view.started_at:
         return transitions.mark_running(status, min(now, view.started_at + 1), view.node)
     if attempt.told_to_stop_at is not None:

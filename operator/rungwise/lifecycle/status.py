@@ -7,20 +7,17 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, RungSummary, TrialCounts, TuningStatus
+from rungwise.lifecycle import transitions, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
 from rungwise.lifecycle.moves import wanted_move
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import bounds, doubts
+from rungwise.results import bounds
 
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
-_FROM_TRIALS = ("trials", "rungs", "steps_used", "steps_saved", "gpu_seconds", "progress_timeout")
-_WARN_AFTER_SECONDS = 20  # A quick run has learned its timeout by then, and needs no warning.
-_NO_TIMEOUT_YET = (
-    "A hung trial would not be ended: failurePolicy.progressTimeout is not set, and none has been learned yet."
-)
+_FROM_TRIALS = ("trials", "rungs", "steps_used", "steps_saved", "gpu_seconds", "gpu_seconds_saved", "progress_timeout")
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,12 @@ class _Phase:
 
 
 def summarize(
-    state: TuningState, now: float, tidying: bool = False, notes: Sequence[str] = (), blocker: Blocker | None = None
+    state: TuningState,
+    now: float,
+    tidying: bool = False,
+    notes: Sequence[str] = (),
+    blocker: Blocker | None = None,
+    advice: Sequence[str] = (),
 ) -> TuningStatus:
     """`tidying`: attempts or files of ended trials are still being dealt with. `blocker`: one that no trial shows."""
     stored = state.stored
@@ -51,9 +53,11 @@ def summarize(
         rungs=_rungs(state),
         best=state.best,
         steps_used=round(state.totals.steps_used, 6),
-        steps_saved=round(state.totals.steps_saved, 6),
+        steps_saved=round(state.savings.steps, 6),
         gpu_seconds=round(sum(gpu_seconds(state, now).values()), 1),
-        warnings=_warnings(state, current, notes, now),
+        gpu_seconds_saved=round(gpu_seconds_saved(state), 1),
+        warnings=_warnings(state, current, notes),
+        advice=_bounded([*advice, *warnings.advice(state, now)]),
         accepted_spec=state.accepted_spec,
         spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
         search_hash=state.search_hash,
@@ -71,18 +75,19 @@ def summarize(
     return status
 
 
-def lacks_timeout(state: TuningState) -> bool:
-    return state.totals.count(TrialPhase.RUNNING) > 0 and progress_timeout(state) is None
-
-
 def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     """By the present phase of the trials that used them, open attempts included."""
     used = dict(state.totals.gpu_seconds)
     for index in state.active:
         attempt = state.trials[index].status.open_attempt
-        if attempt and attempt.started_at is not None:
-            used[TrialPhase.RUNNING] += attempt.gpus * max(0, now - attempt.started_at)
+        if attempt:
+            used[TrialPhase.RUNNING] += transitions.gpu_seconds(attempt, now)
     return used
+
+
+def gpu_seconds_saved(state: TuningState) -> float:
+    """Nothing is saved where a clone trains on in a pruned trial's place."""
+    return 0 if state.scheduler.makes_clones else state.savings.seconds(per_gpu=True)
 
 
 def blocked_trials(state: TuningState) -> list[Blocker]:
@@ -134,10 +139,11 @@ def _natural_ending(state: TuningState) -> Ending | None:
     if (winner := state.best) is None:
         diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
+        remedy = "retry them or raise maxTrials" if state.failure_times else "raise maxTrials"
         return Ending(
             TuningPhase.FAILED,
             Reason.NO_RESULT,
-            f"None of {started} trials gave a result.{cause}{latest_failure(state)}",
+            f"None of {started} trials gave a result.{cause} Mend the cause, then {remedy}.{latest_failure(state)}",
         )
     reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
     message = f"Best of {started} trials: {winner.trial}, with {state.spec.objective.metric} {show(winner.value)}."
@@ -179,15 +185,10 @@ def _rungs(state: TuningState) -> list[RungSummary]:
     ]
 
 
-def _warnings(state: TuningState, current: _Phase, notes: Sequence[str], now: float) -> list[str]:
-    if state.problem:
-        return [] if current.reason == Reason.INVALID_SPEC else [bounds.head(str(state.problem))]
-    warnings = list(notes)
-    if lacks_timeout(state) and active_seconds(state, now) >= _WARN_AFTER_SECONDS:
-        warnings.append(_NO_TIMEOUT_YET)
-    first_of_kind: dict[str, str] = {}
-    for trial in (state.trials[index] for index in sorted(state.warned)[:100]):
-        for code, warning in doubts.by_code(trial.status).items():
-            first_of_kind.setdefault(code, f"{warning} (first in {trial.name})")
-    warnings += first_of_kind.values()
-    return [bounds.head(warning) for warning in warnings[:_MAX_WARNINGS]]
+def _warnings(state: TuningState, current: _Phase, notes: Sequence[str]) -> list[str]:
+    refusal = [str(state.problem)] if state.problem and current.reason != Reason.INVALID_SPEC else []
+    return _bounded([*refusal, *warnings.result_doubts(state, current.phase is TuningPhase.SUCCEEDED), *notes])
+
+
+def _bounded(messages: Sequence[str]) -> list[str]:
+    return [bounds.head(message) for message in messages[:_MAX_WARNINGS]]

@@ -52,7 +52,10 @@ def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at
         kind = "the learned progressTimeout" if is_learned else "progressTimeout"
         next_limit = SECOND_CHANCE_FACTOR * silence if is_learned and status.allowed_silence is None else None
         what = "No report" if attempt.reported_at is None else "No further report"
-        message = f"{what} for {format_duration(silence)} ({kind}). logTail shows where a Python trial stood."
+        hint = "logTail shows where a Python trial that imports the client stood."
+        if state.spec.metrics.source == "stdout":
+            hint = "A script that buffers its output looks silent: flush after each line."
+        message = f"{what} for {format_duration(silence)} ({kind}). {hint}"
         deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message, next_limit))
     return min(deadlines, key=lambda deadline: deadline.at, default=None)
 

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import TrialStatus
 
 
@@ -14,24 +13,21 @@ class Totals:
     """By phase and reason."""
     gpu_seconds: dict[TrialPhase, float] = field(default_factory=lambda: dict.fromkeys(TrialPhase, 0))
     steps_used: float = 0
-    steps_saved: float = 0
     stalls: int = 0
     disruptions: int = 0
     with_objective: int = 0
     with_progress: int = 0
     """Healthy trials that reported more than their end."""
 
-    def add(self, spec: TuningSpec, status: TrialStatus, in_search: bool, sign: int) -> None:
+    def add(self, status: TrialStatus, in_search: bool, sign: int) -> None:
         """With a sign of -1, takes the trial out again."""
         self.trials[status.phase, status.reason or ""] += sign
         self.gpu_seconds[status.phase] += sign * status.gpu_seconds
         self.steps_used += sign * status.steps_used
         self.stalls += sign * status.stalls
         self.disruptions += sign * status.disruptions
-        if in_search:  # An abandoned search did cost what it used, but saved nothing.
-            if status.phase is TrialPhase.PRUNED and spec.max_steps:
-                self.steps_saved += sign * max(0, spec.max_steps - (status.step or 0))
-            self.with_objective += sign * bool(status.last or status.rungs)
+        if in_search:
+            self.with_objective += sign * bool(status.last or status.closing or status.rungs)
             self.with_progress += sign * (is_healthy(status) and bool(status.rungs or " " in (status.curve or "")))
 
     def count(self, phase: TrialPhase) -> int:

@@ -28,7 +28,12 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
     checkpoint = progress.rewind(state.spec, status, trial.spec.parent)
     status.attempts += 1
     status.attempt = Attempt(
-        pod=placement.name, gpus=placement.gpus, created_at=now, restore_from=checkpoint, restore_step=status.step
+        pod=placement.name,
+        gpus=placement.gpus,
+        created_at=now,
+        held_since=placement.held_since,
+        restore_from=checkpoint,
+        restore_step=status.step,
     )
     status.template_hash, status.constraints_hash = state.template_hash, state.constraints_hash
     status.exit_code = status.files = None
@@ -45,15 +50,21 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
     """Store an outcome, and account for the attempt if one is open."""
     attempt = status.open_attempt
     status = with_attempt(status, ended_at=now) if attempt else status.model_copy()
+    if attempt:
+        status.gpu_seconds = round(status.gpu_seconds + gpu_seconds(attempt, now), 3)
     if attempt and attempt.started_at is not None:
         seconds = max(0, now - attempt.started_at)
         status.run_seconds = round(status.run_seconds + seconds, 3)
-        status.gpu_seconds = round(status.gpu_seconds + seconds * attempt.gpus, 3)
         run = Run(started_at=attempt.started_at, ended_at=now, node=attempt.node, reason=reason)
         status.runs = [*status.runs, run][-bounds.MAX_RUNS :]
     status.phase, status.reason, status.message = phase, reason, bounds.head(message)
     status.finished_at = now if phase in FINISHED_PHASES else None
     return status
+
+
+def gpu_seconds(attempt: Attempt, now: float) -> float:
+    since = min(filter(None, [attempt.held_since, attempt.started_at]), default=now)
+    return attempt.gpus * max(0, now - since)
 
 
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
@@ -118,6 +129,18 @@ def retry_with_longer_timeout(status: TrialStatus, now: float, message: str, all
     status = end_attempt(status, now, TrialPhase.FAILED, Reason.STALLED, message)
     status.stalls, status.allowed_silence = status.stalls + 1, allowed_silence
     return _retry(status, f"{message} The next attempt may be silent for {format_duration(allowed_silence)}.")
+
+
+def retry_without_null(status: TrialStatus, now: float, message: str, names: list[str]) -> TrialStatus:
+    """Most scripts have no way to spell null, and mean by it their default. It uses no retry."""
+    status = end_attempt(status, now, TrialPhase.FAILED, Reason.ERROR, message)
+    status.omit_null = True
+    doubt = (
+        f"The script refused null for {', '.join(names)}, so that was left out of its arguments and its own default "
+        "was taken. If null means that, set arguments.omitNull. If it reads None, set arguments.spelling to python."
+    )
+    doubts.add(status, Doubt.NULL_LEFT_OUT, doubt)
+    return _retry(status, message)
 
 
 def _retry(failed: TrialStatus, message: str) -> TrialStatus:

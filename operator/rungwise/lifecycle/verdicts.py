@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rungwise.api.base import format_duration
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Action, Report, Verdict
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.state import TuningState
-from rungwise.results.fold import fold_reports
+from rungwise.results import doubts
+from rungwise.results.doubts import Doubt
+from rungwise.results.fold import STEPS_AFTER_FINAL, fold_reports
+
+# Without maxSteps, how long the trial that met the target may train on: so many times as long as it took to get there.
+_AFTER_TARGET_FACTOR = 10
+_AFTER_TARGET_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,52 @@ def apply_reports(
         return Applied(old, _verdict(old))
     folded = fold_reports(state.scheduler, state.standings, state.bracket_of(trial), trial, reports, may_stop)
     status, decisive, attempt = folded.status, folded.decisive, old.open_attempt
-    if attempt and folded.past_the_end and attempt.told_to_stop_at is None:
-        status, decisive = transitions.with_attempt(status, told_to_stop_at=now), True
+    if attempt and folded.steps_after_final != (attempt.steps_after_final or []):
+        status = transitions.with_attempt(status, steps_after_final=folded.steps_after_final)
     if status == old and not folded.outcome:
         return Applied(old, _verdict(old))
     if attempt:
         if status.phase is TrialPhase.PENDING:  # A report can overtake the runtime's word that the attempt runs.
             status = transitions.mark_running(status, now, node)
         status = transitions.note_silence(status, now)
+        status = _note_pace(old, status, now)
+        if status.final and attempt.told_to_stop_at is None:
+            status = _limit_training_on(state, old, status, now)
     if folded.outcome:
         status, decisive = transitions.end_attempt(status, now, *folded.outcome), True
     elif status.final and not old.final and not attempt:  # It came in the grace period.
         status = transitions.keep_final_result(state, status, now)
     new_warnings = " ".join(warning for warning in status.warnings if warning not in old.warnings)
     return Applied(status, _verdict(status, new_warnings or None), decisive)
+
+
+def _note_pace(old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:
+    attempt, last = status.attempt, status.last
+    if attempt is None or last is None or (old.last and old.last.step == last.step):
+        return status
+    if attempt.first_step is None or attempt.first_step_at is None:
+        return transitions.with_attempt(status, first_step=last.step, first_step_at=now)
+    status.seconds_per_step = float(f"{max(0, now - attempt.first_step_at) / (last.step - attempt.first_step):.4g}")
+    return status
+
+
+def _limit_training_on(state: TuningState, old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:
+    """A script may count on being told to stop. Any other must get to the code that saves its model."""
+    attempt = status.attempt
+    assert attempt is not None
+    if len(attempt.steps_after_final or ()) >= STEPS_AFTER_FINAL:
+        return transitions.with_attempt(status, told_to_stop_at=now)
+    if attempt.final_at is None:
+        return transitions.with_attempt(status, final_at=now)
+    allowed = max(_AFTER_TARGET_SECONDS, _AFTER_TARGET_FACTOR * (attempt.final_at - (attempt.started_at or now)))
+    if state.spec.max_steps or status.closing or status.step == old.step or now < attempt.final_at + allowed:
+        return status
+    message = (
+        f"A trial trained on for {format_duration(round(allowed))} after it met the target, and was stopped, so it may "
+        "not have saved its model. Set maxSteps, and it may run that far."
+    )
+    doubts.add(status, Doubt.CUT_SHORT, message)
+    return transitions.with_attempt(status, told_to_stop_at=now)
 
 
 def _verdict(status: TrialStatus, warning: str | None = None) -> Verdict:

@@ -163,7 +163,7 @@ def _check_tuning(manifest: Manifest) -> None:
 def _check_trial(manifest: Manifest) -> None:
     status = Trial.model_validate(manifest).status
     status.points()
-    if status.value is not None and not (status.last and status.best):
+    if status.value is not None and not (status.closing or (status.last and status.best)):
         raise ValueError("status.value is there without status.last and status.best")
     _check_identity(manifest, Kind.TRIAL)
 

@@ -34,7 +34,7 @@ class Machine:
             value = os.environ.get(name) if "valueFrom" in variable else expand(variable.get("value") or "", own)
             if value is not None:
                 own[name] = overrides.get(name, value)
-        env = {"PYTHONUNBUFFERED": "1", **os.environ, **own, **overrides}
+        env = {**os.environ, **own, **overrides}
         env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), os.path.dirname(sys.executable)])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self.client_path)]))
         return [expand(word, own) for word in [*container["command"], *(container.get("args") or ())]], env

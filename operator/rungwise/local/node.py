@@ -158,7 +158,11 @@ class Node:
 
     async def _run_container(self, pod: _Pod, gpus: list[str], files: Path) -> Manifest:
         termination, start_error = files / "termination", files / "start-error"
-        overrides = {"RUNGWISE_TERMINATION_FILE": str(termination), "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        overrides = {
+            "RUNGWISE_TERMINATION_FILE": str(termination),
+            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            "RUNGWISE_LOCAL": "true",
+        }
         command, env = self._machine.command_and_env(pod.container, overrides)
         files.mkdir(mode=0o700, parents=True, exist_ok=True)
         termination.write_text("")

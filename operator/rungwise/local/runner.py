@@ -70,6 +70,7 @@ class Runner:
             url=f"http://127.0.0.1:{listener.getsockname()[1]}",
             files_dir=str(folder.pods / "{pod}"),
             checkpoint_root=str(folder.checkpoints),
+            is_cluster=False,
         )
 
         def notify(pod: Manifest, deleted: bool) -> None:

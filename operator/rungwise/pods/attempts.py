@@ -16,6 +16,7 @@ def view_attempt(pod: PodView, params: Params, log: str | None = None) -> Attemp
         scheduled_at=pod.scheduled_at,
         blocker=pod.blocker,
         awaits_order=False,
+        held_since=None,
         started_at=pod.started_at,
         stopping_since=pod.deleted_at,
         grace_ends_at=pod.grace_ends_at,

@@ -12,7 +12,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods import template
-from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params
+from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params, undelivered
 
 CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
 TEMPLATE_ANNOTATION = f"{GROUP}/template-hash"
@@ -34,6 +34,7 @@ class Site:
     """`{pod}` stands for the pod's name."""
     checkpoint_root: str = "/var/lib/rungwise/checkpoints"
     allowed_service_accounts: frozenset[str] = frozenset()
+    is_cluster: bool = True
 
     def file(self, pod: str, name: str) -> str:
         return posixpath.join(self.files_dir.replace("{pod}", pod), name)
@@ -61,6 +62,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) 
     variables = {
         "RUNGWISE_PARAMS": as_json(params),
         "RUNGWISE_PARAMS_FILE": params_file,
+        "RUNGWISE_MUST_READ": as_json([name for name in undelivered(spec) if name in params]),
         "RUNGWISE_TRIAL": trial.name,
         "RUNGWISE_REPORT_URL": f"{site.url}/v1/report/{address}",
         "RUNGWISE_OBJECTIVE": spec.objective.metric,
@@ -80,7 +82,8 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) 
         "restoreFrom": attempt.restore_from or "",
     }
     given = {name: value for name, value in variables.items() if value is not None}
-    return Launch(Values(spec, params, fields), given, as_json(nested(params)))
+    omit_null = spec.arguments.omit_null or bool(trial.status.omit_null)
+    return Launch(Values(spec, params, fields, omit_null), given, as_json(nested(params)))
 
 
 def build_pod(state: TuningState, trial: Trial, site: Site) -> Manifest:
@@ -122,6 +125,9 @@ def base_pod(
         # As PID 1 a script without a handler ignores SIGTERM, and would hold its GPU for the whole grace period.
         pod.setdefault("shareProcessNamespace", True)
     _add_gpus(spec, pod, training)
+    if not any(variable.get("name") == "PYTHONUNBUFFERED" for variable in _list(training, "env")):
+        # Python keeps what it prints to a pipe until it exits, which is too late for a verdict or a log tail.
+        training["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
     if not any(
         posixpath.normpath(mount.get("mountPath", "")) == "/dev/shm" for mount in _list(training, "volumeMounts")
     ):

@@ -19,6 +19,7 @@ _GPU_OUT_OF_MEMORY = re.compile(
 _OVER_ITS_REQUEST = "has larger consumption of memory"
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _KILLED = 137
+_BAD_ARGUMENTS = 2  # argparse's and click's exit code
 
 
 def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
@@ -43,7 +44,8 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
         how = "Killed" if ending.reason == "OOMKilled" else "Killed by SIGKILL, most likely"
         limit = f"its memory limit of {pod.memory_limit}" if pod.memory_limit else "the node's memory (it has no limit)"
         return Failure(
-            Reason.OUT_OF_MEMORY, f"{how} for exceeding {limit}, with {params}. Raise it, or add a constraint."
+            Reason.OUT_OF_MEMORY,
+            f"{how} for exceeding {limit}, with {params}. Raise the limit and retry the trial, or add a constraint.",
         )
     if ending.before_training:
         detail = ending.message.strip() or _last_line(log)
@@ -54,9 +56,14 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
     if _GPU_OUT_OF_MEMORY.search(log):
         return Failure(
             Reason.GPU_OUT_OF_MEMORY,
-            f"The GPU ran out of memory with {params}. Narrow a range, or add a constraint.",
+            f"The GPU ran out of memory with {params}. Add a constraint that rules such points out.",
         )
-    return Failure(Reason.ERROR, f"Exited with code {ending.code}: {_last_line(log)}")
+    line = _last_line(log)
+    message = f"Exited with code {ending.code}: {line}"
+    refused = set(re.findall(r"['\"](\w+)['\"]", line)) if ending.code == _BAD_ARGUMENTS else set()
+    if refused & {"true", "false"}:
+        message += ". If the script reads True and False, set arguments.spelling to python."
+    return Failure(Reason.ERROR, message, refused_null=bool(refused & {"null", "None"}) and None in point.values())
 
 
 def _was_interrupted(pod: PodView, ending: ContainerExit) -> bool:

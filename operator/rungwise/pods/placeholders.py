@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from rungwise.api.base import whole
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.spec import Parameter, TuningSpec
+from rungwise.pods import template
 from rungwise.search import Params
 
 TRIAL_FIELDS = ("name", "index", "maxSteps", "paramsFile", "checkpointDir", "restoreFrom")
@@ -57,11 +58,50 @@ def typed_params(spec: TuningSpec, stored: Params) -> Params:
     params: Params = {}
     for parameter in spec.parameters:
         if parameter.name in stored:
-            value = stored[parameter.name]
-            if isinstance(value, int | float) and not isinstance(value, bool):
-                value = float(value) if parameter.float else whole(value)
-            params[parameter.name] = value
+            params[parameter.name] = _typed(stored[parameter.name], parameter.gives_floats, parameter.type == "float")
     return params
+
+
+def _typed(value: JsonValue, as_float: bool, deeply: bool) -> JsonValue:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value) if as_float and abs(value) < 2**53 else whole(value)
+    if deeply and isinstance(value, list):
+        return [_typed(item, True, True) for item in value]
+    if deeply and isinstance(value, dict):
+        return {key: _typed(item, True, True) for key, item in value.items()}
+    return value
+
+
+def undelivered(spec: TuningSpec) -> list[str]:
+    """The tuned parameters that no placeholder passes on, so that the script must ask for them itself."""
+    texts = [text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each)]
+    used = {(found[1], found[2]) for text in texts for found in _PLACEHOLDER.finditer(text) if found[1]}
+    passed = {name for group, name in used if group != "trial"}
+    if "*" in passed or ("trial", "paramsFile") in used or any("RUNGWISE_PARAMS" in text for text in texts):
+        return []
+    formulas = " ".join(filter(None, (text for each in spec.parameters for text in (each.expression, each.when))))
+    tuned = (
+        each for each in spec.parameters if (each.float or each.int or len(each.choice or ()) > 1) and not each.hidden
+    )
+    return [each.name for each in tuned if each.name not in passed and each.name not in formulas]
+
+
+def passes_parameters(spec: TuningSpec) -> bool:
+    texts = (text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each))
+    return any(found[1] not in (None, "trial") for text in texts for found in _PLACEHOLDER.finditer(text))
+
+
+def as_options(spec: TuningSpec, params: Params, for_hydra: bool, omit_null: bool) -> list[str]:
+    """What $(params.*) or $(overrides.*) stands for."""
+    shown = [each.name for each in spec.parameters if each.name in params and not each.hidden]
+    if for_hydra:
+        return [f"{name}={as_override(params[name])}" for name in shown]
+    return [f"--{name}={_spelt(spec, params[name])}" for name in shown if not (omit_null and params[name] is None)]
+
+
+def _spelt(spec: TuningSpec, value: JsonValue) -> str:
+    is_spelt_alike = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return as_text(value) if is_spelt_alike or spec.arguments.spelling == "json" else repr(value)
 
 
 def nested(params: Params) -> Params:
@@ -82,21 +122,23 @@ class Values:
     spec: TuningSpec
     params: Params
     trial: Mapping[str, str]
+    omit_null: bool
 
     def arguments(self, argument: str) -> list[str]:
         """What one entry of command or args becomes: any number of entries."""
         found = _PLACEHOLDER.fullmatch(argument)
         group, name = found.groups() if found else (None, "")
         if name == "*":
-            shown = [each.name for each in self.spec.parameters if each.name in self.params and not each.hidden]
-            if group == "params":
-                return [escape(f"--{each}={as_text(self.params[each])}") for each in shown]
-            return [escape(f"{each}={as_override(self.params[each])}") for each in shown]
+            return list(map(escape, as_options(self.spec, self.params, group == "overrides", self.omit_null)))
         if group == "flags":
             return [f"--{name}"] if self.params.get(name) else []
         if group == "items":
             items = self.params.get(name, [])
-            return [escape(as_text(item)) for item in (items if isinstance(items, list) else [items])]
+            return [escape(_spelt(self.spec, item)) for item in (items if isinstance(items, list) else [items])]
+        option = _OPTION_NAME.match(argument)
+        value = _PLACEHOLDER.fullmatch(argument, option.end()) if option else None
+        if self.omit_null and value and value[1] == "params" and self.params.get(value[2]) is None:
+            return []
         text = self.text(argument)
         return [] if text is None else [text]
 
@@ -109,7 +151,7 @@ class Values:
     def _replace(self, found: re.Match[str]) -> str:
         if found[1] is None:
             return found[0]
-        return escape(self.trial[found[2]] if found[1] == "trial" else as_text(self.params[found[2]]))
+        return escape(self.trial[found[2]] if found[1] == "trial" else _spelt(self.spec, self.params[found[2]]))
 
 
 def has_placeholder(text: str) -> bool:

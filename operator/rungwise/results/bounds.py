@@ -9,9 +9,8 @@ MAX_CURVE_POINTS = 128
 MAX_LOG_BYTES = 4096
 MAX_METRICS_BYTES = 3072
 MAX_MESSAGE_BYTES = 1024
-MAX_WARNINGS = 4
 MAX_RUNS = 8
-_METADATA_BYTES = 2048  # Labels, owner and managedFields, which the API server adds to.
+_METADATA_BYTES = 2304  # Labels, owner and managedFields, which the API server adds to.
 
 Curve = list[tuple[float, float]]
 
@@ -62,7 +61,7 @@ def fit(trial: Trial, status: TrialStatus) -> TrialStatus:
     if _METADATA_BYTES + spec_bytes + status_bytes <= MAX_TRIAL_BYTES:
         return status
     status = status.model_copy()
-    status.curve = pack(thin(status.points(), 16))
+    status.curve = pack(thin(status.points(), 8))
     status.log_tail = status.log_tail and tail(status.log_tail, 1024)
     status.message = status.message and head(status.message, 300)
     status.metrics = dict(list(status.metrics.items())[:4])

@@ -24,6 +24,11 @@ class Curve:
     def last_step(self) -> float | None:
         return self._last[0] if self._last else None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether no point can have been thinned out."""
+        return len(self._points) < bounds.MAX_CURVE_POINTS // 4
+
     def add(self, step: float, value: float) -> None:
         self._points.append((step, value))
         self._last = step, value, None

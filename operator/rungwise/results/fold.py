@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rungwise.api.base import show
-from rungwise.api.errors import did_you_mean
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
-from rungwise.api.trial import RungResult, Trial, TrialStatus
+from rungwise.api.trial import CurvePoint, RungResult, Trial, TrialStatus
 from rungwise.results import bounds, doubts, progress
 from rungwise.results.curve import Curve
 from rungwise.results.doubts import Doubt
+from rungwise.results.ordering import result_of
+from rungwise.results.report_doubts import ReportDoubts
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Standings
+
+STEPS_AFTER_FINAL = 3
+"""So many show that a trial trains on. One or two may be a last evaluation, before it saves its model."""
 
 
 class Outcome(NamedTuple):
@@ -31,8 +35,7 @@ class Folded:
     outcome: Outcome | None
     decisive: bool
     """Whether it holds a first value, a verdict or a final result."""
-    past_the_end: bool
-    """Whether the trial trained on after its final result."""
+    steps_after_final: list[float]
 
 
 def fold_reports(
@@ -45,13 +48,6 @@ def fold_reports(
     if may_stop:
         fold.stop_if_unpassed()
     return fold.result()
-
-
-def missing_objective(metric: str, status: TrialStatus) -> str:
-    if not status.metrics:
-        return f"No metric arrived; spec.objective.metric is {metric!r}."
-    arrived = bounds.head(", ".join(status.metrics), 400)
-    return f"{metric!r} never arrived, but these did: {arrived}.{did_you_mean(metric, status.metrics)}"
 
 
 class _Fold:
@@ -68,35 +64,38 @@ class _Fold:
         self.final = bool(status.final)
         behind = status.rungs[-1].step if status.rungs else trial.spec.parent.step if trial.spec.parent else -1
         self.rungs_ahead = [step for step in scheduler.brackets[bracket] if step > behind]
-        was_told_to_go_on = scheduler.may_pause and status.unpassed_rung is not None
-        self.owes_checkpoint = was_told_to_go_on and not progress.has_saved_at_rung(status)
+        self.doubts = ReportDoubts(self.spec, status)
         self.outcome: Outcome | None = None
-        self.trained_past_rung = self.decisive = self.past_the_end = False
+        self.trained_past_rung = self.decisive = False
+        self.steps_after_final = list((status.attempt and status.attempt.steps_after_final) or ())
 
     def add(self, report: Report) -> None:
         value, step, last = report.metrics.get(self.metric), report.step, self.curve.last_step
+        for code, message in (report.warnings or {}).items():
+            doubts.add(self.status, code, message)
         if self.outcome:  # Nothing after a divergence is a result, but it was trained.
             if self.outcome.reason is Reason.DIVERGED and step is not None:
                 self._advance(min(step, self.max_steps))
             return
+        if report.final:
+            self._close(report, value)
+            return
         if step is None and value is not None:
-            step = max(last or 0, self.restored_step) + 1
-        if self.final and last is not None and step is not None and step > last:
-            self.past_the_end = True
-            if value is None:
-                self._keep_metrics(report, overwrite=True)
+            step = max(last or 0, self.restored_step, *self.steps_after_final, (self.final and self.step) or 0) + 1
+        is_new = step is not None and (last is None or step > last)
+        if is_new and step is not None and self.final and (step > self.max_steps or self.status.closing):
+            self._add_after_final(report, step, value)
             return
         if value is None or step is None:
             self._add_other(report)
+        elif is_new and self.final:
+            self._add_after_target(report, step, value)
         elif not math.isfinite(value):
-            self._advance(step)
-            self._keep_metrics(report, overwrite=True)
-            message = f"Diverged at step {show(step)}: {self.metric} is {_storable(value)}."
-            self.outcome = Outcome(TrialPhase.PRUNED, Reason.DIVERGED, message)
-        elif last is not None and step <= last:
-            self._add_repeat(report, step, value)
-        else:
+            self._diverge(report, step, value)
+        elif is_new:
             self._add_objective(report, step, value)
+        else:
+            self._add_repeat(report, step, value)
         if report.checkpoint and not self.outcome:
             self.curve.attach(report.checkpoint, self.step or 0 if step is None else step)
 
@@ -113,7 +112,7 @@ class _Fold:
         progress.settle_value(self.spec, status)
         if self.outcome and self.outcome.reason is Reason.DIVERGED:
             status.value = None
-        return Folded(status, self.outcome, self.decisive, self.past_the_end)
+        return Folded(status, self.outcome, self.decisive, self.steps_after_final)
 
     def _add_other(self, report: Report) -> None:
         step = report.step
@@ -123,25 +122,70 @@ class _Fold:
         if step <= self.max_steps:
             self._advance(step)
         has_none = self.curve.last_step is None and not self.status.rungs
-        if (
-            has_none
-            and self.rungs_ahead
-            and step > self.rungs_ahead[0]
-            and not doubts.has(self.status, Doubt.NO_OBJECTIVE_YET)
-        ):
-            message = f"A rung has passed without the objective: {missing_objective(self.metric, self.status)}"
-            doubts.add(self.status, Doubt.NO_OBJECTIVE_YET, message)
+        if has_none and self.rungs_ahead and step > self.rungs_ahead[0]:
+            self.doubts.no_objective_yet()
+
+    def _diverge(self, report: Report, step: float, value: float) -> None:
+        self._advance(step)
+        self._keep_metrics(report, overwrite=True)
+        message = f"Diverged at step {show(step)}: {self.metric} is {_storable(value)}."
+        self.outcome = Outcome(TrialPhase.PRUNED, Reason.DIVERGED, message)
 
     def _add_repeat(self, report: Report, step: float, value: float) -> None:
+        """A request that is sent again repeats its steps with the same values, and that is no doubt."""
         self._keep_metrics(report, overwrite=False)
-        at, first = self.curve.at(step) or (None, 0)
-        if at == step and not math.isclose(first, value, rel_tol=1e-5):
-            message = (
-                f"A step was reported twice with different values: at step {show(step)}, {show(first)} counts and "
-                f"{show(value)} does not. Steps must grow, and ranks must agree on the value or leave reporting to "
-                "one of them."
-            )
-            doubts.add(self.status, Doubt.REPEAT_DIFFERS, message)
+        (at, first), last = self.curve.at(step) or (None, 0), self.curve.last_step or 0
+        differs = not doubts.same_number(first, value) if at == step else self.curve.is_whole
+        if not differs or step <= self.restored_step > 0 or doubts.has(self.status, Doubt.TWO_KINDS_OF_LINE):
+            return
+        if step < last:
+            self.doubts.steps_start_again(step, value, last)
+        else:
+            self.doubts.repeat_differs(step, first, value)
+
+    def _close(self, report: Report, value: float | None) -> None:
+        """Without the objective, it makes the result so far the closing one."""
+        status, step = self.status, (self.step or 0) if report.step is None else report.step
+        self._keep_metrics(report, overwrite=True)
+        if value is not None and not math.isfinite(value):
+            self._diverge(report, min(step, self.max_steps), value)
+            return
+        self.curve.write_back()
+        closing = result_of(self.spec.objective, status)
+        if value is not None:
+            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint)
+            doubts.withdraw(status, Doubt.AFTER_FINAL)
+        if closing is None:
+            return
+        if status.closing and not doubts.same_number(status.closing.value, closing.value):
+            self.doubts.two_closing_results(closing.value, status.closing.value)
+        doubts.withdraw(status, Doubt.NO_OBJECTIVE_YET)
+        self.decisive |= status.closing is None
+        status.closing, self.final = closing, True
+        if status.unpassed_rung:
+            progress.pass_rung(status, late=True)
+
+    def _add_after_final(self, report: Report, step: float, value: float | None) -> None:
+        after = self.steps_after_final
+        if step > max([self.max_steps, *after]) and len(after) < STEPS_AFTER_FINAL:
+            after.append(step)
+        if value is None:
+            self._keep_metrics(report, overwrite=True)
+        elif not doubts.has(self.status, Doubt.AFTER_FINAL):
+            self.curve.write_back()
+            result = result_of(self.spec.objective, self.status)
+            assert result is not None
+            self.doubts.after_final(result, value)
+
+    def _add_after_target(self, report: Report, step: float, value: float) -> None:
+        """The trial runs on, so that it gets to save its model. A value that misses the target takes nothing back."""
+        self._advance(step)
+        if math.isfinite(value) and self.spec.objective.is_met_by(value):
+            self._keep_metrics(report, overwrite=True)
+            self.curve.add(step, value)
+            doubts.withdraw(self.status, Doubt.TARGET_LOST)
+        else:
+            self.doubts.target_lost(self.curve.last_step or 0, step, value)
 
     def _add_objective(self, report: Report, step: float, value: float) -> None:
         last, rung = self.curve.last_step, self.status.unpassed_rung
@@ -157,6 +201,14 @@ class _Fold:
                 return
         elif rung and last >= rung.step:
             self.trained_past_rung = True
+            can_wait = report.checkpoint or progress.has_saved_at_rung(self.status)
+            if self.scheduler.may_pause and not can_wait and not progress.is_final(self.spec, step, value):
+                message = (
+                    f"The trial must pause at step {show(rung.step)}, but reported no checkpoint there, so it could "
+                    "only start again from nothing. Save and report one at each of RUNGWISE_DECISION_STEPS."
+                )
+                self.outcome = Outcome(TrialPhase.FAILED, Reason.NO_CHECKPOINT, message)
+                return
         self._keep_metrics(report, overwrite=True)
         self._advance(step)
         self.curve.add(step, value)
@@ -164,14 +216,14 @@ class _Fold:
             self.final = self.decisive = True
             if rung:
                 progress.pass_rung(self.status, late=True)
-        elif self.rungs_ahead and step >= self.rungs_ahead[0] and (report.checkpoint or not self.owes_checkpoint):
+        elif self.rungs_ahead and step >= self.rungs_ahead[0]:
             self._reach_rungs(step, value)
 
     def _reach_rungs(self, step: float, value: float) -> None:
         status = self.status
         if status.unpassed_rung:
             progress.pass_rung(status, late=True)
-        self.owes_checkpoint, self.trained_past_rung, self.decisive = False, False, True
+        self.trained_past_rung, self.decisive = False, True
         for rung in self.scheduler.rungs_entered(self.rungs_ahead[: bisect_right(self.rungs_ahead, step)]):
             result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), value)
             status.rungs = [*status.rungs, result]
@@ -187,17 +239,11 @@ class _Fold:
     def _pause(self, result: RungResult) -> Outcome | None:
         """None while the checkpoint may still come."""
         status = self.status
-        if status.restore_point and progress.has_saved_at_rung(status):
-            status.rungs = self.scheduler.rungs_at_pause(status)
-            message = f"Paused at step {show(status.restore_point.step)}: {self.scheduler.explain(result)}."
-            return Outcome(TrialPhase.PAUSED, Reason.AT_RUNG, message)
-        if not self.trained_past_rung:
+        if not (status.restore_point and progress.has_saved_at_rung(status)):
             return None
-        message = (
-            f"The trial must pause at step {show(result.step)}, but reported no checkpoint there, so it "
-            "could only start again from nothing. Save and report one at each of RUNGWISE_DECISION_STEPS."
-        )
-        return Outcome(TrialPhase.FAILED, Reason.NO_CHECKPOINT, message)
+        status.rungs = self.scheduler.rungs_at_pause(status)
+        message = f"Paused at step {show(status.restore_point.step)}: {self.scheduler.explain(result)}."
+        return Outcome(TrialPhase.PAUSED, Reason.AT_RUNG, message)
 
     def _advance(self, step: float) -> None:
         if self.step is None or step > self.step:

@@ -1,208 +1,229 @@
-"""Reads reports out of the lines that an unchanged training script prints.
+"""Reads reports out of the lines that an unchanged training script prints, and says where that is in doubt."""
 
-Each line is read by itself, so a log can be taken up again at any line.
-"""
-
+import dataclasses
+import json
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import re2
 
+from rungwise.api.base import show, whole
 from rungwise.api.errors import SpecError
-from rungwise.api.report import MAX_BATCH, MAX_METRICS, MAX_NAME_LENGTH, MAX_STEP, Report
+from rungwise.api.report import MAX_BATCH, MAX_STEP, Report
 from rungwise.api.spec import TuningSpec
-
-MAX_LINE_LENGTH = 32 * 1024
-MAX_PATTERN_LINE_LENGTH = 4096
-MAX_PATTERN_SIZE = 1000
-# One RE2 search costs at worst the text's length times the pattern's size, and a line may need many searches.
-_PATTERN_BUDGET = MAX_PATTERN_LINE_LENGTH * MAX_PATTERN_SIZE
-_MIN_SEARCH_COST = _PATTERN_BUDGET // 1024
-_MAX_NESTING = 8
-
-# The built-in expressions are linear: every repetition is bounded, or possessive and tried once for each run.
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,32}+[@-~]")
-_TQDM_BAR = re.compile(
-    r"(?<!\d)\d{1,3}%\|[^|]{0,400}+\| *+(?P<done>[\d.]++\w?)/(?P<total>[\d.]++\w?) \[[^\]]{0,2000}+\]?"
+from rungwise.results import doubts
+from rungwise.results.doubts import Doubt, quote, same_number
+from rungwise.results.log_lines import (
+    MAX_PATTERN_LINE_LENGTH,
+    CommonReader,
+    Part,
+    PatternReader,
+    Reading,
+    compile_pattern,
+    plain,
 )
-_KERAS_BAR = re.compile(r" *+(?P<done>\d++)/(?:(?P<total>\d++) (?:━|\[[=>.])|Unknown)")
 
-_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})++|\d++)(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?|[-+]?(?i:nan|infinity|inf)"
-_WRAPPER = r"(?:(?:tf\.Tensor|tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d\d)\(\[?)?"
-# What follows tells a number from the start of a time, date, version, fraction or word.
-_VALUE = rf"{_WRAPPER}(?>({_NUMBER}))(?!\w|[.,:/-]\d|(?<=\.)\d)"
-_NAME_CHARACTER = r"[\w./@-]"
-_CUT_WORD = re.compile(rf"\A{_NAME_CHARACTER}++")
-_PLAIN_NUMBER = re.compile(_NUMBER)
-_LOG_LEVELS = frozenset({"DEBUG", "INFO", "WARN", "WARNING", "ERROR", "CRITICAL"})
-
-Pairs = Iterator[tuple[str, str]]
+_UNREAD_LINES_TO_WARN = 3
+_MAX_SHAPES = 100
 
 
-def log_parser(spec: TuningSpec) -> "LogParser":
-    try:
-        return LogParser(objective=spec.objective.metric, pattern=spec.metrics.pattern, step_name=spec.metrics.step)
-    except ValueError as error:
-        raise SpecError("spec.metrics.pattern", str(error)) from None
+@dataclass
+class _Context:
+    """What earlier lines mean for later ones. It is stored, so that a log can be taken up again after a restart."""
+
+    step: float | None = None
+    """From the latest line that gave one."""
+    counts: bool | None = None
+    """Whether objectives without a step of their own are counted. The first of them settles it."""
+    round: int | None = None
+    rounds_are_ranks: bool = False
+    has_separator: bool = False
+    last: tuple[float | None, float] | None = None
+    """The step and value of the latest objective."""
+    held: float | None = None
+    """The step of a finished bar that showed only the value of the step before."""
 
 
 class LogParser:
-    def __init__(self, *, objective: str, pattern: str | None, step_name: str) -> None:
-        """Raises ValueError if `pattern` is unusable."""
-        self._objective = objective
-        self._step_name = step_name
-        self._reader = _PatternReader(pattern, objective, step_name) if pattern else _CommonReader(objective, step_name)
+    def __init__(self, spec: TuningSpec, context: str | None = None) -> None:
+        """Raises SpecError if a pattern is unusable."""
+        metrics, self._objective = spec.metrics, spec.objective.metric
+        self._max_steps = spec.max_steps or MAX_STEP
+        self._step_name = metrics.step
+        self._reader = (
+            PatternReader(self._objective, metrics.step, metrics.pattern)
+            if metrics.pattern
+            else CommonReader(self._objective, metrics.step)
+        )
+        self._lines = compile_pattern(metrics.lines, "lines") if metrics.lines else None
+        self._final_line = compile_pattern(metrics.final_line, "finalLine") if metrics.final_line else None
+        self._step_pattern = compile_pattern(metrics.step_pattern, "stepPattern") if metrics.step_pattern else None
+        if self._step_pattern and self._step_pattern.groups != 1:
+            raise SpecError("spec.metrics.stepPattern", r"needs exactly one group, around the step: Train: (\d+)")
+        self._context = _Context(**json.loads(context or "{}"))
+        self._first_line: Reading | None = None
+        self._unread_shapes: Counter[str] = Counter()
+        self._warnings: dict[str, str] = {}
+        self._warned: set[Doubt] = set()
+
+    @property
+    def context(self) -> str:
+        return json.dumps({key: value for key, value in dataclasses.asdict(self._context).items() if value is not None})
 
     def parse(self, line: str) -> list[Report]:
+        readings = self._reader.read(line)
+        for reading in readings:
+            self._find_step(reading)
+        reports = [report for reading in self._visible(readings) for report in self._reports(reading)][-MAX_BATCH:]
+        if self._context.last is None:
+            self._note_unread(readings)
+        if self._warnings:  # First, so that the fold does not warn of the same thing in other words.
+            reports.insert(0, Report(warnings=self._warnings))
+            self._warnings = {}
+        return reports
+
+    def skim(self, lines: list[str]) -> list[Report]:
+        """For a log that is too chatty to parse whole: every objective, but not every other metric."""
+        if not self._reader.may_hold_objective(lines):
+            self._take_last_step(lines)
+            return []
+        if len(lines) == 1:
+            return self.parse(lines[0])
+        return self.skim(lines[: len(lines) // 2]) + self.skim(lines[len(lines) // 2 :])
+
+    def finish(self) -> list[Report]:
+        """At the end of the log."""
+        return list(self._release_held())
+
+    def _take_last_step(self, lines: list[str]) -> None:
+        name = self._step_name.lower()
+        if self._step_pattern:
+            found = (line for line in reversed(lines) if _search(self._step_pattern, plain(line)))
+        else:
+            found = (line for line in reversed(lines) if name in line.lower())
+        if (line := next(found, None)) is not None:
+            for reading in self._reader.read(line):
+                self._find_step(reading)
+
+    def _find_step(self, reading: Reading) -> None:
+        """Settles the step of an objective, and remembers a step for the lines that follow."""
+        context = self._context
+        if self._step_pattern:
+            reading.step = _as_step(found[1]) if (found := _search(self._step_pattern, reading.text)) else None
+        is_unwanted = self._lines is not None and not _search(self._lines, reading.text)
+        # `step` itself mostly counts batches, so it holds for later lines only as a heading.
+        is_heading = not reading.metrics or self._step_name != "step" or self._step_pattern
+        if is_unwanted or (reading.separator == " " and context.has_separator):
+            reading.objectives.clear()
+            reading.metrics = {} if is_unwanted else {k: v for k, v in reading.metrics.items() if k != self._objective}
+        if reading.step is not None:
+            context.step = reading.step if is_heading else context.step
+        elif reading.objectives and context.step is None and self._is_round(reading):
+            reading.step = context.round = reading.round
+        elif reading.objectives:
+            context.counts = context.step is None if context.counts is None else context.counts
+            reading.step = None if context.counts else context.step
+
+    def _is_round(self, reading: Reading) -> bool:
+        """Rounds grow, and stay within maxSteps. A rank's or a process's number in the same place does not."""
+        context = self._context
+        if reading.round is None or context.rounds_are_ranks:
+            return False
+        if "\t" not in reading.text[:20]:
+            context.rounds_are_ranks = reading.round == context.round or reading.round > self._max_steps
+        return not context.rounds_are_ranks
+
+    def _visible(self, readings: list[Reading]) -> list[Reading]:
         """Of text that a carriage return overwrote, only the last values of each numbered step count."""
-        by_step: dict[float | None, Report] = {}
-        for pairs in self._reader.read(_segments(line, self._reader.max_length)):
-            report = self._report(pairs)
-            if report is not None:
+        by_step: dict[float | None, Reading] = {}
+        for reading in readings:
+            if reading.metrics:
                 by_step.pop(None, None)
-                earlier = by_step.get(report.step)
-                if earlier is None or self._objective in report.metrics or self._objective not in earlier.metrics:
-                    by_step[report.step] = report
-        return list(by_step.values())[-MAX_BATCH:]
+                if (earlier := by_step.get(reading.step)) is None or reading.objectives or not earlier.objectives:
+                    by_step[reading.step] = reading
+        return list(by_step.values())
 
-    def _report(self, pairs: Pairs) -> Report | None:
-        report = Report()
-        for name, text in pairs:
-            value = float(text.replace(",", ""))
-            if name != self._objective and name.lower() == self._step_name.lower():
-                if not 0 <= value <= MAX_STEP:
-                    return None
-                if report.step is None:
-                    report.step = int(value) if value.is_integer() else value
-            elif name == self._objective or (_is_name(name) and len(report.metrics) < MAX_METRICS - 1):
-                report.metrics[name] = value
-        return report if report.metrics else None
-
-
-def _is_name(name: str) -> bool:
-    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name not in _LOG_LEVELS
-
-
-def _segments(line: str, max_length: int) -> Iterator[str]:
-    """The pieces between carriage returns, without colours and without the running values of unfinished bars."""
-    if len(line) > max_length:
-        line = _CUT_WORD.sub("", line[-max_length:])  # its remains could pass for another name
-    for segment in _COLOUR.sub("", line).replace("\b", "").rstrip("\n").split("\r"):
-        if (bar := _KERAS_BAR.match(segment)) and bar["done"] != bar["total"]:
-            continue
-        # The bar goes to stderr with no newline, so what the script prints next lands right behind it.
-        if "%|" in segment and (bar := _TQDM_BAR.search(segment)):
-            if bar["done"] == bar["total"] and not segment[bar.end() :].strip():
-                yield segment
+    def _reports(self, reading: Reading) -> Iterator[Report]:
+        context, step = self._context, reading.step
+        if reading.objectives:
+            value = reading.objectives[-1]
+            if self._final_line and _search(self._final_line, reading.text):
+                yield from self._release_held()
+                yield Report(None, reading.metrics, final=True)
+                return
+            if context.held != step:
+                yield from self._release_held()
+            self._check(reading)
+            context.has_separator |= reading.separator != " "
+            # Lightning draws a finished bar before validation too, still with the last epoch's value.
+            last = context.last
+            is_stale = last and last[1] == value and last[0] is not None and step is not None and step > last[0]
+            if is_stale and reading.part is Part.FINISHED_BAR:
+                context.held = step
+                del reading.metrics[self._objective]
             else:
-                yield segment[bar.end() :]
-        elif segment:
-            yield segment
+                context.held, context.last = None, (step, value if math.isfinite(value) else 0)
+        if reading.metrics:
+            yield Report(step, reading.metrics)
 
+    def _release_held(self) -> Iterator[Report]:
+        """No newer value came for that step, so the objective really stood still."""
+        context = self._context
+        if context.held is not None and context.last:
+            step, value = context.last = context.held, context.last[1]
+            context.held = None
+            yield Report(step, {self._objective: value})
 
-class _CommonReader:
-    """`name=value`, `name: value`, JSON and printed dicts. Nested keys are joined with dots."""
-
-    max_length = MAX_LINE_LENGTH
-
-    def __init__(self, objective: str, step_name: str) -> None:
-        self._step_name = step_name
-        start = rf"(?<!{_NAME_CHARACTER})"
-        self._tokens = re.compile(
-            rf"""["']([^"']{{1,{MAX_NAME_LENGTH}}}+)["'] ?: *+(?:(\{{)|["']?{_VALUE})"""
-            # `Epoch 3/10` and `Epoch [3/10]`: only the step needs no separator.
-            rf"|{start}(?i:{re.escape(step_name)})(?: *+[=:] *+| ++|(?=\[))[\[#]? *+(?>({_NUMBER}))(?!\w|[.:-]\d)"
-            # Only the objective may hold spaces or do without one after its colon: `train.py:42` is no metric.
-            rf"|{start}(?:({re.escape(objective)}) *+[=:]|-{{0,2}}+([^\W\d]{_NAME_CHARACTER}*+) *+(?:=|:\s))"
-            rf"\s*+{_VALUE}"
-            r"|([{}])"
-        )
-
-    def read(self, segments: Iterator[str]) -> Iterator[Pairs]:
-        return map(self._pairs, segments)
-
-    def _pairs(self, segment: str) -> Pairs:
-        parents: list[str] = []
-        for match in self._tokens.finditer(segment):
-            key, opens, key_value, step, objective, name, value, brace = match.groups()
-            if opens or brace == "{":
-                parents.append("" if brace or key == "metrics" else f"{key}.")
-            elif brace:
-                del parents[-1:]
-            elif key:
-                if len(parents) <= _MAX_NESTING:
-                    yield "".join(parents) + key, key_value
-            elif step:
-                yield self._step_name, step
-            else:
-                yield objective or name, value
-
-
-class _PatternReader:
-    """The user's expression: one named group for each metric, or a name group and a value group."""
-
-    max_length = MAX_PATTERN_LINE_LENGTH
-
-    def __init__(self, pattern: str, objective: str, step_name: str) -> None:
-        self._regex = _compile(pattern)
-        self._size: int = self._regex.programsize
-        named: dict[str, int] = {name.decode(): group for name, group in self._regex.groupindex.items()}
-        self._pair: tuple[int, int] | None = None
-        if "name" in named and "value" in named:
-            self._pair = named.pop("name"), named.pop("value")
-        elif not named and self._regex.groups >= 2:
-            self._pair = 1, 2
-        elif not named and self._regex.groups == 1:
-            named[objective] = 1
-        elif objective not in named and "value" in named:  # for an objective such as val/loss, no valid group name
-            named[objective] = named.pop("value")
-        elif objective not in named:
-            raise ValueError(
-                f"the pattern captures nothing for the objective {objective!r}: give it a group (?P<value>...) or one "
-                "named after the objective, or two unnamed groups for a metric's name and its value"
+    def _check(self, reading: Reading) -> None:
+        name, value, last = self._objective, reading.objectives[-1], self._context.last
+        if reading.cut:
+            self._warn(
+                Doubt.NUMBER_CUT,
+                f"metrics.pattern cuts {name} short: it took {reading.cut[0]} from {reading.cut[1]}. "
+                r"Match the whole number, as ([-+]?[\d.]+(?:[eE][-+]?\d+)?) does.",
             )
-        self._named = {step_name if name == "step" else name: group for name, group in named.items()}
+        if other := [each for each in reading.objectives if not same_number(each, value)]:
+            self._warn(
+                Doubt.TWICE_ON_A_LINE,
+                f"{name} stands twice in {quote(reading.text)}: {show(value)} was taken, and {show(other[0])} ignored. "
+                "Put more of its name in objective.metric, such as a word before it, or set metrics.pattern.",
+            )
+        first = self._first_line = self._first_line or reading
+        is_echo = last and reading.step is not None and reading.step == last[0] and same_number(value, last[1])
+        if not is_echo and Doubt.TWO_KINDS_OF_LINE not in self._warned and reading.kind != first.kind:
+            taken = "Each was taken as a step" if reading.step is None else "The first in each step was taken"
+            self._warn(
+                Doubt.TWO_KINDS_OF_LINE,
+                f"{name} is printed in two kinds of line, {quote(first.text)} and {quote(reading.text)}. {taken}. "
+                "Set metrics.lines to a pattern that only the right kind matches.",
+            )
 
-    def read(self, segments: Iterator[str]) -> Iterator[Pairs]:
-        budget = _PATTERN_BUDGET
-        found: list[list[tuple[str, str]]] = []
-        for segment in reversed(list(segments)):  # if the budget runs out, it is the overwritten text that goes unread
-            text = segment.encode(errors="replace")
-            pairs: list[tuple[str, str]] = []
-            position = 0
-            while position < len(text) and budget > 0:
-                budget -= max(_MIN_SEARCH_COST, (len(text) - position) * self._size)
-                match = self._regex.search(text, position)
-                if match is None:
-                    break
-                pairs += self._pairs(
-                    ["", *((group or b"").decode(errors="replace").strip() for group in match.groups())]
-                )
-                position = max(match.end(), position + 1)
-            found.append(pairs)
-        return map(iter, reversed(found))
+    def _note_unread(self, readings: list[Reading]) -> None:
+        """A dump of the settings may name the objective too, but only a result comes again in the same shape."""
+        for reading in readings:
+            is_wanted = reading.part is not Part.BAR_TITLE and (not self._lines or _search(self._lines, reading.text))
+            if self._objective in reading.text and is_wanted and len(self._unread_shapes) < _MAX_SHAPES:
+                self._unread_shapes[shape := re.sub(r"[\d\W]+", " ", reading.text[:200])] += 1
+                is_part_of_a_name = any(self._objective in name for name in reading.metrics)
+                if self._unread_shapes[shape] == _UNREAD_LINES_TO_WARN and not is_part_of_a_name:
+                    self._warn(Doubt.NO_OBJECTIVE_YET, doubts.unread_line(self._objective, reading.text))
 
-    def _pairs(self, groups: list[str]) -> Pairs:
-        pairs = [(name, groups[group]) for name, group in self._named.items()]
-        if self._pair:
-            pairs.append((groups[self._pair[0]], groups[self._pair[1]]))
-        for name, text in pairs:
-            if number := _PLAIN_NUMBER.fullmatch(text.rstrip(",;.%")):
-                yield name, number[0]
+    def _warn(self, doubt: Doubt, message: str) -> None:
+        if doubt not in self._warned:
+            self._warned.add(doubt)
+            self._warnings[doubt] = message
 
 
-def _compile(pattern: str) -> "re2._Regexp":
-    options = re2.Options()
-    options.log_errors = False
-    options.max_mem = 1 << 20
+def _search(regex: "re2._Regexp", text: str) -> "re2._Match | None":
+    return regex.search(text[-MAX_PATTERN_LINE_LENGTH:].encode(errors="replace"))
+
+
+def _as_step(text: bytes | None) -> float | None:
     try:
-        regex = re2.compile(pattern.encode(errors="replace"), options)
-    except re2.error as error:
-        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
-        raise ValueError(f"not a valid RE2 pattern (no look-around or back-references): {detail}") from None
-    if regex.programsize > MAX_PATTERN_SIZE:
-        raise ValueError(
-            f"the pattern compiles to {regex.programsize} instructions and the limit is {MAX_PATTERN_SIZE}: "
-            "write + or * in place of long counted repetitions"
-        )
-    return regex
+        step = float((text or b"").replace(b",", b""))
+    except ValueError:
+        return None
+    return whole(step) if 0 <= step <= MAX_STEP else None

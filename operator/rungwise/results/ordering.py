@@ -12,7 +12,7 @@ from rungwise.schedulers.standings import Ranking
 
 def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
     """The report that stands for the trial."""
-    return status.best if objective.select == "best" else status.last
+    return status.closing or (status.best if objective.select == "best" else status.last)
 
 
 class Leaderboard:
@@ -39,11 +39,6 @@ class Leaderboard:
     @property
     def leader(self) -> int | None:
         return next(iter(self), None)
-
-    @property
-    def leading_incomplete(self) -> int | None:
-        """The best of those that have not run to the end."""
-        return next(iter(self._others), None)
 
     def winner(self, leader: Trial | None, deleted: Best | None) -> Best | None:
         """The leading trial, unless an earlier winner whose Trial is gone was as good."""

@@ -11,10 +11,10 @@ def is_final(spec: TuningSpec, step: float, value: float) -> bool:
 
 
 def settle_value(spec: TuningSpec, status: TrialStatus) -> None:
-    """Set `value` and `final` from `last` and `best`."""
+    """Set `value` and `final` from `closing`, `last` and `best`."""
     result, last = result_of(spec.objective, status), status.last
     status.value = result.value if result else None
-    status.final = True if last and is_final(spec, last.step, last.value) else None
+    status.final = True if status.closing or (last and is_final(spec, last.step, last.value)) else None
 
 
 def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str | None:
@@ -25,7 +25,7 @@ def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str 
         checkpoint, step = status.checkpoint, point.step
     status.last, status.best = (point.last, point.best) if point else (None, None)
     status.curve = bounds.pack([pair for pair in status.points() if point and pair[0] <= point.step])
-    status.step, status.former_bests = step, None
+    status.step, status.former_bests, status.closing = step, None, None
     status.metrics = {spec.objective.metric: status.last.value} if status.last else {}
     settle_value(spec, status)
     return checkpoint

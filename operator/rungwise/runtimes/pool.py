@@ -91,7 +91,7 @@ class Pool(OwnPod):
             return
         self._claims[trial.index] = name = idle.name if idle else names.next_pod_name(trial)
         try:
-            yield self._placement(name)
+            yield self._placement(name)._replace(held_since=self._held_since(idle) if idle else None)
         finally:
             del self._claims[trial.index]
 
@@ -181,7 +181,17 @@ class Pool(OwnPod):
 
     def _as_attempt(self, trial: Trial, pod: PodView, log: str | None) -> AttemptView:
         awaits_order = attempt_id(trial) not in self._member(pod).trials_run
-        return replace(super()._as_attempt(trial, pod, log), awaits_order=awaits_order, can_be_kept=False)
+        return replace(
+            super()._as_attempt(trial, pod, log),
+            awaits_order=awaits_order,
+            held_since=self._held_since(self._cache.pods[pod.name]),
+            can_be_kept=False,
+        )
+
+    def _held_since(self, pod: PodView) -> float | None:
+        """Preloading, and the time between two trials, count toward the trial that comes next."""
+        ends = (trial.status.attempt.ended_at for trial in self._users(pod) if trial.status.attempt)
+        return max(filter(None, [pod.started_at, *ends]), default=None)
 
     def _member(self, pod: PodView) -> _Member:
         return self._members.get(pod.uid) or _Member()

@@ -76,12 +76,14 @@ def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _text)
 
 
-def parse(content: bytes) -> list[Any]:
+def parse(content: bytes, keep_floats: bool = False) -> list[Any]:
     """The documents that are not empty. Raises ValueError."""
     try:
         with contextlib.suppress(ValueError):  # JSON may be indented with tabs, which YAML may not.
-            return [as_stored(json.loads(content, object_pairs_hook=_json_object))]
-        return [as_stored(document) for document in yaml.load_all(content, _Loader) if document is not None]
+            return [as_stored(json.loads(content, object_pairs_hook=_json_object), keep_floats)]
+        return [
+            as_stored(document, keep_floats) for document in yaml.load_all(content, _Loader) if document is not None
+        ]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "".join(advice for symptom, advice in _HINTS.items() if symptom in str(error.problem))
@@ -105,18 +107,18 @@ def dump(document: object) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def as_stored(value: Any, budget: Iterator[int] | None = None) -> Any:
+def as_stored(value: Any, keep_floats: bool = False, budget: Iterator[int] | None = None) -> Any:
     """As JSON, and as Kubernetes gives it back: keys are strings, and 1.0 is 1. Raises ValueError."""
     budget = budget or iter(range(_MAX_NODES))
     if next(budget, None) is None:
         raise ValueError(f"has more than {_MAX_NODES} values once its aliases are expanded.")
     if isinstance(value, dict):
         keys = (key if isinstance(key, str) else json.dumps(as_stored(key)) for key in value)
-        return {key: as_stored(item, budget) for key, item in zip(keys, value.values(), strict=True)}
+        return {key: as_stored(item, keep_floats, budget) for key, item in zip(keys, value.values(), strict=True)}
     if isinstance(value, list | tuple):
-        return [as_stored(item, budget) for item in value]
+        return [as_stored(item, keep_floats, budget) for item in value]
     if isinstance(value, float) and math.isfinite(value):
-        return whole(value)
+        return value if keep_floats else whole(value)
     if value is None or isinstance(value, str | int):
         return value
     raise ValueError(f"holds {value!r:.40}, which JSON cannot.")

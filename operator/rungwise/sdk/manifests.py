@@ -16,7 +16,7 @@ from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError, did_you_mean, first_problem
 from rungwise.api.spec import LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
-from rungwise.sdk import kubeyaml
+from rungwise.sdk import kubeyaml, lossy
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
 from rungwise.validation import checks
@@ -32,18 +32,20 @@ class Checked:
     """What to apply: no status, and none of the metadata that a server adds."""
     tuning: Tuning
     space: Space
-    unknown_fields: list[str]
-    """A warning for each field of the template that this version does not know."""
+    warnings: list[str]
+    """Fields of the template that this version does not know, and values that Kubernetes would change."""
+    kubectl_warnings: list[str]
+    """What only `kubectl apply` would lose."""
 
 
 def is_name(text: str) -> bool:
     return len(text) <= 253 and bool(_NAME.fullmatch(text))
 
 
-def read_objects(file: str | PathLike[str]) -> list[Manifest]:
+def read_objects(file: str | PathLike[str], keep_floats: bool = False) -> list[Manifest]:
     """Every object in a YAML or JSON file; `-` is standard input."""
     try:
-        documents = kubeyaml.parse(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+        documents = kubeyaml.parse(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), keep_floats)
     except OSError as error:
         raise ManifestError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
@@ -61,14 +63,14 @@ def read_objects(file: str | PathLike[str]) -> list[Manifest]:
 
 def read_tunings(file: str | PathLike[str]) -> tuple[list[Manifest], list[Manifest]]:
     """The file's Tunings, of which there is at least one, and its other objects."""
-    objects = read_objects(file)
+    objects = read_objects(file, keep_floats=True)  # So that `check` can tell of a 1.0.
     tunings = [each for each in objects if each["kind"] == "Tuning"]
     if not tunings:
         kinds = sorted({each["kind"] for each in objects})
         hint = " Convert it with `rungwise import katib`." if "Experiment" in kinds else ""
         hint = hint or "".join(did_you_mean(kind.capitalize(), ["Tuning"]) for kind in kinds)
         raise ManifestError(f"{file} holds no Tuning{', only ' if kinds else ''}{', '.join(kinds)}.{hint}")
-    return tunings, [each for each in objects if each["kind"] != "Tuning"]
+    return tunings, [kubeyaml.as_stored(each) for each in objects if each["kind"] != "Tuning"]
 
 
 def load(file: str | PathLike[str]) -> Tuning:
@@ -81,8 +83,9 @@ def load(file: str | PathLike[str]) -> Tuning:
 
 def check(given: Tuning | Manifest, started: bool = False) -> Checked:
     """Raises SpecError. `started`: it is an edit of a Tuning that has results."""
+    written = given.to_dict() if isinstance(given, Tuning) else given
     try:
-        manifest = kubeyaml.as_stored(given.to_dict() if isinstance(given, Tuning) else given)
+        manifest = kubeyaml.as_stored(written)
     except ValueError as error:
         raise SpecError("spec", str(error)) from None
     if manifest.get("apiVersion") != API_VERSION:
@@ -101,7 +104,13 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
     ]
     tuning = Tuning.model_validate(manifest)
     space = checks.check_spec(tuning.spec, started=started)
-    return Checked(manifest, tuning, space, unknown)
+    return Checked(
+        manifest,
+        tuning,
+        space,
+        [*unknown, *lossy.whole_floats(written["spec"], tuning.spec)],
+        list(lossy.dropped_nulls(spec)),
+    )
 
 
 def check_edit(old: Tuning, new: TuningSpec) -> None:

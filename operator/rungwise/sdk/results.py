@@ -62,6 +62,16 @@ class Results:
             raise NoResult(f"No trial of {self.tuning.name} has a value. {stored.message or ''}".strip())
         return best.model_copy(update={"params": typed_params(self.tuning.spec, best.params)})
 
+    @property
+    def warnings(self) -> list[str]:
+        """Doubts about the result, each with its remedy. Read them before you use the winner."""
+        return self.tuning.status.warnings
+
+    @property
+    def advice(self) -> list[str]:
+        """What could be set up better, but does not affect the result."""
+        return self.tuning.status.advice
+
     def ranked(self) -> list[Trial]:
         """Those that ran to the end, best first; then the others that have a value; then the rest."""
         state = self.state

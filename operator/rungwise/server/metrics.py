@@ -10,7 +10,7 @@ from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.controller.controller import Controller
 from rungwise.controller.tuning_reconciler import TuningReconciler
-from rungwise.lifecycle.status import gpu_seconds
+from rungwise.lifecycle.status import gpu_seconds, gpu_seconds_saved
 
 GAUGES = {
     "tuning_phase": ("1 for the Tuning's phase, 0 for the others.", "phase"),
@@ -24,6 +24,7 @@ GAUGES = {
     "gpu_seconds": ("GPU time by the present phase of the trials that used it.", "outcome"),
     "steps_used": ("Steps trained.",),
     "steps_saved": ("Steps that pruned trials did not train.",),
+    "gpu_seconds_saved": ("GPU time that those steps would have taken.",),
     "trial_value": ("A running trial's latest objective.", "trial"),
     "trial_step": ("A running trial's latest step.", "trial"),
 }
@@ -88,9 +89,8 @@ def _tuning_samples(reconciler: TuningReconciler) -> Iterator[_Sample]:
             yield "rung_cutoff", [show(step)], cutoff
     used = gpu_seconds(state, time.time())
     yield from (("gpu_seconds", [phase.lower()], round(seconds, 3)) for phase, seconds in used.items())
-    yield from (
-        (name, [], round(getattr(state.totals, name), 6))
-        for name in ("steps_used", "steps_saved", "stalls", "disruptions")
-    )
+    yield from ((name, [], round(getattr(state.totals, name), 6)) for name in ("steps_used", "stalls", "disruptions"))
+    yield "steps_saved", [], round(state.savings.steps, 6)
+    yield "gpu_seconds_saved", [], round(gpu_seconds_saved(state), 3)
     yield "prunes", [], state.totals.count(TrialPhase.PRUNED)
     yield "reports", [], reconciler.report_handler.reports_taken

@@ -9,8 +9,8 @@ from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.moves import new_trial
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods import build, template
-from rungwise.pods.placeholders import check_placeholders
-from rungwise.results.log_parser import log_parser
+from rungwise.pods.placeholders import check_placeholders, passes_parameters, undelivered
+from rungwise.results.log_parser import LogParser
 from rungwise.runtimes import runtime_type
 from rungwise.schedulers import make_scheduler
 from rungwise.search import Params, Space
@@ -28,9 +28,9 @@ def check_spec(
     if spec.metrics.source == "stdout":
         if scheduler.may_pause:
             raise SpecError("spec.metrics.source", "a script that only prints cannot be told to pause; use http.")
-        log_parser(spec)
-    elif spec.metrics.pattern:
-        raise SpecError("spec.metrics.pattern", "is used only with source: stdout.")
+        LogParser(spec)
+    elif given := spec.metrics.to_dict().keys() & {"pattern", "stepPattern", "lines", "finalLine"}:
+        raise SpecError(f"spec.metrics.{min(given)}", "is used only with source: stdout.")
     _check_template(spec, allowed_service_accounts)
     runtime_type(spec).check(spec)
     return Space(spec, started=started)
@@ -66,10 +66,20 @@ def preview_pod(tuning: Tuning, site: build.Site, params: Params) -> Manifest:
     return runtime_type(state.spec).manifest(state, trial, site)
 
 
-def spec_warnings(spec: TuningSpec) -> list[str]:
-    pod, warnings = template.pod_spec(spec), []
+def spec_doubts(spec: TuningSpec) -> list[str]:
+    """A script that prints its metrics and takes some parameters as arguments has no other way to get the rest."""
+    if spec.metrics.source != "stdout" or not passes_parameters(spec) or not (missing := undelivered(spec)):
+        return []
+    return [
+        f"The template passes no value for {', '.join(missing)}, so the script's own default is taken in every trial. "
+        f"Add $(params.{missing[0]}) to its arguments. If it reads RUNGWISE_PARAMS, mark the parameter hidden."
+    ]
+
+
+def spec_advice(spec: TuningSpec) -> list[str]:
+    pod, advice = template.pod_spec(spec), []
     if "memory" not in template.limits(template.training_container(pod, spec.container)):
-        warnings.append("The training container has no memory limit, so one trial can get its neighbours evicted.")
+        advice.append("The training container has no memory limit, so one trial can get its neighbours evicted.")
     if pod.get("restartPolicy", "Never") != "Never":
-        warnings.append("The template's restartPolicy is ignored; failurePolicy.retries decides what runs again.")
-    return warnings
+        advice.append("The template's restartPolicy is ignored; failurePolicy.retries decides what runs again.")
+    return advice

@@ -48,8 +48,15 @@ def steps_used(results: Results) -> float:
 
 
 def steps_saved(results: Results) -> float:
-    pruned = (trial.status for trial in search_trials(results) if trial.status.phase is TrialPhase.PRUNED)
-    return round(sum(max(0, (results.tuning.spec.max_steps or 0) - (status.step or 0)) for status in pruned), 2)
+    return round(results.state.savings.steps, 2)
+
+
+def time_saved(results: Results) -> tuple[float, float, str]:
+    """The seconds that pruning saved, those that were used, and what they are of."""
+    statuses = [trial.status for trial in search_trials(results)]
+    if used := sum(status.gpu_seconds for status in statuses):
+        return results.state.savings.seconds(per_gpu=True), used, "GPU time"
+    return results.state.savings.seconds(per_gpu=False), sum(status.run_seconds for status in statuses), "running time"
 
 
 def counts(results: Results) -> str:
@@ -94,11 +101,24 @@ def savings(results: Results) -> str | None:
     pruned = [trial.status.reason for trial in trials if trial.status.phase is TrialPhase.PRUNED]
     diverged = pruned.count(Reason.DIVERGED)
     also = f" and {diverged} diverged" if diverged else ""
-    return (
-        f"{scheduler.stopping_rule} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} "
-        f"early{also}, which saved {show(saved)} of {show(round(used + saved, 2))} steps "
-        f"({saved / (used + saved):.0%} of the training)."
+    line = (
+        f"{scheduler.stopping_rule} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} early{also}"
     )
+    if not saved:
+        return f"{line}."
+    line += f", which saved {show(saved)} of {show(round(used + saved, 2))} steps ({saved / (used + saved):.0%})"
+    seconds, spent, what = time_saved(results)
+    if not spent or all(trial.status.seconds_per_step is None for trial in trials):
+        return f"{line}."
+    amount = f"about {text.duration(seconds)}" if seconds >= 1 else "less than 1s"
+    return f"{line} and {amount} of {what} ({seconds / (spent + seconds):.0%})."
+
+
+def doubts(results: Results) -> list[str]:
+    lines = [f"Warning: {warning}" for warning in results.warnings]
+    if lines and results.tuning.status.spec_locked:
+        lines.append("To change the objective, parameters, maxSteps or metrics, use another name or `run --replace`.")
+    return lines
 
 
 def winner(results: Results) -> list[str]:
@@ -132,41 +152,30 @@ def conclusion(results: Results, now: float) -> list[str]:
     lines[0] += f" ({status.reason}): {counts(results)}."
     if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED):
         lines.append(status.message or "")
+    advice = [f"Advice: {each}" for each in results.advice]
     try:
-        return [*lines, *filter(None, [savings(results), _rung_never_reached(results)]), *winner(results)]
+        return [*lines, *filter(None, [savings(results)]), *advice, *winner(results), *doubts(results)]
     except NoResult:
-        return lines
-
-
-def _rung_never_reached(results: Results) -> str | None:
-    state, trials = results.state, search_trials(results)
-    first = min((step for steps in state.scheduler.brackets for step in steps), default=None)
-    furthest = max((trial.status.step or 0 for trial in trials), default=0)
-    if (
-        first is None
-        or furthest >= first
-        or not state.standings.succeeded
-        or state.stored.reason == Reason.TARGET_REACHED
-    ):
-        return None
-    return (
-        f"No trial got beyond step {show(furthest)}, and the first rung is at {show(first)}. "
-        "Set maxSteps to the last step that the script reports."
-    )
+        return [*lines, *doubts(results)]
 
 
 def next_steps(results: Results, flags: str) -> list[str]:
-    """For a Tuning that its failed trials ended. Running it again does not run them again."""
+    """For a Tuning with failed trials. Running it again does not run them again."""
     name = results.tuning.name
     failed = [each for each in search_trials(results) if each.status.phase is TrialPhase.FAILED]
-    if not failed or results.tuning.status.reason not in (Reason.NO_RESULT, Reason.TOO_MANY_FAILURES):
+    if not failed or results.tuning.status.reason in (Reason.INVALID_SPEC, Reason.TIMED_OUT, Reason.TARGET_REACHED):
         return []
-    if failed[-1].status.template_hash not in (None, results.state.template_hash):
-        return [f"They failed before the template changed. Run them again with `rungwise retry {name}{flags}`."]
-    return [
-        f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`.",
-        f"Once the cause is mended, run the failed trials again with `rungwise retry {name}{flags}`.",
-    ]
+    latest, retry, run = failed[-1].status, f"`rungwise retry {name}{flags}`", f"`rungwise run FILE{flags}"
+    if latest.template_hash not in (None, results.state.template_hash):
+        return [f"The failed trials ran before the template changed. Run them again with {retry}."]
+    lines = [f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`."]
+    if latest.reason in (Reason.NO_OBJECTIVE, Reason.WRONG_STEP_UNIT):
+        replace = " --replace" if results.tuning.status.spec_locked else ""
+        lines.append(f"If the spec is at fault, correct it, and {run}{replace}` starts the search afresh.")
+    else:
+        lines.append(f"If the spec is at fault, correct it, and apply it with {run}` before you retry.")
+    shipped = "" if "--local" in flags or "--dir" in flags else " (in its image, or shipped again with `run --code`)"
+    return [*lines, f"If the script is at fault, mend it{shipped}, and run the failed trials again with {retry}."]
 
 
 def explanation(results: Results, trial: Trial) -> list[str]:

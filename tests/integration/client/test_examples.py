@@ -9,9 +9,11 @@ import yaml
 
 from rungwise.api.tuning import Tuning
 from rungwise.results.log_parser import LogParser
-from rungwise.validation.checks import check_spec, spec_warnings
+from rungwise.results.search_doubts import wrong_mode
+from rungwise.validation.checks import check_spec, spec_advice, spec_doubts
 from tests.integration.client.local import run_locally
 from tests.integration.client.stand_in import ROOT
+from tests.unit.lifecycle.rig import spec_of
 
 EXAMPLES = ROOT / "examples"
 MANIFESTS = {str(path.relative_to(EXAMPLES)): yaml.safe_load(path.read_text()) for path in EXAMPLES.rglob("*.yaml")}
@@ -22,7 +24,7 @@ TUNINGS = sorted(name for name, manifest in MANIFESTS.items() if manifest.get("k
 def test_each_tuning_is_valid(name):
     spec = Tuning.model_validate(MANIFESTS[name]).spec
     check_spec(spec)
-    assert spec_warnings(spec) == []
+    assert (spec_advice(spec), spec_doubts(spec), wrong_mode(spec.objective)) == ([], [], None)
 
 
 @pytest.mark.parametrize("name", ["hydra", "nested-yaml"])
@@ -66,7 +68,9 @@ def test_the_init_container_checks_out_the_named_commit(tmp_path):
 
 
 def test_the_manuals_printed_lines_are_read_as_it_says():
-    lines = re.search(r"```text\n(.*?)```", (ROOT / "docs/writing-a-trial.md").read_text(), re.S)[1].splitlines()
-    parser = LogParser(objective="val_loss", pattern=None, step_name="epoch")
+    lines = re.search(r"```text\n(.*?)```", (ROOT / "docs/printed-metrics.md").read_text(), re.S)[1].splitlines()
+    parser = LogParser(
+        spec_of(objective={"metric": "val_loss", "mode": "min"}, metrics={"source": "stdout", "step": "epoch"})
+    )
     reports = [report for line in lines for report in parser.parse(line)]
     assert [(report.step, report.metrics) for report in reports] == [(3, {"val_loss": 0.25})] * 4

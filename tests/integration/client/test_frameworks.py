@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from rungwise.sdk import Local
 from tests.integration.client.local import run_locally
 from tests.integration.client.stand_in import ROOT
+from tests.unit.cli.helpers import manifest
 
 pytestmark = pytest.mark.slow
 
@@ -115,3 +117,71 @@ def test_lightning_with_dataloader_workers_runs_50_trials(tmp_path):
     statuses = run_locally(manifest, tmp_path)
     assert [status["attempts"] for status in statuses] == [1] * 50
     assert {status["phase"] for status in statuses} == {"Succeeded", "Pruned"}
+
+
+@pytest.mark.parametrize(("unit", "per_epoch"), [("epoch", 1), ("step", 4)])
+def test_two_keras_fits_count_on_also_across_a_restore(operator, unit, per_epoch):
+    unbroken, _ = train(operator, "keras", unit=unit, fits=2)
+    assert [report.step / per_epoch for report in unbroken] == list(range(1, 9))
+    for done in (2, 6):
+        resumed, _ = train(operator, "keras", unit=unit, fits=2, restore=unbroken[done - 1])
+        assert [report.step / per_epoch for report in resumed] == list(range(done + 1, 9))
+        assert series(resumed, "val_score") == series(unbroken[done:], "val_score")
+
+
+def locally(tmp_path, script, metric, **spec):
+    """Two learning rates side by side."""
+    env = {**ENV, "KERAS_HOME": str(tmp_path), "OUTPUT": str(tmp_path / "output")}
+    command = [str(FRAMEWORKS_PYTHON), *map(str, script)]
+    container = {"name": "train", "image": "unused", "command": command}
+    container["env"] = [{"name": name, "value": value} for name, value in env.items()]
+    spec = {
+        "objective": {"metric": metric, "mode": "min"},
+        "parameters": [{"name": "lr", "choice": [0.03, 0.01]}],
+        "search": {"algorithm": "grid"},
+        "maxTrials": None,
+        "maxSteps": 4,
+        "scheduler": {"algorithm": "median"},
+        "parallelism": 2,
+        "gpus": {"count": 0},
+        "template": {"spec": {"containers": [container]}},
+        **spec,
+    }
+    with Local(tmp_path / "results") as store:
+        return store.run(manifest(**spec), code=tmp_path)
+
+
+@pytest.mark.parametrize("framework", ["huggingface", "lightning"])
+def test_trials_side_by_side_keep_out_of_each_others_output_folder(tmp_path, framework):
+    results = locally(
+        tmp_path, [SCRIPTS / f"with_{framework}.py"], METRICS[framework][0], checkpoints={"claimName": "a"}
+    )
+    assert ([trial.status.phase for trial in results.trials], results.warnings) == (["Succeeded"] * 2, [])
+    assert {path.name for path in (tmp_path / "output").iterdir()} == {trial.name for trial in results.trials}
+    saved = [Path(trial.status.checkpoint) for trial in results.trials]
+    assert len({(path if path.is_file() else path / "model.safetensors").read_bytes() for path in saved}) == 2
+
+
+def test_a_keras_checkpoint_file_that_all_trials_share_is_a_doubt(tmp_path):
+    (doubt,) = locally(tmp_path, [SCRIPTS / "with_keras.py"], "val_score").warnings
+    assert doubt.startswith("ModelCheckpoint writes to")
+
+
+@pytest.mark.parametrize(
+    ("library", "metric", "step", "steps"),
+    [
+        ("xgboost", "valid-rmse", "step", [0, 1, 2, 3]),
+        ("lightgbm", "valid_1's l2", "step", [1, 2, 3, 4]),
+        ("lightning", "val_loss", "epoch", [0, 1, 2, 3]),
+        ("huggingface", "eval_loss", "epoch", [1, 2, 3, 4]),
+        ("keras", "val_loss", "epoch", [1, 2, 3, 4]),
+    ],
+)
+def test_what_each_library_prints_is_read_rightly_with_no_pattern(tmp_path, library, metric, step, steps):
+    script = [SCRIPTS / "printing.py", library, "$(params.lr)"]
+    results = locally(tmp_path, script, metric, metrics={"source": "stdout", "step": step})
+    for trial in results.trials:
+        truth = json.loads((tmp_path / f"truth-{trial.spec.params['lr']}.json").read_text())
+        assert [point[0] for point in trial.status.points()] == steps
+        assert [point[1] for point in trial.status.points()] == pytest.approx(truth, rel=5e-3)
+    assert results.warnings == []

@@ -240,6 +240,22 @@ def test_undelivered_results_are_left_in_the_termination_message(operator):
 
 
 def test_a_backlog_that_takes_several_requests_says_that_more_follows(operator):
-    operator.run("for step in range(1, 12_002): trial.report(step=step, loss=1)")
+    operator.run("for step in range(1, 12_002): trial.report(step=step, loss=1)\ntrial.flush()")
     assert [len(reports) for reports in operator.requests] == [1, 5000, 5000, 2000]
     assert [path.endswith("?more=true") for path in operator.paths] == [False, True, True, False]
+
+
+def test_finish_sends_a_closing_result_and_lets_the_script_go_on(operator):
+    assert operator.run("trial.report(step=3, loss=1); trial.finish(loss=0.5); print('saving')") == "saving\n"
+    assert [(report.step, report.metrics, report.final) for report in operator.reports] == [
+        (3, {"loss": 1}, False),
+        (3, {"loss": 0.5}, True),
+    ]
+
+
+def test_a_closing_result_is_left_in_the_termination_message_too(operator):
+    operator.answer = lambda reports: UNAVAILABLE
+    script = "for step in range(500): trial.report(step=step, loss=1)\ntrial.finish(loss=0.5)"
+    operator.run(script, WAIT_SECONDS=0, EXIT_WAIT_SECONDS=0)
+    left = json.loads(operator.termination_file.read_text())["rungwiseReports"]
+    assert left[-1] == {"step": 499, "metrics": {"loss": 0.5}, "final": True}

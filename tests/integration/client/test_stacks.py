@@ -54,11 +54,21 @@ def test_the_scripts_own_handler_runs_even_during_a_blocking_call(operator, befo
     assert STACK in process.finish(7)
 
 
-def test_a_pruned_trial_leaves_no_stacks(operator):
+def test_a_pruned_trial_leaves_no_stacks_and_ends_even_if_its_finally_block_hangs(operator):
     operator.end_at(1)
     process = operator.start("try: trial.report(loss=1)\nfinally: print('ready'); input()")
     terminate_when_blocked(process)
     assert STACK not in process.finish(-signal.SIGTERM)
+
+
+def test_a_pruned_trial_gets_to_run_its_finally_block(operator):
+    operator.end_at(1)
+    process = operator.start(
+        "try: trial.report(loss=1)\nfinally: print('ready'); input(); time.sleep(0.3); print('done')"
+    )
+    terminate_when_blocked(process)
+    process.proceed()
+    assert process.finish(0).endswith("done\n")
 
 
 def test_nor_does_one_whose_sigterm_overtakes_the_verdict(operator):

@@ -37,7 +37,7 @@ spec:
             containers:
               - name: training
                 image: example.com/train:1
-                command: [sh, -c, 'echo "$NAME"; echo Validation-accuracy=$0; echo Validation-accuracy=0']
-                args: ["${trialParameters.learningRate}", "--layers=${trialParameters.layers}"]
+                command: [echo, '"$NAME";', echo, "Validation-accuracy: 9;", echo]
+                args: ["Validation-accuracy=${trialParameters.learningRate}", "layers=${trialParameters.layers}"]
                 env:
                   - {name: NAME, value: "${trialParameters.trialName}"}

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +37,9 @@ def as_replicas(experiment, kind, key, **replicas):
 def test_a_job_is_carried_over_whole(convert, experiment):
     spec, notes = convert(experiment)
     container = spec.pop("template")["spec"]["containers"][0]
-    assert notes == ""
-    assert container["args"] == ["$(params.lr)", "--layers=$(params.num-layers)"]
+    assert ["goal" in note or "shell" in note for note in notes.splitlines()] == [True, True]
+    assert container["args"][0].endswith("; echo Validation-accuracy=$(params.lr) layers=$(params.num-layers)")
+    assert spec["metrics"].pop("pattern")
     assert spec == {
         "objective": {"metric": "Validation-accuracy", "mode": "max", "select": "best", "target": 0.99},
         "parameters": [
@@ -54,6 +56,35 @@ def test_a_job_is_carried_over_whole(convert, experiment):
         "failurePolicy": {"retries": 1, "maxFailedTrials": 1},
         "gpus": {"count": 0},
     }
+
+
+@pytest.mark.parametrize(
+    ("command", "args", "converted", "is_noted"),
+    [
+        (["python", "a.py"], ["--lr=${trialParameters.learningRate}"], ["python", "a.py", "--lr=$(params.lr)"], False),
+        (["python"], ["a.py --epochs 3"], ["sh", "-c", "python a.py --epochs 3"], True),
+        (["CUDA=1", "python"], [], ["sh", "-c", "CUDA=1 python"], True),
+        (["bash", "-c"], ["cd /a && b"], ["bash", "-c", "cd /a && b"], False),
+        (["bash", "-c"], ["python a.py", "--fast"], ["bash", "-c", "python a.py --fast"], True),
+        ([], ["--layers 3"], ["--layers 3"], True),
+    ],
+)
+def test_the_command_runs_as_under_katibs_shell_or_a_note_says_so(
+    convert, experiment, command, args, converted, is_noted
+):
+    pod = experiment["spec"]["trialTemplate"]["trialSpec"]["spec"]["template"]["spec"]
+    pod["containers"][0].update(command=command, args=args)
+    spec, notes = convert(experiment)
+    (container,) = spec["template"]["spec"]["containers"]
+    assert (container["command"] + container["args"], "shell" in notes) == (converted, is_noted)
+
+
+def test_the_format_of_a_file_is_not_applied_to_what_the_script_is_told_to_print(convert, experiment):
+    source = {"filter": {"metricsFormat": [r"<(\w+)> is (\S+)"]}}
+    experiment["spec"]["metricsCollectorSpec"] = {"collector": {"kind": "File"}, "source": source}
+    spec, notes = convert(experiment)
+    assert re.fullmatch(spec["metrics"]["pattern"], "accuracy=7.5e-05").groups() == ("accuracy", "7.5e-05")
+    assert "metricsFormat is not carried over" in notes
 
 
 def test_the_converted_tuning_runs(rungwise, tmp_path):

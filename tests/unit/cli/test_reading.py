@@ -105,7 +105,8 @@ def test_a_tuning_without_a_result_exits_1(rungwise, tmp_path):
     assert "None of 2 trials gave a result" in watched.out
     assert watched.err.splitlines() == [
         "See why with `rungwise explain demo/1 --local`.",
-        "Once the cause is mended, run the failed trials again with `rungwise retry demo --local`.",
+        "If the spec is at fault, correct it, and apply it with `rungwise run FILE --local` before you retry.",
+        "If the script is at fault, mend it, and run the failed trials again with `rungwise retry demo --local`.",
     ]
     assert "No trial of demo has a value" in rungwise("best", "--local", code=1).err
 
@@ -164,7 +165,8 @@ def test_the_live_view_fits_the_terminal(results, width, height):
     assert max(map(len, lines)) <= width
     assert "30/30" in lines[1]
     assert lines[4].split()[0] == str(results.trial("best").index)
-    assert "Rung at step 1: 29 reached" in lines[-2]
+    assert "Rung at step 1: 29 reached" in lines[-3]
+    assert lines[-1].startswith("Warning: 1 of 30 trials failed")
 
 
 def test_time_left_follows_the_pace_and_a_blocker_shows(tmp_path):
@@ -195,7 +197,7 @@ def test_any_values_can_be_drawn(tmp_path, trials, size):
 def test_a_tuning_without_a_result_claims_no_savings(rungwise, tmp_path):
     save_run(tmp_path / ".rungwise", manifest(maxTrials=2), lambda params, step: float("nan"))
     watched = rungwise("watch", "--local", code=1)
-    assert watched.out.splitlines()[-1] == "None of 2 trials gave a result. In 2 the objective was NaN or infinite."
+    assert watched.out.splitlines()[-1].startswith("None of 2 trials gave a result. In 2 the objective was NaN")
     assert watched.err == ""
 
 
@@ -221,8 +223,8 @@ def test_usage_brackets_an_optional_argument_once(rungwise, command, argument):
 def test_diverged_trials_are_not_put_down_to_the_scheduler(tmp_path):
     values = iter([*[1.0] * 9, float("nan"), 2.0])
     results = save_run(tmp_path, manifest(maxTrials=3), lambda params, step: next(values))
-    expected = "ASHA stopped 1 of 3 trials early and 1 diverged, which saved 16 of 27 steps (59% of the training)."
-    assert summary.savings(results) == expected
+    saved = "which saved 16 of 27 steps (59%) and about 16s of GPU time (59%)."
+    assert summary.savings(results) == f"ASHA stopped 1 of 3 trials early and 1 diverged, {saved}"
 
 
 def test_trials_from_before_a_repair_do_not_count(rungwise, tmp_path):
@@ -239,14 +241,14 @@ def test_trials_from_before_a_repair_do_not_count(rungwise, tmp_path):
 def test_a_script_that_ends_before_the_first_rung_is_pointed_out(rungwise, tmp_path, results):
     assert "first rung" not in rungwise("watch", "--local").out
     save_run(tmp_path / ".rungwise", manifest("short", maxSteps=900, maxTrials=2))
-    assert "No trial got beyond step 9, and the first rung is at 100." in rungwise("watch", "short", "--local").out
+    assert "No trial got beyond step 9, and the first rung is at 100," in rungwise("watch", "short", "--local").out
 
 
 def test_failures_of_an_earlier_template_are_called_so(tmp_path):
     results = save_run(tmp_path, manifest(maxTrials=2), failing={0, 1})
     results.manifest["spec"]["template"]["spec"]["containers"][0]["command"] = ["mended"]
     assert summary.next_steps(Results(results.manifest, results.trials), "") == [
-        "They failed before the template changed. Run them again with `rungwise retry demo`."
+        "The failed trials ran before the template changed. Run them again with `rungwise retry demo`."
     ]
 
 

@@ -60,7 +60,7 @@ def test_the_templates_own_pythonpath_comes_first():
     given = manifest()
     given["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "PYTHONPATH", "value": "/own"}]
     changed = manifests.check(snapshot.with_code(given, "code"))
-    assert changed.unknown_fields == []
+    assert changed.warnings == []
     assert changed.tuning.spec.template["spec"]["containers"][0]["env"][0]["value"] == "/own:/rungwise-code/client"
 
 

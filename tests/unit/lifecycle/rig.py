@@ -2,6 +2,7 @@
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Action, Report
+from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import moves, outcomes, transitions
@@ -25,6 +26,10 @@ def manifest(**spec):
     }
     metadata = {"name": "test", "namespace": "ns", "uid": "uid", "generation": 1, "resourceVersion": "1"}
     return {"apiVersion": "rungwise.dev/v1alpha1", "kind": "Tuning", "metadata": metadata, "spec": defaults | spec}
+
+
+def spec_of(**fields):
+    return TuningSpec.model_validate(manifest(**fields)["spec"])
 
 
 def pod(**facts):

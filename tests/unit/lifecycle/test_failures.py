@@ -104,19 +104,19 @@ def test_the_learned_timeout_is_generous_and_more_so_for_a_script_that_reports_o
     assert progress_timeout(rig.state) == learned
 
 
-def test_the_lack_of_a_timeout_is_a_warning_only_once_the_run_is_not_a_quick_one():
+def test_the_lack_of_a_timeout_is_advice_only_once_the_run_is_not_a_quick_one():
     rig = Rig()
     rig.start()
     rig.state.stored = rig.summary()
     rig.now += 20
-    assert [len(status.warnings) for status in (rig.state.stored, rig.summary())] == [0, 1]
-    assert "hung trial" in rig.summary().warnings[0]
+    assert [len(status.advice) for status in (rig.state.stored, rig.summary())] == [0, 1]
+    assert "hung trial" in rig.summary().advice[0]
 
 
 def test_a_tuning_in_which_everything_diverged_says_so():
     rig = Rig(maxTrials=1)
     rig.report(rig.start(), 1, float("nan"))
-    assert rig.summary().message == "None of 1 trials gave a result. In 1 the objective was NaN or infinite."
+    assert rig.summary().message.startswith("None of 1 trials gave a result. In 1 the objective was NaN or infinite.")
 
 
 def test_a_search_that_a_repair_abandons_has_used_steps_but_saved_none():

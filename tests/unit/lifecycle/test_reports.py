@@ -13,6 +13,7 @@ from rungwise.results import bounds
 from tests.unit.lifecycle.rig import Rig, exited
 
 PROMOTE = {"maxSteps": 9, "scheduler": {"mode": "promote"}}
+TARGET = {"metric": "loss", "mode": "min", "target": 0}
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 json_values = st.recursive(
     st.none()
@@ -24,7 +25,11 @@ json_values = st.recursive(
     | st.just("\ud800"),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(["step", "metrics", "checkpoint", "loss", "", "\ud800"]), inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["step", "metrics", "checkpoint", "final", "warnings", "loss", "", "\ud800"]),
+            inner,
+            max_size=3,
+        )
     ),
     max_leaves=8,
 )
@@ -33,6 +38,7 @@ reports = st.builds(
     st.none() | st.integers(0, 12) | st.floats(0, 1e15),
     st.dictionaries(st.sampled_from(["loss", "other"]), st.floats(-9, 9) | st.floats()),
     st.none() | st.sampled_from(["a", "b"]),
+    st.sampled_from([False] * 7 + [True]),
 )
 
 
@@ -54,7 +60,7 @@ def test_non_finite_values_are_accepted_bare_or_quoted():
 
 
 @seeded
-@given(st.lists(reports, max_size=8), st.sampled_from([{}, {"maxSteps": 9}, PROMOTE]))
+@given(st.lists(reports, max_size=8), st.sampled_from([{}, {"maxSteps": 9}, PROMOTE, {"objective": TARGET}]))
 def test_a_batch_counts_the_same_in_one_request_or_in_many_and_is_storable(batch, spec):
     together, apart = Rig(**spec), Rig(**spec)
     verdict = together.send(together.start(), *batch)
@@ -62,7 +68,7 @@ def test_a_batch_counts_the_same_in_one_request_or_in_many_and_is_storable(batch
     for report in batch[:-1]:
         apart.send(0, report, may_stop=False)
     assert verdict.action == apart.send(0, *batch[-1:]).action
-    fields = {"phase", "reason", "value", "last", "best", "rungs", "checkpoint", "final"}
+    fields = {"phase", "reason", "value", "last", "best", "rungs", "checkpoint", "final", "closing"}
     assert together[0].model_dump(include=fields) == apart[0].model_dump(include=fields)
     json.dumps(together.state.trials[0].to_dict(), allow_nan=False)
 
@@ -88,12 +94,12 @@ def test_a_repeat_changes_no_value_and_warns_once_if_it_differs():
     assert (rig[0].value, rig[0].metrics, len(rig[0].rungs)) == (0.5, {"loss": 0.5}, 1)
 
 
-def test_the_final_objective_enters_no_rung_and_a_later_step_is_stopped():
+def test_the_final_objective_enters_no_rung_and_only_training_on_is_stopped():
     rig = Rig(maxSteps=9)
     rig.report(rig.start(), 1, 0.1)
     late = rig.start()
     assert rig.report(late, 9, 5) == rig.report(late, 9, test_accuracy=1) == "continue"
-    assert rig.report(late, 10, 0) == "stop"
+    assert [rig.report(late, step, 0) for step in (10, 10, 11, 12)] == ["continue"] * 3 + ["stop"]
     assert rig.end(late, exited(143)) == "Completed"
     assert (rig[late].value, rig[late].rungs, rig[late].metrics) == (5, [], {"loss": 5, "test_accuracy": 1})
 

@@ -9,18 +9,17 @@ import pytest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.report import Action, Report
-from rungwise.api.spec import TuningSpec
 from rungwise.lifecycle import moves
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.schedulers import make_scheduler
-from tests.unit.lifecycle.rig import Rig, manifest
+from tests.unit.lifecycle.rig import Rig, spec_of
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def scheduler(**spec):
-    return make_scheduler(TuningSpec.model_validate(manifest(**spec)["spec"]))
+    return make_scheduler(spec_of(**spec))
 
 
 @pytest.mark.parametrize("mode", ["min", "max"])

@@ -73,8 +73,8 @@ spec:
                   target:
                     pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$
                     x-kubernetes-preserve-unknown-fields: true
-                    description: A value that is good enough. The report that meets it is its trial's final one, and the Tuning
-                      ends with it.
+                    description: A value that is good enough. The trial that meets it runs to its end, and the others are
+                      cancelled.
                   select:
                     description: 'Which of a trial''s reports is its result. Default: last.'
                     enum:
@@ -102,9 +102,10 @@ spec:
                     - expression
                   properties:
                     name:
-                      description: Letters, digits, _ and -. Dots nest it in the parameters file.
+                      description: Letters, digits, _ and -. Dots nest it in the parameters file. Hydra's group/name and +name
+                        work too.
                       maxLength: 128
-                      pattern: ^[A-Za-z_][A-Za-z0-9_-]*(\.[A-Za-z0-9_][A-Za-z0-9_-]*)*$
+                      pattern: ^\+{0,2}[A-Za-z_][A-Za-z0-9_-]*([./@][A-Za-z0-9_][A-Za-z0-9_-]*)*$
                       type: string
                     float:
                       properties:
@@ -167,6 +168,13 @@ spec:
                       minLength: 1
                       type: string
                       description: A value derived from other parameters.
+                    type:
+                      enum:
+                      - float
+                      - mixed
+                      type: string
+                      description: 'For choice, value and expression: whether whole numbers arrive as 1.0 (float) or as 1
+                        (mixed). Default: float for a choice that holds a fraction, otherwise mixed.'
                     when:
                       maxLength: 512
                       minLength: 1
@@ -305,6 +313,20 @@ spec:
                 description: An ordinary pod template. Placeholders work in each container's command, args and env values.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              arguments:
+                properties:
+                  spelling:
+                    description: 'Whether $(params...) gives true, false and null, or True, False and None. Default: json.'
+                    enum:
+                    - json
+                    - python
+                    type: string
+                  omitNull:
+                    description: 'Leave a parameter that is null out of the arguments, so the script''s default holds. Default:
+                      false.'
+                    type: boolean
+                type: object
+                description: How parameters are written into the template.
               container:
                 maxLength: 63
                 type: string
@@ -386,10 +408,27 @@ spec:
                     description: 'For stdout: an RE2 pattern with a named group for each metric, or with two groups, name
                       and value.'
                   step:
-                    description: 'For stdout: the name that the log gives the step. Default: step.'
+                    description: 'For stdout: the name that the log gives the step, on the objective''s line or an earlier
+                      one. Default: step.'
                     maxLength: 128
                     minLength: 1
                     type: string
+                  stepPattern:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: 'For stdout: an RE2 pattern with one group, for a step that has no name in the log.'
+                  lines:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: 'For stdout: an RE2 pattern. Metrics are read only from the lines that it is found in.'
+                  finalLine:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: 'For stdout: an RE2 pattern. The objective in a line that it is found in is the trial''s
+                      closing result.'
                 type: object
                 description: Where metrics come from.
               checkpoints:
@@ -598,13 +637,23 @@ spec:
                 description: Steps trained by all trials.
                 type: number
               stepsSaved:
-                description: Steps that the present search's pruned trials would still have needed to reach maxSteps.
+                description: Steps that the present search's pruned trials lacked of a whole training, as long as those that
+                  completed.
                 type: number
               gpuSeconds:
                 description: GPU time used by all trials.
                 type: number
+              gpuSecondsSaved:
+                description: The GPU time that stepsSaved would have taken, at the measured pace.
+                type: number
               warnings:
-                description: What looks wrong but blocks nothing.
+                description: Doubts about the result, and other things that are wrong but block nothing. A healthy run has
+                  none.
+                items:
+                  type: string
+                type: array
+              advice:
+                description: What could be set up better, but does not affect the result.
                 items:
                   type: string
                 type: array

@@ -122,7 +122,8 @@ spec:
                 description: The latest step that was reported.
               value:
                 type: number
-                description: 'The trial''s result so far: last or best, as objective.select says.'
+                description: 'The trial''s result so far: closing if there is one, else last or best, as objective.select
+                  says.'
               last:
                 properties:
                   step:
@@ -176,7 +177,24 @@ spec:
                   one.
               final:
                 type: boolean
-                description: Whether `last` is the final objective.
+                description: 'Whether the trial has its final result: it reached maxSteps, met the target or gave a closing
+                  result.'
+              closing:
+                properties:
+                  step:
+                    description: The step that was reported.
+                    type: number
+                  value:
+                    description: The objective there.
+                    type: number
+                  checkpoint:
+                    type: string
+                    description: The checkpoint of this very step, if it saved one.
+                required:
+                - step
+                - value
+                type: object
+                description: 'The result that the trial reported with `final: true`.'
               metrics:
                 description: The latest value of each metric. NaN and infinities are strings.
                 type: object
@@ -325,13 +343,39 @@ spec:
                   restoreStep:
                     type: number
                     description: The step of that checkpoint.
+                  heldSince:
+                    format: date-time
+                    type: string
+                    description: 'In a reused pod: since when the GPU was held for it, preloading or idle. Its GPU time counts
+                      from then.'
+                  firstStep:
+                    type: number
+                    description: The step of its first objective, from which secondsPerStep is measured.
+                  firstStepAt:
+                    format: date-time
+                    type: string
+                    description: When that was stored.
+                  finalAt:
+                    format: date-time
+                    type: string
+                    description: When its final result was stored.
+                  stepsAfterFinal:
+                    items:
+                      type: number
+                    type: array
+                    description: The first 3 steps that it reported beyond its final one.
                   toldToStopAt:
                     format: date-time
                     type: string
-                    description: When it reported beyond its final step. It has the pod's grace period from then.
+                    description: When it was told to stop, for training on after its final result. It has the pod's grace
+                      period from then.
                   logCursor:
                     type: string
                     description: 'With stdout metrics: the last line that was counted.'
+                  logContext:
+                    type: string
+                    description: 'With stdout metrics: what the lines up to there mean for later ones, such as the present
+                      step.'
                   logSaved:
                     type: boolean
                     description: Whether logTail is from this attempt, so that its pod may go.
@@ -386,6 +430,9 @@ spec:
                   type: string
                 type: array
                 description: What each of the warnings is about, in one word and in the same order.
+              omitNull:
+                type: boolean
+                description: Set once the script has refused a null in its arguments. Later attempts leave those out.
               retriesUsed:
                 description: Attempts counted toward failurePolicy.retries.
                 type: integer
@@ -407,6 +454,9 @@ spec:
               stepsUsed:
                 description: Steps trained, over all attempts.
                 type: number
+              secondsPerStep:
+                type: number
+                description: The pace of its training, without start-up.
               runSeconds:
                 description: How long the ended attempts ran.
                 type: number

@@ -74,6 +74,9 @@ def _summary(header: Element, results: Results, now: float) -> None:
         figures.append((text.duration(status.gpu_seconds), "GPU time"))
     if (saved := summary.steps_saved(results)) and state.scheduler.stopping_rule:
         figures.append((f"{saved / (saved + summary.steps_used(results)):.0%}", "of the steps saved by pruning"))
+        seconds, spent, what = summary.time_saved(results)
+        if seconds:
+            figures.append((f"{seconds / (seconds + spent):.0%}", f"of the {what} saved"))
     row = add(header, "div", class_="figures")
     for figure, caption in figures:
         add(add(row, "div"), "b", figure).tail = text.plain(caption)
@@ -81,6 +84,8 @@ def _summary(header: Element, results: Results, now: float) -> None:
         add(add(header, "p", "Best parameters: "), "code", winner)
     for warning in filter(None, [summary.blocker(results, now), *status.warnings]):
         add(header, "p", warning, class_="warning")
+    for advice in results.advice:
+        add(header, "p", advice, class_="note")
     legend = add(header, "p", class_="legend")
     add(legend, "span", "best", class_="best")
     for phase in filter(state.totals.count, TrialPhase):

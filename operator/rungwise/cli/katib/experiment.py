@@ -9,12 +9,16 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import PARAMETER_NAME_PATTERN
 from rungwise.cli.katib.fields import Fields, as_number
+from rungwise.cli.katib.shell import run_as_katib_does
 from rungwise.cli.katib.workload import convert_workload
 from rungwise.pods.placeholders import as_text
 
 _KATIB_PARALLELISM = 3
 _TRIALS_IF_UNBOUNDED = 100
 _SEARCHES = {"random": "random", "grid": "grid", "sobol": "sobol", "tpe": "tpe", "multivariate-tpe": "tpe"}
+# Katib reads nothing else by default, while Rungwise would read `name: value` too, such as Keras' training accuracy.
+_NAME_EQUALS_VALUE = r"([\w|-]+)\s*=\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
+_RUN_BY_A_SHELL = ("StdOut", "File", "TensorFlowEvent")
 _MODES = {"minimize": "min", "maximize": "max"}
 _STEPS_ADVICE = "Set spec.maxSteps to the steps of one full training, and spec.metrics.step to their name in the log"
 _SCHEDULER_ADVICE = {
@@ -35,11 +39,13 @@ def convert(experiment: Manifest, objects: list[Manifest]) -> tuple[Manifest, li
     entries = source.items("parameters")
     old_names = [entry.need("name", str) for entry in entries]
     names = {name: _new_name(name, notes) for name in old_names}
+    collector = source.part("metricsCollectorSpec")
+    collector_kind = collector.part("collector").get("kind", str) or "StdOut"
     spec: Manifest = {
         "objective": _objective(source.part("objective"), notes),
         "parameters": [_parameter(entry, names[name], notes) for name, entry in zip(old_names, entries, strict=True)],
         "search": _search(source.part("algorithm"), notes),
-        "metrics": _metrics(source.part("metricsCollectorSpec"), notes),
+        "metrics": _metrics(collector_kind, collector, notes),
         "maxTrials": source.number("maxTrialCount"),
         "parallelism": source.number("parallelTrialCount") or _KATIB_PARALLELISM,
     }
@@ -52,6 +58,8 @@ def convert(experiment: Manifest, objects: list[Manifest]) -> tuple[Manifest, li
         )
     trial = source.part("trialTemplate")
     spec |= convert_workload(trial, names, objects, notes)
+    if collector_kind in _RUN_BY_A_SHELL:
+        run_as_katib_does(spec, notes)
     if (failures := source.number("maxFailedTrialCount")) is not None:
         spec["failurePolicy"]["maxFailedTrials"] = max(0, failures - 1)  # Katib fails at its count, we beyond ours.
     if not trial.unread.get("retain"):
@@ -80,6 +88,9 @@ def _objective(source: Fields, notes: list[str]) -> Manifest:
     objective: Manifest = {"metric": metric, "mode": mode, "select": "best" if strategy == mode else "last"}
     if (goal := source.number("goal")) is not None:
         objective["target"] = goal
+        notes.append(
+            "A trial that meets the goal cancels the others. Set spec.maxSteps, and it is sure to run to its end."
+        )
     return objective
 
 
@@ -95,7 +106,10 @@ def _parameter(source: Fields, name: str, notes: list[str]) -> Manifest:
     kind, space = source.need("parameterType", str), source.part("feasibleSpace")
     if kind in ("categorical", "discrete"):
         values = [_member(value) for value in space.need("list", list)]
-        return {"name": name, "value": values[0]} if len(values) == 1 else {"name": name, "choice": values}
+        if len(values) == 1:
+            return {"name": name, "value": values[0]}
+        is_mixed = {int, float} <= set(map(type, values))  # Katib passes "1" beside "0.5" as it is written.
+        return {"name": name, "choice": values, **({"type": "mixed"} if is_mixed else {})}
     if kind not in ("double", "int"):
         raise SpecError(f"{source.path}.parameterType", f"must be double, int, discrete or categorical, got {kind!r}.")
     bounds: Manifest = {key: value for key in ("min", "max", "step") if (value := space.number(key)) is not None}
@@ -133,14 +147,17 @@ def _search(source: Fields, notes: list[str]) -> Manifest:
     return search
 
 
-def _metrics(source: Fields, notes: list[str]) -> Manifest:
-    kind = source.part("collector").get("kind", str) or "StdOut"
+def _metrics(kind: str, source: Fields, notes: list[str]) -> Manifest:
     if kind in ("Push", "None"):
         notes.append("Replace the script's katib.report_metrics(...) with rungwise_trial.report(...).")
         return {}
-    if kind != "StdOut":
-        notes.append(f"The {kind} metrics collector has no counterpart. Have the script print lines like name=value.")
     patterns = source.part("source").part("filter").get("metricsFormat", list) or []
+    if kind != "StdOut":
+        dropped = " Its metricsFormat is not carried over." if patterns else ""
+        notes.append(
+            f"The {kind} metrics collector has no counterpart. Have the script print lines like name=value.{dropped}"
+        )
+        patterns = []
     if len(patterns) > 1:
         notes.append("Only the first metricsFormat is carried over. It must match the objective.")
-    return {"source": "stdout", **({"pattern": patterns[0]} if patterns else {})}
+    return {"source": "stdout", "pattern": patterns[0] if patterns else _NAME_EQUALS_VALUE}

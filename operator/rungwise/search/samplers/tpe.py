@@ -12,6 +12,7 @@ from random import Random
 
 import numpy as np
 
+from rungwise.search.domains import Choice
 from rungwise.search.history import History, Record
 from rungwise.search.ranking import rank
 from rungwise.search.samplers import Sampler
@@ -110,6 +111,13 @@ class TpeSampler(Sampler):
         # Later blocks serve a large parallelism, or a middle in which every trial fails.
         span = STARTUP_SPAN if block < 2 else 1
         point: Array = np.where(self._cube.ordered, 0.5 + (units - 0.5) * span, units)
+        # Whoever lists a few values wants each of them tried, however few trials there are.
+        drawn = max(0, number - len(self.space.initial_points))
+        for axis, domain in enumerate(self.space.searched.values()):
+            if isinstance(domain, Choice) and domain.count and domain.count <= STARTUP_RESULTS:
+                turn, place = divmod(drawn, domain.count)
+                order = np.random.default_rng([abs(self.seed), axis, turn]).permutation(domain.count)
+                point[axis] = (order[place] + 0.5) / domain.count
         return point
 
     def _fit(self, results: Sequence[Record], pending: Sequence[Record]) -> _Estimator:

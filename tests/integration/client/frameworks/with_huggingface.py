@@ -1,3 +1,4 @@
+import os
 import tempfile
 
 import torch
@@ -27,7 +28,8 @@ def compute_metrics(result):
 torch.manual_seed(0)
 data = [{"inputs": row, "labels": row.sum()} for row in torch.randn(32, 4)]
 arguments = TrainingArguments(
-    tempfile.mkdtemp(dir="."),
+    os.environ.get("OUTPUT") or tempfile.mkdtemp(dir="."),
+    save_total_limit=1,
     num_train_epochs=4,
     per_device_train_batch_size=8,
     learning_rate=params["lr"],

@@ -1,5 +1,8 @@
+import os
+
 import lightning
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import rungwise_trial as trial
@@ -28,14 +31,15 @@ class Model(lightning.LightningModule):
 torch.manual_seed(0)
 inputs = torch.randn(32, 4)
 loader = DataLoader(TensorDataset(inputs, inputs.sum(1, keepdim=True)), batch_size=8, num_workers=params["workers"])
+savers = [ModelCheckpoint(os.environ["OUTPUT"])] if "OUTPUT" in os.environ else []
 trainer = lightning.Trainer(
     max_epochs=4,
     accelerator="cpu",
     devices=params["ranks"],
     use_distributed_sampler=False,
     logger=False,
-    enable_checkpointing=False,
-    callbacks=[RungwiseCallback(params["unit"], save_every_report=params["always"])],
+    enable_checkpointing=bool(savers),
+    callbacks=[RungwiseCallback(params["unit"], save_every_report=params["always"]), *savers],
 )
 model = Model()
 trainer.fit(model, loader, loader, ckpt_path=trial.restore_from() if params["load"] else None)

@@ -1,0 +1,70 @@
+"""The training that pruning avoided. It is measured against what a whole training really takes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rungwise.api.reasons import TrialPhase
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import TrialStatus
+
+
+@dataclass
+class _Paces:
+    """Seconds per step, without start-up, of some trials."""
+
+    trials: int = 0
+    timed: int = 0
+    total: float = 0
+
+    def add(self, seconds_per_step: float | None, sign: int) -> None:
+        self.trials += sign
+        if seconds_per_step is not None:
+            self.timed, self.total = self.timed + sign, self.total + sign * seconds_per_step
+
+
+class Savings:
+    def __init__(self, spec: TuningSpec) -> None:
+        self._spec = spec
+        self._lengths: Counter[float] = Counter()
+        self._pruned: dict[tuple[float, int], _Paces] = {}  # by step and GPUs
+        self._all = _Paces()
+
+    def add(self, status: TrialStatus, sign: int) -> None:
+        """With a sign of -1, takes the trial out again."""
+        if self._spec.max_steps is None or not status.finished:
+            return
+        self._all.add(status.seconds_per_step, sign)
+        if status.phase is TrialPhase.PRUNED:
+            key = status.step or 0, status.attempt.gpus if status.attempt else 0
+            self._pruned.setdefault(key, _Paces()).add(status.seconds_per_step, sign)
+        elif (
+            status.phase is TrialPhase.SUCCEEDED
+            and status.last
+            and not self._spec.objective.is_met_by(status.last.value)
+        ):
+            self._lengths[min(status.last.step, self._spec.max_steps)] += sign
+
+    @property
+    def full_length(self) -> float:
+        """The mean of the trials that ran to their end, or maxSteps until one has."""
+        count = self._lengths.total()
+        return (
+            sum(step * times for step, times in self._lengths.items()) / count if count else self._spec.max_steps or 0
+        )
+
+    @property
+    def steps(self) -> float:
+        return sum(steps * paces.trials for steps, _, paces in self._avoided())
+
+    def seconds(self, per_gpu: bool) -> float:
+        """A trial that was pruned too early to be timed counts at the others' mean pace."""
+        mean = self._all.total / self._all.timed if self._all.timed else 0
+        return sum(
+            steps * (gpus if per_gpu else 1) * max(0, paces.total + mean * (paces.trials - paces.timed))
+            for steps, gpus, paces in self._avoided()
+        )
+
+    def _avoided(self) -> Iterator[tuple[float, int, _Paces]]:
+        full = self.full_length
+        return ((max(0, full - step), gpus, paces) for (step, gpus), paces in self._pruned.items())

@@ -1,0 +1,98 @@
+"""What a Tuning would read from a log, line by line, and the result that one trial would get from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rungwise.api.base import Manifest, show, whole
+from rungwise.api.reasons import TrialPhase
+from rungwise.api.report import Report
+from rungwise.api.trial import TrialStatus
+from rungwise.api.tuning import Tuning
+from rungwise.lifecycle import moves, transitions, warnings
+from rungwise.lifecycle.attempt import Placement
+from rungwise.lifecycle.state import TuningState
+from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.results.doubts import quote
+from rungwise.results.log_lines import plain
+from rungwise.results.log_parser import LogParser
+from rungwise.results.report_doubts import missing_objective
+from rungwise.views import text
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    step: float | None
+    value: float | None
+    use: str
+    text: str
+
+
+@dataclass(frozen=True)
+class LogPreview:
+    metric: str
+    rows: list[Row]
+    """One for each value of the objective, and for each line that names it but gave none."""
+    lines_read: int
+    status: TrialStatus
+    doubts: list[str]
+    problem: str | None
+    """Why the trial would fail."""
+
+    def to_dict(self) -> Manifest:
+        rows = [
+            {"line": row.line, "step": row.step and whole(row.step), "value": text.number(row.value), "use": row.use}
+            for row in self.rows
+        ]
+        outcome = {"value": self.status.value, "metrics": self.status.metrics, "problem": self.problem}
+        return {"lines": rows, **outcome, "warnings": self.doubts}
+
+    def lines(self) -> list[str]:
+        cells = [
+            [str(row.line), text.number(row.step), text.number(row.value), row.use, quote(row.text, self.metric)]
+            for row in self.rows
+        ]
+        others = ", ".join(name for name in self.status.metrics if name != self.metric)
+        lines = text.table(["LINE", "STEP", self.metric, "USE", "TEXT"], cells) if cells else []
+        lines.append(f"Read {text.count(self.lines_read, 'line')}. Other metrics: {others or 'none'}.")
+        if self.status.value is not None and not self.problem:
+            lines.append(f"The trial's result would be {self.metric} {show(self.status.value)}.")
+        return [*lines, *(f"Warning: {doubt}" for doubt in self.doubts)]
+
+
+def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
+    state, parser, metric = TuningState(tuning), LogParser(tuning.spec), tuning.spec.objective.metric
+    trial = moves.new_trial(state, {})
+    trial.status = transitions.begin_attempt(state, trial, Placement("log", 0), 0)
+    rows: list[Row] = []
+
+    def take(number: int, line: str, reports: list[Report]) -> None:
+        before = len(rows)
+        for report in reports:
+            old = trial.status
+            new = trial.status = apply_reports(state, trial, [report], 0, may_stop=False).status
+            if (value := report.metrics.get(metric)) is not None:
+                point = new.closing if report.final else new.last
+                is_taken = point is not None and (new.closing, new.curve) != (old.closing, old.curve)
+                use = ("closing result" if report.final else "taken") if is_taken else "ignored"
+                use = str(new.reason).lower() if new.finished and not old.finished else use
+                rows.append(Row(number, point.step if is_taken and point else report.step, value, use, line))
+        if len(rows) == before and metric in line:
+            rows.append(Row(number, None, None, "not read", line))
+
+    count = 0
+    for count, line in enumerate(log, 1):
+        take(count, plain(line), parser.parse(line))
+    take(count, "(shown in a bar, and unchanged)", parser.finish())
+
+    status, problem = trial.status, None
+    if status.phase is TrialPhase.FAILED or (status.finished and status.value is None):
+        problem = status.message
+    elif status.value is None:
+        problem = missing_objective(state.spec, status, "\n".join(row.text for row in rows[-1:]))
+        status.warnings, status.warning_codes = [], None
+    else:
+        status = transitions.succeed(state, status, 0)
+    state.put(trial.with_status(status))
+    doubts = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_doubts(state, succeeded=not problem)]
+    return LogPreview(metric, rows, count, status, doubts, problem)
