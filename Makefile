@@ -49,8 +49,8 @@ venv-bench: .venv/.bench
 tools: venv-test
 	@hack/tools.sh test
 
-cluster: ## Start the development cluster, with 4 pretend GPUs
-	@hack/cluster.sh up
+cluster: ## Start the development cluster, with 4 pretend GPUs; NODES=2 adds a node, NODES=1 removes it
+	@hack/cluster.sh up $(NODES)
 
 cluster-down: ## Remove the development cluster
 	@hack/cluster.sh down

@@ -5,8 +5,9 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 STATE=$ROOT/.cluster
 CACHE=${RUNGWISE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rungwise}
-PRETEND_GPUS=4
-NODE_VOLUMES=/var/lib/rungwise-volumes # where the node sees $STATE/volumes
+PRETEND_GPUS=4                         # on each node
+NODE=1                                 # the node that on_node and node_name mean
+NODE_VOLUMES=/var/lib/rungwise-volumes # where every node sees $STATE/volumes
 CANNOT_HOST=3                          # exit status when this machine cannot run a cluster
 PATH=$STATE/bin:$PATH:/usr/sbin:/sbin
 

@@ -26,11 +26,11 @@ parent_cgroups() {
   done </proc/self/cgroup
 }
 
-# create_cgroups LIST: notes each group in the file LIST before making it, so that none is ever forgotten.
+# create_cgroups LIST NAME: notes each group in the file LIST before making it, so that none is ever forgotten.
 create_cgroups() {
   local parent group setting
   for parent in $(parent_cgroups); do
-    group=$parent/rungwise-$$
+    group=$parent/$2
     echo "$group" >>"$1"
     mkdir "$group"
     if ! has_cgroup_v2 && [[ -f $group/cpuset.cpus ]]; then

@@ -2,16 +2,36 @@
 # The development cluster on kind. packages.sh has the same functions.
 KIND_CLUSTER=rungwise-$(digest <<<"$ROOT" | cut -c1-6) # one cluster for each clone
 KIND_NODE=$KIND_CLUSTER-control-plane
+KIND_WORKER=$KIND_CLUSTER-worker
 API_SERVER_MANIFEST=/etc/kubernetes/manifests/kube-apiserver.yaml
 
 check_host() { docker info >/dev/null 2>&1 || die "kind needs a Docker engine, and none answers" "$CANNOT_HOST"; }
-is_running() { [[ -f $STATE/kubeconfig && $(docker inspect -f '{{.State.Running}}' "$KIND_NODE" 2>/dev/null) == true ]]; }
-node_pid() { docker inspect -f '{{.State.Pid}}' "$KIND_NODE"; }
-on_node() { docker exec -i "$KIND_NODE" "$@"; }
+container_runs() { [[ $(docker inspect -f '{{.State.Running}}' "$1" 2>/dev/null) == true ]]; }
+is_running() { [[ -f $STATE/kubeconfig ]] && container_runs "$KIND_NODE"; }
+node_name() { if ((NODE == 2)); then echo "$KIND_WORKER"; else echo "$KIND_NODE"; fi; }
+on_node() { docker exec -i "$(node_name)" "$@"; }
 
+# Entering a namespace needs root. Docker does it for a user, who keeps their own identity and files.
+exec_in_network() {
+  exec docker run --rm --init --interactive --network "container:$KIND_NODE" --volume /:/host --entrypoint chroot \
+    "$(docker inspect -f '{{.Config.Image}}' "$KIND_NODE")" --userspec "$(id -u):$(id -g)" /host \
+    env --chdir "$PWD" "PATH=$PATH" "HOME=$HOME" "$@"
+}
+
+second_node_runs() { container_runs "$KIND_WORKER"; }
+second_node_has_booted() { NODE=2 on_node crictl info </dev/null; }
+start_second_node() { docker start "$KIND_WORKER" >/dev/null; }
+stop_second_node() { ! second_node_runs || docker kill "$KIND_WORKER" >/dev/null; }
+
+# kind cannot add a node to a running cluster. So the worker is always made, and put away until it is wanted.
 start_cluster() {
   stop_cluster
   (cd "$ROOT" && kind create cluster --name "$KIND_CLUSTER" --config hack/cluster/kind.yaml --kubeconfig "$STATE/kubeconfig")
+  kubectl taint node "$KIND_NODE" node-role.kubernetes.io/control-plane-
+  kubectl annotate storageclass standard storageclass.kubernetes.io/is-default-class-
+  kubectl drain "$KIND_WORKER" --ignore-daemonsets --delete-emptydir-data
+  stop_second_node
+  kubectl delete node "$KIND_WORKER"
 }
 
 stop_cluster() {
@@ -27,4 +47,4 @@ start_api_server() { on_node sh -c "[ -f $API_SERVER_MANIFEST ] || mv /root/kube
 
 # build_image IMAGE DOCKERFILE
 build_image() { docker build --tag "$1" --file "$ROOT/$2" "$ROOT"; }
-load_image() { kind load docker-image --name "$KIND_CLUSTER" "$1"; }
+load_image() { kind load docker-image --name "$KIND_CLUSTER" --nodes "$KIND_NODE" "$1"; }

@@ -8,6 +8,11 @@ nodes:
     extraMounts:
       - hostPath: .cluster/volumes
         containerPath: /var/lib/rungwise-volumes
+  - role: worker
+    image: kindest/node:v1.34.0
+    extraMounts:
+      - hostPath: .cluster/volumes
+        containerPath: /var/lib/rungwise-volumes
 kubeadmConfigPatches:
   - |
     kind: KubeletConfiguration

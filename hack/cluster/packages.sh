@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The development cluster from packages, for machines with no Docker engine. kind.sh has the same functions.
 #
-# A node lives in a slot of the cache: images/ outlasts it, run/ does not. The node's supervisor holds the slot's
+# A node lives in a slot of the cache: images*/ outlast it, run/ does not. The node's supervisor holds the slot's
 # lock, so a slot whose lock is free holds at most the leftovers of a killed run, and any clone may take it.
 # shellcheck source=hack/cluster/buildah.sh
 source "$ROOT/hack/cluster/buildah.sh"
@@ -32,8 +32,26 @@ check_host() {
 }
 
 is_running() { [[ -f $STATE/kubeconfig ]] && own_slot >/dev/null; }
-node_pid() { cat "$(own_slot)/run/node.pid"; }
-on_node() { nsenter --target "$(node_pid)" --net --mount --pid --uts --ipc "$@"; }
+node_name() { if ((NODE == 2)); then echo rungwise-node-2; else echo rungwise-node; fi; }
+
+on_node() {
+  local run enter=(nsenter --net --mount --pid --uts --ipc --target)
+  run=$(own_slot)/run
+  if ((NODE == 2)); then set -- "${enter[@]}" "$(<"$run/second/node.pid")" "$@"; fi
+  "${enter[@]}" "$(<"$run/node.pid")" "$@"
+}
+
+exec_in_network() { exec nsenter --target "$(<"$(own_slot)/run/node.pid")" --net "$@"; }
+
+second_node_runs() { [[ ! -e $(own_slot)/run/second-node.stopped ]]; }
+second_node_has_booted() { [[ -e $(own_slot)/run/second/booted ]]; }
+start_second_node() { rm -f "$(own_slot)/run/second-node.stopped"; }
+
+stop_second_node() {
+  second_node_runs || return 0
+  stop_daemon second-node
+  rm -f "$(own_slot)/run/second/booted"
+}
 
 clear_free_slots() {
   local slot
@@ -77,10 +95,11 @@ stop_cluster() {
   locked slots clear_free_slots
 }
 
-stop_api_server() {
+stop_daemon() {
   local run
   run=$(own_slot)/run
-  touch "$run/kube-apiserver.stopped"
-  on_node sh -c "kill -KILL $(<"$run/kube-apiserver.pid")"
+  touch "$run/$1.stopped"
+  NODE=1 on_node sh -c "kill -KILL $(<"$run/$1.pid")"
 }
+stop_api_server() { stop_daemon kube-apiserver; }
 start_api_server() { rm -f "$(own_slot)/run/kube-apiserver.stopped"; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Keys, certificates and kubeconfigs for the node: one identity for each component, readable only by root.
+# Keys, certificates and kubeconfigs for the nodes: one identity for each component, readable only by root.
 
 new_key() { openssl ecparam -name prime256v1 -genkey -noout -out "$1.key"; }
 
@@ -34,7 +34,7 @@ END
 
 client() {
   certificate "$1" "$2" extendedKeyUsage=clientAuth
-  kubeconfig "$1" "$NODE_IP:6443" >"$1.conf"
+  kubeconfig "$1" "$FIRST_IP:6443" >"$1.conf"
 }
 
 # create_pki FOLDER LOOPBACK_PORT
@@ -45,14 +45,16 @@ create_pki() (
   new_key ca
   openssl req -x509 -new -key ca.key -subj /CN=rungwise-dev -days 365 -addext keyUsage=critical,keyCertSign -out ca.crt
   new_key service-accounts
-  local serving=extendedKeyUsage=serverAuth\\nauthorityKeyIdentifier=keyid\\nsubjectAltName=IP:$NODE_IP
-  certificate api-server /CN=kube-apiserver "$serving,IP:127.0.0.1,IP:10.96.0.1,DNS:kubernetes.default.svc"
-  certificate kubelet-server "/CN=$NODE_NAME" "$serving"
+  local node serving=extendedKeyUsage=serverAuth\\nauthorityKeyIdentifier=keyid\\nsubjectAltName=IP
+  certificate api-server /CN=kube-apiserver "$serving:$FIRST_IP,IP:127.0.0.1,IP:10.96.0.1,DNS:kubernetes.default.svc"
+  for node in "$FIRST_NAME=$FIRST_IP" "$SECOND_NAME=$SECOND_IP"; do
+    certificate "${node%=*}-server" "/CN=${node%=*}" "$serving:${node#*=}"
+    client "${node%=*}" "/CN=system:node:${node%=*}/O=system:nodes"
+  done
   certificate kubelet-client /CN=kube-apiserver-kubelet-client/O=system:masters extendedKeyUsage=clientAuth
   client admin /CN=admin/O=system:masters
   client controller-manager /CN=system:kube-controller-manager
   client scheduler /CN=system:kube-scheduler
-  client kubelet "/CN=system:node:$NODE_NAME/O=system:nodes"
   client proxy /CN=system:kube-proxy
   client coredns /CN=coredns
   kubeconfig admin "127.0.0.1:$2" >outside.conf

@@ -16,7 +16,7 @@ exec 9>"$slot/lock"
 flock 9
 cd "$slot/run"
 echo $$ >supervisor.pid
-create_cgroups cgroups
+create_cgroups cgroups "rungwise-$$"
 
 port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 # A relative path, because the path of a Unix socket may have only 107 bytes.

@@ -17,7 +17,5 @@ evictionHard: {memory.available: 100Mi}
 # Tests kill the operator again and again.
 featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 2s}
-tlsCertFile: /var/lib/rungwise/pki/kubelet-server.crt
-tlsPrivateKeyFile: /var/lib/rungwise/pki/kubelet-server.key
 authentication:
   x509: {clientCAFile: /var/lib/rungwise/pki/ca.crt}
