@@ -298,7 +298,8 @@ spec:
               gpus:
                 properties:
                   count:
-                    description: 'GPUs for each trial; 0 for CPU training. A GPU limit in the template wins. Default: 1.'
+                    description: 'GPUs for each trial; 0 for CPU training. An accelerator or a resource claim in the template
+                      wins. Default: 1.'
                     maximum: 1024
                     minimum: 0
                     type: integer
@@ -442,6 +443,10 @@ spec:
                     minimum: 1
                     type: integer
                     description: 'Remove the folders of all finished trials but this many of the best. Default: remove nothing.'
+                  setGroup:
+                    type: boolean
+                    description: 'Set it to false to leave the volume''s ownership alone; the trials'' user must then be able
+                      to write to it. Default: give the volume to a group that trials are in, unless the template sets fsGroup.'
                 required:
                 - claimName
                 type: object

@@ -439,6 +439,24 @@ spec:
               disruptions:
                 description: Attempts that were disrupted.
                 type: integer
+              rejection:
+                properties:
+                  node:
+                    description: The node that rejected the latest pod.
+                    type: string
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  times:
+                    description: How many pods in a row were rejected. The wait before the next doubles with each.
+                    type: integer
+                required:
+                - node
+                - at
+                - times
+                type: object
+                description: Set while nodes reject the trial's pods, until one starts.
               stalls:
                 description: Attempts that stalled.
                 type: integer

@@ -19,5 +19,5 @@ hack/images.sh operator trainer
 hack/deploy.sh
 kubectl delete --filename examples/fashion.yaml --ignore-not-found --cascade=foreground
 KUBECONFIG=$STATE/kubeconfig rungwise run examples/fashion.yaml
-say "To look around: export KUBECONFIG=$STATE/kubeconfig PATH=$STATE/bin:$ROOT/.venv/bin:\$PATH; kubectl get tunings,trials"
+say "To look around: export KUBECONFIG=$STATE/kubeconfig PATH=$STATE/bin:$ROOT/.venv/bin:\$PATH; kubectl get tunings,tuningtrials"
 say "To remove the cluster: make cluster-down"

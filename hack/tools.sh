@@ -43,7 +43,13 @@ conda_programs() {
 found_or_conda() {
   local found
   [[ ! -x $STATE/bin/$1 ]] || return 0
-  if found=$(type -P "$1"); then ln -sfn "$found" "$STATE/bin/$1"; else conda_programs "$1" "$2"; fi
+  if found=$(type -P "$1"); then
+    ln -sfn "$found" "$STATE/bin/$1"
+  elif have micromamba || have mamba || have conda; then
+    conda_programs "$1" "$2"
+  else
+    die "$1 is missing: install it, or micromamba, through which this script can" $CANNOT_HOST
+  fi
 }
 
 mkdir -p "$STATE/bin"

@@ -16,6 +16,9 @@ RUN pip install --no-cache-dir /tmp/client \
     && rm -rf /tmp/client \
     && echo 'trainer:x:65532:65532::/tmp:/usr/sbin/nologin' >> /etc/passwd
 
+# GKE mounts the GPU's driver there, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
 # The same relative path as in the repository, so that one manifest runs in a pod and under `rungwise run --local`.
 WORKDIR /app
 COPY trainer-image/*.py trainer-image/

@@ -41,13 +41,16 @@ jobs:
         run: |
           yq -i '.image.registry = strenv(REGISTRY) | .image.repository = strenv(REPOSITORY) + "/operator" | .image.tag = strenv(VERSION)' \
             charts/rungwise/values.yaml
+      - name: Make room for PyTorch, for two architectures
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /usr/local/.ghcup
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
       - name: Images
         run: |
           for pair in operator=Dockerfile trainer=trainer-image/Dockerfile toolbox=hack/toolbox/Dockerfile; do
             image=$REGISTRY/$REPOSITORY/${pair%=*}:$VERSION
-            docker build --file "${pair#*=}" --tag "$image" .
-            docker push "$image"
-            docker system prune --all --force
+            docker buildx build --platform linux/amd64,linux/arm64 --file "${pair#*=}" --tag "$image" --push .
+            docker buildx prune --all --force
           done
       - name: Chart
         run: |

@@ -84,6 +84,11 @@ podLabels: {}
 # More variables for the operator's container: [{name: ..., value: ...}].
 extraEnv: []
 
+# For the pod of `helm test`, which never ends if a mesh gives it a sidecar that is not a native one.
+test:
+  podLabels: {}
+  podAnnotations: {}
+
 # These two meet the restricted Pod Security Standard. The image's own user is 65532.
 podSecurityContext:
   runAsNonRoot: true

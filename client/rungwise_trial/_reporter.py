@@ -7,7 +7,7 @@ import sys
 import time
 from math import inf, isfinite
 
-from rungwise_trial import _params, _stacks
+from rungwise_trial import _gpu_use, _params, _stacks
 from rungwise_trial._backlog import Pending
 from rungwise_trial._sender import Sender, say
 from rungwise_trial._settings import Settings
@@ -106,6 +106,8 @@ class Reporter:
         self._sender.add(report)
 
     def _check_script(self) -> None:
+        if message := _gpu_use.warning():
+            self.warn("GPUUnused", message)
         if self._settings.must_read and _params.callers:
             from rungwise_trial import _unread
 

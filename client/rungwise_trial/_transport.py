@@ -106,4 +106,5 @@ class Transport:
         import ssl
 
         context = ssl.create_default_context(cafile=self._ca_file)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse a CA from plain `openssl req -x509`
         return http.client.HTTPSConnection(self._url.netloc, timeout=self._timeout, context=context)

@@ -13,6 +13,8 @@ GRACE_SECONDS = 30
 
 
 class Node:
+    rejects_pods = False
+
     def __init__(self, loop, store, poll):
         self._loop, self._store, self._poll = loop, store, poll
         self.logs = defaultdict(list)
@@ -61,6 +63,14 @@ class Node:
     def _start(self, name):
         self._collect_garbage()
         if (pod := self._store.get(Kind.POD, name)) and "status" not in pod:
+            if self.rejects_pods:
+                status = {
+                    "phase": "Failed",
+                    "reason": "UnexpectedAdmissionError",
+                    "message": "Pod was rejected: no GPU",
+                }
+                self._store.put(pod | {"spec": pod["spec"] | {"nodeName": "node"}, "status": status})
+                return
             self.logs.pop(name, None)
             self._show(pod, "Running", {"running": {"startedAt": format_time(int(self._loop.wall_time()))}})
             command = pod["spec"]["containers"][0].get("command", [""])

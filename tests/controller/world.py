@@ -15,7 +15,12 @@ from tests.controller.node import Node
 
 NAME, NAMESPACE = "test", "ns"
 SETTLE_SECONDS = 12  # The status may hold back a change of progress for 10 s.
-_CONTAINER = {"name": "main", "image": "train", "command": ["python", "t.py"], "resources": {"limits": {"memory": 1}}}
+_CONTAINER = {
+    "name": "main",
+    "image": "train",
+    "command": ["python", "t.py"],
+    "resources": {"limits": {"memory": "1Gi"}},
+}
 _SPEC = {
     "objective": {"metric": "loss", "mode": "min"},
     "parameters": [{"name": "x", "float": {"min": 0, "max": 1}}],

@@ -48,13 +48,12 @@ def tuning(name, script, *, args=(), env=None, main=None, pod=None, **spec):
         "resources": {"requests": {"memory": "32Mi"}, "limits": {"memory": "256Mi"}},
         "securityContext": RESTRICTED,
     }
-    volume_owner = {"securityContext": {"fsGroup": 65532}} if spec.get("checkpoints") else {}
     defaults = {
         "objective": {"metric": "loss", "mode": "min"},
         "parameters": [{"name": "x", "float": {"min": 0, "max": 1}}],
         "maxTrials": 1,
         "gpus": {"count": 0},
-        "template": {"spec": _merged({"containers": [_merged(container, main)], **volume_owner}, pod)},
+        "template": {"spec": _merged({"containers": [_merged(container, main)]}, pod)},
     }
     return {
         "apiVersion": "rungwise.dev/v1alpha1",

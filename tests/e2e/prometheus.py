@@ -71,4 +71,4 @@ def prometheus_on_node(cluster, folder):
             assert process.returncode is None, (folder / "log").read_text()
             yield server
         finally:
-            process.kill()
+            process.terminate()  # Under kind this is a Docker client, which can pass on no SIGKILL.

@@ -2,6 +2,7 @@
 
 from tests.e2e.cases import script, wait_blocked, wait_succeeded
 from tests.e2e.harness import tuning
+from tests.e2e.policy import dead_webhooks, pods_must
 
 QUICK = script("trial.report(loss=1)")
 
@@ -55,24 +56,9 @@ def test_pod_security_is_named_and_waited_for(new_namespace):
 
 
 def test_an_admission_policy_blocks_pods_without_spoiling_the_spec(ns):
-    def policy(kind, **spec):
-        return named(f"ValidatingAdmission{kind}", ns.name, spec=spec) | {
-            "apiVersion": "admissionregistration.k8s.io/v1"
-        }
-
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-    here = {"matchLabels": {"kubernetes.io/metadata.name": ns.name}}
-    match = {"resourceRules": [rule], "namespaceSelector": here}
-    probe = ["run", "probe", "--image=none", "--dry-run=server"]
-    try:
-        ns.apply(policy("Policy", matchConstraints=match, validations=[{"expression": "false", "message": "frozen"}]))
-        ns.apply(policy("PolicyBinding", policyName=ns.name, validationActions=["Deny"]))
-        ns.wait(lambda: "frozen" in ns.kubectl(*probe, check=False).stderr)
+    with pods_must(ns, "false", "frozen"):
         ns.apply(tuning("denied", QUICK))
         assert "frozen" in wait_blocked(ns, "denied", "PodRefused")["message"]
-    finally:
-        ns.delete("ValidatingAdmissionPolicyBinding", ns.name)
-        ns.delete("ValidatingAdmissionPolicy", ns.name)
     wait_succeeded(ns, "denied")
 
 
@@ -84,3 +70,40 @@ def test_a_quota_below_parallelism_only_slows_the_run(ns):
     ns.patch("ResourceQuota", "few", {"spec": {"hard": {"pods": "1"}}})
     assert wait_succeeded(ns, "quota")["trials"]["succeeded"] == 3
     assert [trial["status"]["attempts"] for trial in ns.trials("quota")] == [1, 1, 1]
+
+
+def test_pods_are_made_although_admission_takes_long(ns):
+    with dead_webhooks(ns, seconds=6):
+        ns.apply(tuning("patient", QUICK))
+        wait_succeeded(ns, "patient")
+
+
+def test_a_mount_warning_no_longer_counts_once_the_image_is_being_pulled(ns):
+    """No registry is at hand, so the pull's Event is written here, while the pod goes on waiting."""
+    volume = {"name": "keys", "secret": {"secretName": "late"}}
+    main = {"volumeMounts": [{"name": "keys", "mountPath": "/keys"}]}
+    ns.apply(tuning("pulling", QUICK, main=main, pod={"volumes": [volume]}))
+    ns.wait(lambda: ns.trials()[0]["status"]["attempt"]["blockedAt"])
+
+    (pod,) = ns.pods()
+    about = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("namespace", "name", "uid")}}
+    ns.apply(named("Event", "pull", involvedObject=about, type="Normal", reason="Pulling"))
+    ns.wait(lambda: "blockedAt" not in ns.trials()[0]["status"]["attempt"])
+    assert "reason" not in ns.trials()[0]["status"]
+
+
+def test_a_resource_claim_stands_for_the_gpu(ns):
+    def device_object(kind, name, spec):
+        return named(kind, name, spec=spec) | {"apiVersion": "resource.k8s.io/v1"}
+
+    request = {"name": "gpu", "exactly": {"deviceClassName": ns.name}}
+    ns.apply(device_object("DeviceClass", ns.name, {}))
+    try:
+        ns.apply(device_object("ResourceClaimTemplate", "gpu", {"spec": {"devices": {"requests": [request]}}}))
+        pod = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
+        ns.apply(tuning("dra", QUICK, main={"resources": {"claims": [{"name": "gpu"}]}}, pod=pod, gpus=None))
+        assert "cannot allocate all claims" in wait_blocked(ns, "dra", "NoGPU")["message"]
+    finally:
+        ns.delete("DeviceClass", ns.name)
+    assert "limits" not in ns.pods()[0]["spec"]["containers"][0]["resources"]
+    assert ns.trials()[0]["status"]["attempt"]["gpus"] == 1

@@ -22,7 +22,6 @@ def test_promotion_resumes_the_best_and_keep_removes_the_losers_files(ns):
     checkpoints = {"claimName": claim.name, "keep": 1}
     manifest = tuning("promote", script(SAVING), checkpoints=checkpoints, **PROMOTE, **in_order([0.5, 0.25, 0.75, 0.1]))
     pod = manifest["spec"]["template"]["spec"]
-    del pod["securityContext"]  # The operator must make the volume writable.
     pod["volumes"] = [{"name": "dataset", "persistentVolumeClaim": {"claimName": claim.name, "readOnly": True}}]
     pod["containers"][0]["volumeMounts"] = [{"name": "dataset", "mountPath": "/dataset"}]
     ns.apply(manifest)

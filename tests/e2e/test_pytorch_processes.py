@@ -76,6 +76,36 @@ def test_reports_count_once_from_two_ranks_and_a_stop_to_rank_0_ends_both(ns):
     ns.wait(lambda: not ns.list("Pod", trial=ns.trials()[1]["metadata"]["name"]))
 
 
+def test_a_failure_under_torchrun_is_told_in_the_workers_words(ns):
+    script = """
+        import os, time
+        import rungwise_trial as trial
+
+        if os.environ["RANK"] == "0":
+            time.sleep(600)
+        if trial.params()["case"] == "crashes":
+            os.abort()
+        raise ValueError("no such optimizer")
+    """
+    grid = {"parameters": [{"name": "case", "choice": ["raises", "crashes"]}], "search": {"algorithm": "grid"}}
+    ns.apply(pytorch_tuning("broken", script, launcher="torchrun --nproc-per-node=2", maxTrials=2, **grid))
+    ns.wait_finished("broken", 240)
+    assert {trial["spec"]["params"]["case"]: trial["status"]["message"] for trial in ns.trials()} == {
+        "raises": "Exited with code 1: ValueError: no such optimizer",
+        "crashes": "Exited with code 1: a torchrun worker ended (Signal 6 (SIGABRT) received), local_rank: 1",
+    }
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_holding_a_gpu_while_training_on_the_cpu_is_told(ns, gpus):
+    ns.cluster.require_development()
+    script = "import torch, rungwise_trial as trial; trial.report(loss=torch.ones(1))"
+    ns.apply(pytorch_tuning("idle", script, gpus={"count": gpus}))
+    status = ns.wait_finished("idle")["status"]
+    assert ["holds a GPU, but trains on the CPU" in advice for advice in status["advice"]] == [True] * gpus
+    assert status["warnings"] == []
+
+
 @pytest.mark.real_gpu
 @pytest.mark.exclusive
 @pytest.mark.timeout(3600)

@@ -113,26 +113,26 @@ def test_throttling_by_the_api_server_only_delays_a_run(ns, cluster):
 
 
 def test_a_watch_that_goes_silent_is_noticed_and_replaced(ns, cluster):
-    def in_node_network(*command, **options):
-        return run(*cluster.node_command("net", *command), **options).stdout
+    def on_node(*command, **options):
+        return run(*cluster.node_command("exec", *command), **options).stdout
 
     address = cluster.leader()["status"]["podIP"]
 
     def quiet_ports():
         """On a watch the operator only listens; on its other connections it speaks every few seconds."""
-        listing = in_node_network("ss", "-Htin", "state", "established", f"sport = :6443 and dst {address}")
+        listing = on_node("ss", "-Htin", "state", "established", f"sport = :6443 and dst {address}")
         found = re.findall(rf"{re.escape(address)}\]?:(\d+)\s.*?lastrcv:(\d+)", listing, re.DOTALL)
         ports = [port for port, milliseconds in found if int(milliseconds) > 4000]
         return len(ports) == 3 and ", ".join(ports)
 
     rule = f"ip daddr {address} tcp dport {{ {wait(quiet_ports)} }} drop"
     chain = f"chain out {{ type filter hook output priority 0; {rule}; }}"
-    in_node_network("nft", "-f", "-", input=f"table ip silence {{\n{chain}\n}}\n")
+    on_node("nft", "-f", "-", input=f"table ip silence {{\n{chain}\n}}\n")
     try:
         ns.apply(tuning("unheard", script("trial.report(loss=1)")))
         wait_succeeded(ns, "unheard")
     finally:
-        in_node_network("nft", "delete", "table", "ip", "silence")
+        on_node("nft", "delete", "table", "ip", "silence")
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from tests.e2e.cases import by_case, cases, outcomes, script, wait_succeeded
-from tests.e2e.harness import tuning
+from tests.e2e.harness import run, tuning
 from tests.e2e.test_checkpoints import SAVING
 
 
@@ -79,3 +79,24 @@ def test_a_pod_that_never_starts_is_not_given_another_attempt(ns):
         status = trial["status"]
         assert (status["reason"], status["attempt"]["pod"]) == ("StartFailed", f"{trial['metadata']['name']}-2")
     ns.wait(lambda: not ns.pods())
+
+
+def test_a_trial_whose_whole_container_is_killed_has_its_own_log_and_reason(ns):
+    """As cgroup v2 does when any process in it runs out of memory."""
+    body = """
+        print("I am", case)
+        trial.report(step=1, loss=1)
+        time.sleep(600 if case == "killed" else 0)
+    """
+    names = ["before", "killed", "after"]
+    points = [{"case": name} for name in names]
+    ns.apply(cases("whole", body, names, parallelism=1, initialPoints=points, podReuse={}))
+    pod = ns.wait(lambda: (status := by_case(ns, "whole")["killed"])["step"] and status["attempt"]["pod"])
+    container = ns.wait(lambda: ns.get("Pod", pod)["status"]["containerStatuses"][0]["containerID"])
+    run(*ns.cluster.node_command("kill-container", container.split("://")[1]))
+    wait_succeeded(ns, "whole")
+
+    trials = by_case(ns, "whole")
+    assert trials["before"]["attempt"]["pod"] == pod
+    assert [trials[name]["reason"] for name in names] == ["Completed", "OutOfMemory", "Completed"]
+    assert [trials[name]["logTail"] for name in names] == [f"I am {name}\n" for name in names]

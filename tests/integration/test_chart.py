@@ -103,3 +103,19 @@ def test_every_alert_passes_its_promtool_test():
     (group,) = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
     checks = [check for test in yaml.safe_load(cases.read_text())["tests"] for check in test["alert_rule_test"]]
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == {r["alert"] for r in group["rules"]}
+
+
+def test_a_mesh_can_find_each_replica_and_the_test_pod_can_opt_out():
+    opt_out = {"podLabels": {"sidecar.istio.io/inject": "false"}, "podAnnotations": {"linkerd.io/inject": "disabled"}}
+    objects = render_chart(replicas=2, test=opt_out)
+    service, peers = (obj["spec"] for obj in objects if obj["kind"] == "Service")
+    assert (peers["clusterIP"], peers["selector"], peers["ports"]) == (
+        "None",
+        service["selector"],
+        service["ports"][:1],
+    )
+    metadata = only(objects, "Pod")["metadata"]
+    assert (metadata["labels"]["sidecar.istio.io/inject"], metadata["annotations"]["linkerd.io/inject"]) == (
+        "false",
+        "disabled",
+    )

@@ -32,7 +32,7 @@ def test_each_phase_has_a_health(phase, reason, progressing, argocd, flux):
 
 @pytest.mark.parametrize("reason", sorted(BLOCKERS))
 def test_argocd_degrades_on_every_block_but_a_wait_for_capacity(reason):
-    expected = "Progressing" if reason in CAPACITY_BLOCKERS else "Degraded"
+    expected = "Progressing" if reason in CAPACITY_BLOCKERS - {"NodeRejected"} else "Degraded"
     assert argocd_health(tuning("Running", reason, False))["status"] == expected
 
 

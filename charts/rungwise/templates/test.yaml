@@ -4,8 +4,11 @@ metadata:
   name: {{ include "rungwise.name" . }}-test
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "rungwise.labels" . | nindent 4 }}
+    {{- merge (include "rungwise.labels" . | fromYaml) ((.Values.test).podLabels | default dict) | toYaml | nindent 4 }}
   annotations:
+    {{- with (.Values.test).podAnnotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
 spec:

@@ -61,6 +61,8 @@ class Reason(StrEnum):
     CANNOT_START = "CannotStart"
     POD_TERMINATING = "PodTerminating"
     SLOW_START = "SlowStart"
+    NODE_REJECTED = "NodeRejected"
+    CLAIM_PENDING = "ClaimPending"
 
     # The Tuning's own.
     STARTING = "Starting"
@@ -84,6 +86,8 @@ CAPACITY_BLOCKERS = frozenset(
         Reason.SCHEDULING_GATED,
         Reason.POD_TERMINATING,
         Reason.SLOW_START,
+        Reason.NODE_REJECTED,
+        Reason.CLAIM_PENDING,
     }
 )
 BLOCKERS = CAPACITY_BLOCKERS | {

@@ -149,7 +149,7 @@ class SchedulerSpec(UserModel):
 
 class Gpus(UserModel):
     count: int = Field(default=1, ge=0, le=1024)
-    """GPUs for each trial; 0 for CPU training. A GPU limit in the template wins."""
+    """GPUs for each trial; 0 for CPU training. An accelerator or a resource claim in the template wins."""
     resource: ObjectName = "nvidia.com/gpu"
     """The GPU's resource name. Pods tolerate the taint of the same name."""
 
@@ -201,6 +201,9 @@ class Checkpoints(UserModel):
     """A PersistentVolumeClaim that gets one folder for each Tuning UID and trial."""
     keep: int | None = Field(default=None, ge=1)
     """Remove the folders of all finished trials but this many of the best. Default: remove nothing."""
+    set_group: bool | None = None
+    """Set it to false to leave the volume's ownership alone; the trials' user must then be able to write to it.
+    Default: give the volume to a group that trials are in, unless the template sets fsGroup."""
 
 
 class WarmStart(UserModel):

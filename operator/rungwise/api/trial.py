@@ -129,6 +129,15 @@ class Run(Model):
     """Why it ended."""
 
 
+class Rejection(Model):
+    node: str
+    """The node that rejected the latest pod."""
+    at: Timestamp
+    """When."""
+    times: int
+    """How many pods in a row were rejected. The wait before the next doubles with each."""
+
+
 class TrialStatus(Model):
     phase: TrialPhase = TrialPhase.PENDING
     """Where the trial stands."""
@@ -186,6 +195,8 @@ class TrialStatus(Model):
     """Attempts counted toward failurePolicy.retries."""
     disruptions: int = 0
     """Attempts that were disrupted."""
+    rejection: Rejection | None = None
+    """Set while nodes reject the trial's pods, until one starts."""
     stalls: int = 0
     """Attempts that stalled."""
     observed_retry: int = 0

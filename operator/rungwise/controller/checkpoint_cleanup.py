@@ -7,7 +7,7 @@ from rungwise.backend import Kind
 from rungwise.controller.cache import Cache
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle import checkpoint_cleanup
-from rungwise.pods import cleanup_pod
+from rungwise.pods import volume_pods
 from rungwise.runtimes.base import Runtime
 
 _FOLDERS_PER_POD = 100
@@ -46,7 +46,7 @@ class CheckpointCleanup:
             async with self._writer.hold(index) as trial:
                 if trial and checkpoint_cleanup.has_folder(trial):
                     await self._writer.store(trial, checkpoint_cleanup.give_up_folder(trial))
-        pod = cache.pods.get(cleanup_pod.cleanup_pod_name(cache.state))
+        pod = cache.pods.get(volume_pods.cleanup_pod_name(cache.state))
         if pod is None:
             return await self._start_pod()
         if pod.deleted_at is not None:
@@ -75,7 +75,7 @@ class CheckpointCleanup:
         if not ready or state.problem or not state.spec.checkpoints:
             return None
         if cache.clock() >= self._retry_at:
-            manifest = cleanup_pod.build_cleanup_pod(state, ready[:_FOLDERS_PER_POD], cache.site)
+            manifest = volume_pods.build_cleanup_pod(state, ready[:_FOLDERS_PER_POD], cache.site)
             if (blocker := await self._writer.create_pod(manifest)) is None:
                 return None
             self._fail(blocker.message)
@@ -84,7 +84,7 @@ class CheckpointCleanup:
     async def _mark_removed(self, pod_name: str) -> None:
         cache = self._cache
         manifest = await self._writer.backend.read(Kind.POD, cache.namespace, pod_name)
-        removed = cleanup_pod.removed_by(manifest) if manifest else set()
+        removed = volume_pods.removed_by(manifest) if manifest else set()
         self.trouble = None
         for index in sorted(self._removing):
             async with self._writer.hold(index) as trial:

@@ -7,10 +7,12 @@ from weakref import WeakValueDictionary
 
 from rungwise.api import API_VERSION
 from rungwise.api.base import Manifest, Metadata, Model
+from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.backend import ApiError, Backend, Kind
 from rungwise.controller.cache import Cache
 from rungwise.lifecycle.attempt import Blocker
+from rungwise.pods import volume_group
 from rungwise.pods.blockers import refusal
 from rungwise.pods.status import PodView
 from rungwise.results import bounds
@@ -80,6 +82,13 @@ class Writer:
 
     async def create_pod(self, manifest: Manifest) -> Blocker | None:
         """Returns what refused it, if anything did."""
+        blocker = await self._create_pod(manifest)
+        is_policy = blocker and blocker.reason is Reason.POD_REFUSED
+        if is_policy and (plain := volume_group.without_grant(self._cache.state.spec, manifest)):
+            return await self._create_pod(plain)
+        return blocker
+
+    async def _create_pod(self, manifest: Manifest) -> Blocker | None:
         name = manifest["metadata"]["name"]
         try:
             self._cache.observe(await self.backend.create(manifest))

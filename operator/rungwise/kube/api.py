@@ -15,6 +15,8 @@ from rungwise.backend import ApiError
 from rungwise.controller import telemetry
 
 REQUEST_TIMEOUT = 10
+# Admission webhooks' timeouts add up, until the API server gives up after 34 s.
+ADMISSION_TIMEOUT = 40
 _TRIES_WHEN_THROTTLED = 4
 _GROUPS = {
     "Tuning": f"apis/{API_VERSION}",
@@ -100,7 +102,9 @@ class Api:
             header_params={"Accept": accept or "application/json, */*"},
             auth_settings=["BearerToken"],
         )
-        limit = timeout or aiohttp.ClientTimeout(total=REQUEST_TIMEOUT)
+        meets_webhooks = method in ("POST", "DELETE") and address.kind in ("Pod", "TuningTrial")
+        total = ADMISSION_TIMEOUT if meets_webhooks else REQUEST_TIMEOUT
+        limit = timeout or aiohttp.ClientTimeout(total=total, sock_connect=REQUEST_TIMEOUT)
         for tries_left in reversed(range(_TRIES_WHEN_THROTTLED)):
             with _no_answer_as_api_error(method, address):
                 response = (await self._client.call_api(method, url, headers, body, _request_timeout=limit)).response

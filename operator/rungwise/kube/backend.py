@@ -75,13 +75,22 @@ class KubeBackend:
             yield _timed_lines(response.content.iter_any())
 
     async def pod_warnings(self, namespace: str) -> dict[str, str]:
-        query = {"fieldSelector": "type=Warning,involvedObject.kind=Pod,reason!=FailedScheduling"}
-        return {
-            event["involvedObject"].get("uid", ""): event.get("message", "")
-            async for page in self._api.pages(Address("Event", namespace), query)
-            for event in page
+        warnings = {
+            uid: event.get("message", "")
+            async for uid, event in self._pod_events(namespace, "type=Warning,reason!=FailedScheduling")
             if event.get("reason") in _START_TROUBLES
         }
+        if warnings:
+            # A pull begins once volumes and network are up, but the pod's own condition says so only after it.
+            async for uid, _ in self._pod_events(namespace, "reason=Pulling"):
+                warnings.pop(uid, None)
+        return warnings
+
+    async def _pod_events(self, namespace: str, selector: str) -> AsyncIterator[tuple[str, Manifest]]:
+        query = {"fieldSelector": f"involvedObject.kind=Pod,{selector}"}
+        async for page in self._api.pages(Address("Event", namespace), query):
+            for event in page:
+                yield event["involvedObject"].get("uid", ""), event
 
     async def _write(
         self, method: str, address: Address, body: Manifest, query: Query | None = None, urgent: bool = False

@@ -25,6 +25,8 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     if status.open_attempt:
         status = _outcome(state, trial.with_status(transitions.note_silence(status, now)), view, now)
         status.exit_code = ending.code if ending else None
+    if status.reason == Reason.NODE_REJECTED:  # Nothing ran, so there is no log.
+        return transitions.with_attempt(status, log_saved=True)
     return with_log(status, view.log or "")
 
 
@@ -54,6 +56,10 @@ def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     # A script that handles SIGTERM exits 0 when it is evicted, so 0 alone does not show that it was done.
     if told_to_stop or (view.exit and view.exit.code == 0 and status.final):
         return transitions.succeed(state, status, now)
+    if failure and failure.reason is Reason.NODE_REJECTED:
+        if status.attempt.started_at is not None:  # A node that has restarted admits its pods again.
+            return disrupt(state, status, now, failure.message)
+        return transitions.reject(status, now, view.node or "", failure.message)
     if failure and failure.refused_null and not (status.omit_null or state.spec.arguments.omit_null):
         nulls = [name for name, value in trial.spec.params.items() if value is None]
         return transitions.retry_without_null(status, now, failure.message, nulls)

@@ -18,6 +18,7 @@ from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Ranking, Standings
 
 _QUEUE_REASONS = (Reason.QUEUED, Reason.SUSPENDED)
+_REJECTING_NODES_KEPT = 16
 
 
 class TuningState:
@@ -71,6 +72,8 @@ class TuningState:
         """By code, the trials that have such a warning."""
         self.meeting_target: set[int] = set()
         """Trials that have met the target, and are running to their end."""
+        self.rejecting_nodes: dict[str, float] = {}
+        """When each of the latest few nodes that rejected a pod did so."""
         self.last_finished_at = 0.0
         for trial in trials:
             self.put(trial)
@@ -123,6 +126,9 @@ class TuningState:
         self.trials[trial.index] = trial
         self.next_index = max(self.next_index, trial.index + 1)
         self.last_finished_at = max(self.last_finished_at, trial.status.finished_at or 0)
+        if rejection := trial.status.rejection:
+            known = self.rejecting_nodes | {rejection.node: rejection.at}
+            self.rejecting_nodes = dict(sorted(known.items(), key=lambda item: item[1])[-_REJECTING_NODES_KEPT:])
         self._count(trial, +1)
         self._index(trial, present=True)
 

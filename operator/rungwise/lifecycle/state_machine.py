@@ -15,6 +15,7 @@ FAILED_ATTEMPTS_KEPT = 3
 SETTLE_SECONDS = 6  # A successor waits a moment for its predecessor's GPU; that is not worth a write.
 OVERDUE_SECONDS = 15
 SLOW_START_SECONDS = 120
+LONGEST_REJECTION_BACKOFF = 60
 _STILL_STARTING = "is still pulling an image, mounting a volume or running an init container. `kubectl describe` it."
 _DELETED = "Its pod was deleted."
 
@@ -64,6 +65,8 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
         return Wait()
     if state.problem:
         return _blocked_by(trial.status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
+    if (rejection := trial.status.rejection) and (left := rejection.at + _backoff(rejection.times) - observed.now) > 0:
+        return Wait(left)
     return Wait() if trial.status.files == "Removing" else Operation.BEGIN_ATTEMPT
 
 
@@ -82,6 +85,10 @@ def is_kept(state: TuningState, trial: Trial, view: AttemptView) -> bool:
 def overdue(view: AttemptView) -> Blocker:
     message = f"The earlier pod {view.name} is past its grace period but has not ended. Check the node {view.node}."
     return Blocker(Reason.POD_TERMINATING, message)
+
+
+def _backoff(rejections: int) -> float:
+    return min(LONGEST_REJECTION_BACKOFF, 1 << min(rejections - 1, 10))
 
 
 def _conclude(state: TuningState, trial: Trial, view: AttemptView, observed: Observed) -> NextStep:
@@ -156,6 +163,8 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
                 waits.append(left)
             else:
                 blocker = Blocker(Reason.SLOW_START, f"The pod {view.name} {_STILL_STARTING}")
+        if blocker is None and status.rejection and view.node in (None, status.rejection.node):
+            return Wait(min(waits, default=None))  # That node has yet to take it.
         if blocker and blocker.reason in CAPACITY_BLOCKERS and now < view.created_at + SETTLE_SECONDS:
             waits.append(view.created_at + SETTLE_SECONDS - now)
         elif changed := _blocked_by(status, blocker):

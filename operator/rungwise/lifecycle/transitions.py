@@ -2,7 +2,7 @@
 
 from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
-from rungwise.api.trial import Attempt, Run, Trial, TrialStatus
+from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.results import bounds, doubts, progress
@@ -24,7 +24,8 @@ def wait_for(status: TrialStatus, reason: str | None, message: str | None = None
 
 def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: float) -> TrialStatus:
     """Rewinds the results to the checkpoint that the attempt restores."""
-    status = wait_for(trial.status, None)
+    was_rejected = trial.status.reason == Reason.NODE_REJECTED  # That stands until a node takes a pod.
+    status = trial.status.model_copy() if was_rejected else wait_for(trial.status, None)
     checkpoint = progress.rewind(state.spec, status, trial.spec.parent)
     status.attempts += 1
     status.attempt = Attempt(
@@ -43,6 +44,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
 def mark_running(status: TrialStatus, since: float, node: str | None = None) -> TrialStatus:
     status = with_attempt(status, started_at=since, node=node, blocked_at=None)
     status.phase, status.reason, status.message = TrialPhase.RUNNING, None, None
+    status.rejection = None
     return status
 
 
@@ -141,6 +143,14 @@ def retry_without_null(status: TrialStatus, now: float, message: str, names: lis
     )
     doubts.add(status, Doubt.NULL_LEFT_OUT, doubt)
     return _retry(status, message)
+
+
+def reject(status: TrialStatus, now: float, node: str, message: str) -> TrialStatus:
+    """A node would not admit the pod. That says nothing about the trial, so it uses up no allowance."""
+    advice = "Trials prefer other nodes and keep trying. If the node is broken, `kubectl cordon` it."
+    status = end_attempt(status, now, TrialPhase.PENDING, Reason.NODE_REJECTED, f"{message} {advice}")
+    status.rejection = Rejection(node=node, at=now, times=status.rejection.times + 1 if status.rejection else 1)
+    return status
 
 
 def _retry(failed: TrialStatus, message: str) -> TrialStatus:

@@ -13,7 +13,7 @@ from pathlib import Path
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.pods import template
+from rungwise.pods import accelerators, template
 from rungwise.runtimes import runtime_type
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
@@ -65,10 +65,10 @@ def adapt(given: Manifest, machine: Machine) -> tuple[Manifest, list[str]]:
     notes += runtime_type(spec).adapt_to_local(adapted)
     if adapted.pop("ttlAfterFinished", None) is not None:
         notes.append("ttlAfterFinished is ignored: results stay until you delete them.")
-    wanted = template.gpu_count(spec)
+    wanted = accelerators.count(spec)
     if wanted and not machine.gpus:
         adapted["gpus"] = adapted.get("gpus", {}) | {"count": 0}
-        for resource in template.template_gpus(spec):
+        for resource in accelerators.own_limits(spec):
             del training["resources"]["limits"][resource]
         notes.append("This machine shows no GPU, so the trials run on its CPUs.")
     elif wanted > len(machine.gpus):

@@ -13,7 +13,7 @@ _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _MISSING = {
     Reason.MISSING_SECRET: r"\bsecrets? .* not found|key .* in Secret|non-existent secret key",
     Reason.MISSING_CONFIG_MAP: r"\bconfigmaps? .* not found|key .* in ConfigMap|non-existent config key",
-    Reason.MISSING_CLAIM: r"persistentvolumeclaim .* not found|unbound .*PersistentVolumeClaims",
+    Reason.MISSING_CLAIM: r"persistentvolumeclaim .* not found",
     Reason.MISSING_SERVICE_ACCOUNT: r"serviceaccount .* not found",
 }
 
@@ -63,9 +63,15 @@ def pod_blocker(spec: Manifest, scheduled: Manifest, container_statuses: list[Ma
 
 
 def _unschedulable(spec: Manifest, message: str) -> Blocker:
-    message = re.split(r" no new claims to deallocate| preemption:", message)[0]
+    # What follows is about making room, and "not found" there is no word on any object of the user's.
+    message = re.split(r" no new claims to deallocate| preemption:|(?<=\.) not found", message)[0]
+    if re.search(r"unbound immediate PersistentVolumeClaims|binding volumes", message):
+        sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
+        claims = " or ".join(source["claimName"] for source in sources if source)
+        advice = "If that lasts, `kubectl describe pvc` says why; it may need a StorageClass with its access mode."
+        return Blocker(Reason.CLAIM_PENDING, f"Waiting for a volume for the claim {claims or 'of the pod'}. {advice}")
     extended = [name for _, each in template.containers(spec) for name in template.limits(each) if "/" in name]
-    if any(f"Insufficient {name}" in message for name in extended):
+    if any(f"Insufficient {name}" in message for name in extended) or "cannot allocate all claims" in message:
         return Blocker(Reason.NO_GPU, f"Waiting for a GPU: {message} For CPU training set spec.gpus.count to 0.")
     return _missing(message) or Blocker(Reason.UNSCHEDULABLE, f"Waiting for a node: {message}")
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from rungwise.api import GROUP, TOKEN_AUDIENCE, TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Manifest, whole
-from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import template
+from rungwise.pods import accelerators, template, volume_group
 from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params, undelivered
 
 CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
@@ -21,7 +20,8 @@ CA_ANNOTATION = f"{GROUP}/ca"
 _CHECKPOINT_VOLUME = "rungwise-checkpoints"
 _FILES_VOLUME = "rungwise"
 SHM_VOLUME = "rungwise-shm"
-_FALLBACK_GROUP = 65532
+# Pruning leaves nodes part empty, and an autoscaler would evict the survivors to pack them together.
+_KEEP_ON_NODE = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) 
         "RUNGWISE_OBJECTIVE": spec.objective.metric,
         "RUNGWISE_DECISION_STEPS": ",".join(filter(None, [*map(_step_text, state.rungs_of(trial)), max_steps])),
         "RUNGWISE_MAX_STEPS": max_steps,
+        "RUNGWISE_CUDA_DEVICES": str(attempt.gpus) if accelerators.is_cuda(spec) else None,
         "RUNGWISE_MAY_PAUSE": "true" if state.scheduler.may_pause else None,
         "RUNGWISE_CHECKPOINT_DIR": folder,
         "RUNGWISE_RESTORE_FROM": attempt.restore_from,
@@ -124,7 +125,8 @@ def base_pod(
     if not pod.get("hostPID"):
         # As PID 1 a script without a handler ignores SIGTERM, and would hold its GPU for the whole grace period.
         pod.setdefault("shareProcessNamespace", True)
-    _add_gpus(spec, pod, training)
+    accelerators.add_to(spec, pod, training)
+    _avoid_nodes(pod, sorted(state.rejecting_nodes))
     if not any(variable.get("name") == "PYTHONUNBUFFERED" for variable in _list(training, "env")):
         # Python keeps what it prints to a pipe until it exits, which is too late for a verdict or a log tail.
         training["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
@@ -150,20 +152,21 @@ def base_pod(
         container["env"] = ours + _list(container, "env")  # First, so that the user's variables may refer to them.
         _list(container, "volumeMounts").extend(mounts)
 
-    given = spec.template.get("metadata") or {}
-    annotations |= {CONTAINER_ANNOTATION: training["name"], TEMPLATE_ANNOTATION: state.template_hash}
-    return pod_manifest(
-        state, name, owner, pod, given.get("labels") or {}, (given.get("annotations") or {}) | annotations
-    )
+    manifest = pod_manifest(state, name, owner, pod, training["name"])
+    manifest["metadata"]["annotations"] |= annotations
+    return manifest
 
 
-def pod_manifest(
-    state: TuningState, name: str, owner: Tuning | Trial, pod: Manifest, labels: Manifest, annotations: Manifest
-) -> Manifest:
+def pod_manifest(state: TuningState, name: str, owner: Tuning | Trial, pod: Manifest, container: str) -> Manifest:
+    """With the template's labels and annotations, which queues and policies look for on every pod."""
+    given = state.spec.template.get("metadata") or {}
+    # The container is named, because a service mesh may put its own first.
+    ours = {CONTAINER_ANNOTATION: container, TEMPLATE_ANNOTATION: state.template_hash}
+    annotations = _KEEP_ON_NODE | (given.get("annotations") or {}) | ours
     metadata = {
         "name": name,
         "namespace": state.tuning.metadata.namespace,
-        "labels": labels | {TUNING_LABEL: names.label_value(state.tuning.name)},
+        "labels": (given.get("labels") or {}) | {TUNING_LABEL: names.label_value(state.tuning.name)},
         "annotations": annotations,
         "ownerReferences": [names.owned_by(owner).to_dict()],
     }
@@ -174,10 +177,7 @@ def add_checkpoint_volume(state: TuningState, pod: Manifest, site: Site) -> Mani
     """Returns the mount, which shows this Tuning's folder and no other's."""
     assert state.spec.checkpoints is not None
     volume = _writable_volume(pod, state.spec.checkpoints.claim_name)
-    security = pod["securityContext"] = pod.get("securityContext") or {}
-    if "fsGroup" not in security:  # Makes the volume writable whichever user the image runs as.
-        security["fsGroup"] = security.get("runAsGroup", _FALLBACK_GROUP)
-        security.setdefault("fsGroupChangePolicy", "OnRootMismatch")
+    volume_group.grant(state.spec, pod)
     tuning = state.tuning
     return {"name": volume, "mountPath": site.checkpoints_of(tuning), "subPath": tuning.metadata.uid}
 
@@ -196,14 +196,15 @@ def _writable_volume(pod: Manifest, claim_name: str) -> str:
     return _CHECKPOINT_VOLUME
 
 
-def _add_gpus(spec: TuningSpec, pod: Manifest, training: Manifest) -> None:
-    gpus = template.template_gpus(spec)
-    if not gpus and spec.gpus.count:
-        gpus = {spec.gpus.resource: str(spec.gpus.count)}
-        training["resources"] = (training.get("resources") or {}) | {"limits": template.limits(training) | gpus}
-    for resource, amount in gpus.items():
-        if str(amount) != "0" and not any(each.get("key") == resource for each in _list(pod, "tolerations")):
-            pod["tolerations"].append({"key": resource, "operator": "Exists", "effect": "NoSchedule"})
+def _avoid_nodes(pod: Manifest, nodes: list[str]) -> None:
+    """Only a preference, so that a node which has recovered is used again."""
+    for node in nodes:
+        affinity = pod["affinity"] = pod.get("affinity") or {}
+        of_nodes = affinity["nodeAffinity"] = affinity.get("nodeAffinity") or {}
+        elsewhere = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]}]}
+        _list(of_nodes, "preferredDuringSchedulingIgnoredDuringExecution").append(
+            {"weight": 100, "preference": elsewhere}
+        )
 
 
 def _files_volume(annotation_by_path: dict[str, str]) -> Manifest:

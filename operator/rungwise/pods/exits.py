@@ -4,19 +4,15 @@ import re
 
 from rungwise.api.reasons import Reason
 from rungwise.lifecycle.attempt import Failure
+from rungwise.pods import crash_log
 from rungwise.pods.placeholders import as_json
 from rungwise.pods.status import ContainerExit, PodView
 from rungwise.results import bounds
 from rungwise.search import Params
 
-_GPU_OUT_OF_MEMORY = re.compile(
-    r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError"  # PyTorch
-    r"|CUDA_ERROR_OUT_OF_MEMORY|CU(BLAS|DNN)_STATUS_ALLOC_FAILED"
-    r"|OOM when allocating tensor|ResourceExhaustedError.*(OOM|allocate memory|[Oo]ut of memory)"  # TensorFlow
-    r"|RESOURCE_EXHAUSTED:.*([Oo]ut of memory|[Ff]ailed to allocate)"  # JAX
-)
-# The kubelet's words for an eviction that the pod brought on itself.
-_OVER_ITS_REQUEST = "has larger consumption of memory"
+# The kubelet's words for a pod that it will not admit, and for an eviction that the pod brought on itself.
+_REJECTED = re.compile(r"UnexpectedAdmissionError|OutOf.+|NodeAffinity|TopologyAffinityError")
+_OVER_ITS_REQUEST = re.compile(r"Container (\S+) was using \S+ request is \S+ has larger consumption of memory")
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _KILLED = 137
 _BAD_ARGUMENTS = 2  # argparse's and click's exit code
@@ -25,7 +21,10 @@ _BAD_ARGUMENTS = 2  # argparse's and click's exit code
 def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
     """None if it exited 0 by itself."""
     ending, params = pod.exit, bounds.head(as_json(point), 500)
-    if pod.failure_reason == "Evicted" and _OVER_ITS_REQUEST in pod.failure_message:
+    if _REJECTED.fullmatch(pod.failure_reason) or pod.failure_message.startswith("Pod was rejected"):
+        cause = f"{pod.failure_reason}: {pod.failure_message.removeprefix('Pod was rejected: ').rstrip('. ')}"
+        return Failure(Reason.NODE_REJECTED, f"The node {pod.node} rejected the pod. {bounds.head(cause, 600)}.")
+    if pod.failure_reason == "Evicted" and pod.container in _OVER_ITS_REQUEST.findall(pod.failure_message):
         return Failure(
             Reason.OUT_OF_MEMORY,
             f"Evicted for using more memory than it requested, with {params}. {pod.failure_message}",
@@ -48,17 +47,17 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
             f"{how} for exceeding {limit}, with {params}. Raise the limit and retry the trial, or add a constraint.",
         )
     if ending.before_training:
-        detail = ending.message.strip() or _last_line(log)
+        detail = ending.message.strip() or crash_log.cause(log)
         return Failure(
             Reason.START_FAILED,
             f"Container {ending.container} failed before training, with code {ending.code}: {detail}",
         )
-    if _GPU_OUT_OF_MEMORY.search(log):
+    if crash_log.shows_gpu_out_of_memory(log):
         return Failure(
             Reason.GPU_OUT_OF_MEMORY,
             f"The GPU ran out of memory with {params}. Add a constraint that rules such points out.",
         )
-    line = _last_line(log)
+    line = crash_log.cause(log)
     message = f"Exited with code {ending.code}: {line}"
     refused = set(re.findall(r"['\"](\w+)['\"]", line)) if ending.code == _BAD_ARGUMENTS else set()
     if refused & {"true", "false"}:
@@ -70,9 +69,3 @@ def _was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
     if pod.deleted_at is not None:
         return ending.finished_at is None or ending.finished_at >= pod.deleted_at
     return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")
-
-
-def _last_line(log: str) -> str:
-    lines = [line.strip() for line in bounds.log_tail(log).split("\n") if line.strip()]
-    errors = [line for line in lines[-10:] if re.match(r"[\w.]*(Error|Exception)\b", line)]
-    return bounds.head((errors or lines or ["its log is empty."])[-1], 400)

@@ -9,6 +9,8 @@ from rungwise.pods import template
 from rungwise.pods.blockers import pod_blocker
 from rungwise.pods.build import CONTAINER_ANNOTATION, TEMPLATE_ANNOTATION
 
+_DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")  # The second is Kueue's, when it preempts.
+
 
 @dataclass(frozen=True, slots=True)
 class ContainerExit:
@@ -64,7 +66,8 @@ def view_pod(pod: Manifest) -> PodView:
     inits, mains = status.get("initContainerStatuses") or [], status.get("containerStatuses") or []
     own = next((each.get("state") or {} for each in mains if each["name"] == name), {})
     grace_ends_at = _time(metadata.get("deletionTimestamp"))
-    disruption = conditions["DisruptionTarget"] if _holds(conditions, "DisruptionTarget") else {}
+    causes = [conditions[kind] for kind in _DISRUPTIONS if _holds(conditions, kind)]
+    disruption = causes[0] if causes else {}
     scheduled = conditions["PodScheduled"] if _holds(conditions, "PodScheduled") else {}
     created_at = _time(metadata.get("creationTimestamp")) or 0
     node = spec.get("nodeName")

@@ -1,6 +1,5 @@
 """Reads the user's pod template."""
 
-import re
 from collections.abc import Iterator
 
 from rungwise.api.base import Manifest
@@ -28,21 +27,6 @@ def training_container(pod: Manifest, name: str | None) -> Manifest:
 
 def limits(container: Manifest) -> Manifest:
     return (container.get("resources") or {}).get("limits") or {}
-
-
-def is_gpu(spec: TuningSpec, resource: str) -> bool:
-    return resource == spec.gpus.resource or bool(re.search(r"/(gpu|mig-|i915$|xe$)", resource))
-
-
-def template_gpus(spec: TuningSpec) -> dict[str, object]:
-    """The GPU limits that the template sets itself, on the training container."""
-    own = limits(training_container(pod_spec(spec), spec.container))
-    return {resource: amount for resource, amount in own.items() if is_gpu(spec, resource)}
-
-
-def gpu_count(spec: TuningSpec) -> int:
-    own = template_gpus(spec)
-    return sum(int(str(amount)) for amount in own.values() if str(amount).isdecimal()) if own else spec.gpus.count
 
 
 def grace_seconds(pod: Manifest) -> float:

@@ -28,9 +28,10 @@ class Doubt(StrEnum):
     ALL_AT_ONCE = "AllAtOnce"
     LOG_GAP = "LogGap"
     TOO_MANY_METRICS = "TooManyMetrics"
+    GPU_UNUSED = "GPUUnused"
 
 
-ADVICE = frozenset({Doubt.TOO_MANY_METRICS})
+ADVICE = frozenset({Doubt.TOO_MANY_METRICS, Doubt.GPU_UNUSED})
 """These say nothing against the result."""
 
 

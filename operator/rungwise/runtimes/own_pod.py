@@ -12,13 +12,14 @@ from rungwise.backend import ApiError, Kind, LogStream
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Blocker, Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import blockers, template
+from rungwise.pods import accelerators, blockers
 from rungwise.pods.attempts import view_attempt
 from rungwise.pods.build import Site, build_pod
 from rungwise.pods.status import PodView
 from rungwise.results import bounds
 from rungwise.runtimes.base import PodCache, PodWriter, Runtime, Waker
 from rungwise.runtimes.poll import Poll
+from rungwise.runtimes.volume_setup import VolumeSetup
 
 LOG_TIMEOUT = 5
 WARNINGS_AFTER_SECONDS = 8
@@ -29,6 +30,7 @@ class OwnPod(Runtime):
         super().__init__(cache, writer, waker)
         self._warnings: dict[str, str] = {}
         self._warnings_read_at = 0.0
+        self._volume_setup = VolumeSetup(cache, writer)
 
     @staticmethod
     def serves(spec: TuningSpec) -> bool:
@@ -51,6 +53,8 @@ class OwnPod(Runtime):
         yield self._placement(names.next_pod_name(trial))
 
     async def launch(self, trial: Trial) -> Blocker | None:
+        if blocker := await self._volume_setup.advance():
+            return blocker
         return await self._writer.create_pod(self.manifest(self._cache.state, trial, self._cache.site))
 
     async def refresh(self, trial: Trial) -> None:
@@ -139,6 +143,7 @@ class OwnPod(Runtime):
         for pod in [cache.pods[name] for name in cache.pod_owners if not cache.users_of(name)]:
             if pod.deleted_at is None:
                 await self._writer.delete_pod(pod)
+        await self._volume_setup.tidy()
 
     def note_change(self, pod: str) -> None:
         """Nothing here waits for one."""
@@ -147,7 +152,7 @@ class OwnPod(Runtime):
         return None
 
     def _placement(self, pod: str) -> Placement:
-        return Placement(pod, template.gpu_count(self._cache.state.spec))
+        return Placement(pod, accelerators.count(self._cache.state.spec))
 
     def _pod_of_attempt(self, trial: Trial) -> PodView | None:
         return self._cache.pod_of(trial)

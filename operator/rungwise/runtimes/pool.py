@@ -6,6 +6,7 @@ survive a restart. Each attempt is shown as if it had a pod of its own.
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -17,14 +18,15 @@ from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.build import Site
-from rungwise.pods.cleanup_pod import cleanup_pod_name
 from rungwise.pods.status import ContainerExit, PodView
+from rungwise.pods.volume_pods import cleanup_pod_name, setup_pod_name
 from rungwise.runtimes.base import PodCache, PodWriter, Waker
 from rungwise.runtimes.own_pod import LOG_TIMEOUT, OwnPod
 from rungwise.runtimes.poll import Finished, Poll
 from rungwise.runtimes.pool_pod import attempt_id, build_pool_pod, check_pool, run_order
 
 POLL_SECONDS = 20
+_TRIAL_STARTS = re.compile(r"rungwise: starting trial \S+\n")  # What the supervisor logs.
 
 
 @dataclass
@@ -105,7 +107,10 @@ class Pool(OwnPod):
             await member.until(has_ended, pod.grace_seconds + LOG_TIMEOUT)
             if finished := member.finished(trial):
                 return finished.log_tail
-        return await super().read_log(trial)
+            if len(self._users(pod)) > 1 and not ((view := self.view(trial)) and view.started_at):
+                return ""
+        # The supervisor died with the trial, as when cgroup v2 kills a whole container.
+        return _TRIAL_STARTS.split(await super().read_log(trial))[-1]
 
     def may_write_files(self, trial: Trial) -> bool:
         pod, attempt = self._cache.pod_of(trial), trial.status.attempt
@@ -125,6 +130,7 @@ class Pool(OwnPod):
             self._waker.wake_trial(self._waiting.pop())
         for pod in surplus:
             await self._writer.delete_pod(pod)
+        await self._volume_setup.tidy()
 
     def note_change(self, pod: str) -> None:
         if found := self._cache.pods.get(pod):
@@ -165,6 +171,7 @@ class Pool(OwnPod):
         member, is_open = self._member(pod), attempt.ended_at is None
         finished = member.finished(trial)
         began = attempt.started_at is not None or finished is not None or member.runs(trial)
+        began |= pod.exit is not None and attempt_id(trial) in member.trials_run  # It died before it could say so.
         started_at = (attempt.started_at or member.started_at or attempt.created_at) if began else None
         scheduled_at = pod.scheduled_at and max(pod.scheduled_at, attempt.created_at)
         pod = replace(pod, started_at=started_at, scheduled_at=scheduled_at)
@@ -174,6 +181,10 @@ class Pool(OwnPod):
                 pod.container, finished.exit_code, reason, finished.termination_message, member.finished_at
             )
             return replace(pod, exit=ending, over=True) if is_open or not attempt.log_saved else None
+        if is_open and pod.exit and not began and len(self._users(pod)) > 1:
+            return replace(
+                pod, exit=None, over=True, disruption=pod.disruption or "Its reused pod ended before it began."
+            )
         if is_open:
             return replace(pod, exit=replace(pod.exit, before_training=True)) if pod.exit and not began else pod
         may_still_run = member.runs(trial) or (member.poll is None and began and not attempt.log_saved)
@@ -202,7 +213,8 @@ class Pool(OwnPod):
     def _unpromised(self) -> list[PodView]:
         state = self._cache.state
         attempts = (state.trials[index].status.open_attempt for index in state.active)
-        taken = {cleanup_pod_name(state), *self._claims.values(), *(each.pod for each in attempts if each)}
+        taken = {*self._claims.values(), *(each.pod for each in attempts if each)}
+        taken |= {cleanup_pod_name(state), setup_pod_name(state)}
         return [pod for name, pod in self._cache.pods.items() if name not in taken]
 
     def _is_occupied(self, pod: PodView) -> bool:

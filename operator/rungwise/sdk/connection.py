@@ -1,11 +1,14 @@
 """Blocking requests to the API server, with plain dicts, configured as kubectl is."""
 
 import contextlib
+import ipaddress
 import json
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import urllib3
 import yaml
@@ -24,12 +27,20 @@ class Connection:
         settings = client.Configuration()
         files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
         has_file = any(file and Path(file).expanduser().is_file() for file in files.split(os.pathsep))
+        self._login, has_own_proxy = None, False
         try:
             if has_file:
                 config.load_kube_config(files, context, settings)
                 merged = config.kube_config.KubeConfigMerger(files).config
                 chosen = merged["contexts"].get_with_name(context or merged["current-context"]).value
                 self.namespace: str = chosen["context"].get("namespace") or "default"
+                user = (
+                    merged["users"].get_with_name(chosen["context"].get("user"), safe=True)
+                    if "users" in merged
+                    else None
+                )
+                self._login = _login_advice(user.value.get("user") or {}) if user else None
+                has_own_proxy = "proxy-url" in merged["clusters"].get_with_name(chosen["context"]["cluster"])["cluster"]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context):
                 config.load_incluster_config(settings)
                 self.namespace = _OWN_NAMESPACE.read_text().strip()
@@ -37,6 +48,16 @@ class Connection:
                 raise Refused(f"There is no kubeconfig at {files}. To work without a cluster, add --local.")
         except (config.ConfigException, yaml.YAMLError, TypeError, OSError) as error:
             raise Refused(f"Cannot use the kubeconfig {files}: {error}") from None
+        if self._login and not (settings.api_key or settings.cert_file):  # The library would go on as nobody.
+            raise Refused(f"The kubeconfig's login command gave no credentials. {self._login}")
+        if has_own_proxy:
+            settings.no_proxy = None  # As in kubectl, the environment has no say over proxy-url.
+        elif _is_loopback(settings.host):
+            settings.proxy = None
+        if settings.proxy and settings.proxy.lower().startswith("socks"):
+            if not find_spec("socks"):
+                raise Refused("The cluster is behind a SOCKS proxy: run `pip install 'rungwise[socks]'`.")
+            settings.proxy = settings.proxy.replace("socks5:", "socks5h:")  # kubectl lets the proxy look names up.
         settings.retries = urllib3.Retry(1)
         self._client = client.ApiClient(settings)
 
@@ -73,6 +94,8 @@ class Connection:
         timeout = _CONNECT_SECONDS, None if query.get("follow") else _READ_SECONDS
         try:
             response = self._client.call_api(method, url, headers, body, _request_timeout=timeout).response
+            if response.status == 401:
+                raise Refused(f"The cluster does not accept your credentials. {self._login or 'Log in again.'}", 401)
             if response.status >= 300:
                 raise Refused(_message(response.read()), response.status)
             yield from response.stream()
@@ -82,6 +105,20 @@ class Connection:
 
     def close(self) -> None:
         self._client.rest_client.pool_manager.clear()
+
+
+def _login_advice(user: Manifest) -> str | None:
+    """Advice that names the user's credential plugin, if they have one."""
+    command = (user.get("exec") or {}).get("command")
+    return f"Your login may have expired: log in again, and check that `{command}` works." if command else None
+
+
+def _is_loopback(url: str) -> bool:
+    """kubectl never sends these through the environment's proxy."""
+    host = urlsplit(url).hostname or ""
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def _message(body: bytes) -> str:

@@ -22,6 +22,7 @@ class Certificates:
         # Without one, the certificate must come from an authority that the trials' images already trust.
         self.ca_pem = (authority.read_text() if authority.exists() else "") or None
         self.client_context = ssl.create_default_context(cadata=self.ca_pem)
+        self.client_context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # As the client does.
 
     async def keep_fresh(self, reloaded: Callable[[], None]) -> None:
         loaded = self._contents()

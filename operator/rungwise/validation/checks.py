@@ -8,12 +8,13 @@ from rungwise.lifecycle import transitions
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.moves import new_trial
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import build, template
+from rungwise.pods import accelerators, build, template
 from rungwise.pods.placeholders import check_placeholders, passes_parameters, undelivered
 from rungwise.results.log_parser import LogParser
 from rungwise.runtimes import runtime_type
 from rungwise.schedulers import make_scheduler
 from rungwise.search import Params, Space
+from rungwise.validation import quantities
 from rungwise.validation.stored import template_shape
 
 
@@ -51,6 +52,9 @@ def _check_template(spec: TuningSpec, allowed_service_accounts: frozenset[str]) 
         raise SpecError(
             "spec.template.spec.serviceAccountName", f"{account!r} is not allowed here; use one of: {allowed}."
         )
+    for slip, is_fatal in quantities.slips(spec):
+        if is_fatal:
+            raise slip
     for container_path, container in template.containers(template.pod_spec(spec)):
         for path, text, is_argument in template.texts(container):
             check_placeholders(spec, f"spec.template.spec.{container_path}.{path}", text, is_argument)
@@ -61,7 +65,7 @@ def preview_pod(tuning: Tuning, site: build.Site, params: Params) -> Manifest:
     state = TuningState(tuning)
     trial = new_trial(state, params)
     trial.metadata.uid = tuning.metadata.uid
-    placement = Placement(f"{trial.name}-0", template.gpu_count(state.spec))
+    placement = Placement(f"{trial.name}-0", accelerators.count(state.spec))
     trial = trial.with_status(transitions.begin_attempt(state, trial, placement, 0))
     return runtime_type(state.spec).manifest(state, trial, site)
 
@@ -77,7 +81,7 @@ def spec_doubts(spec: TuningSpec) -> list[str]:
 
 
 def spec_advice(spec: TuningSpec) -> list[str]:
-    pod, advice = template.pod_spec(spec), []
+    pod, advice = template.pod_spec(spec), [str(slip) for slip, is_fatal in quantities.slips(spec) if not is_fatal]
     if "memory" not in template.limits(template.training_container(pod, spec.container)):
         advice.append("The training container has no memory limit, so one trial can get its neighbours evicted.")
     if pod.get("restartPolicy", "Never") != "Never":

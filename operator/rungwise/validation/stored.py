@@ -40,6 +40,8 @@ class _Volume(_Part):
 
 class _Resources(_Part):
     limits: dict[str, Any] | None = None
+    requests: dict[str, Any] | None = None
+    claims: list[Any] | None = None
 
 
 class _Container(_Part):
@@ -52,12 +54,17 @@ class _Container(_Part):
     termination_message_path: str = ""
 
 
+class _Security(_Part):
+    supplemental_groups: list[Any] | None = None
+
+
 class _PodSpec(_Part):
     containers: list[_Container]
     init_containers: list[_Container] | None = None
     volumes: list[_Volume] | None = None
     tolerations: list[dict[str, Any]] | None = None
-    security_context: dict[str, Any] | None = None
+    resource_claims: list[Any] | None = None
+    security_context: _Security | None = None
     service_account_name: str | None = None
     service_account: str | None = None
 

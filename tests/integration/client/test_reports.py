@@ -1,6 +1,7 @@
 import contextlib
 import json
 import math
+import subprocess
 import sys
 
 import pytest
@@ -181,6 +182,28 @@ def test_tls_trusts_only_the_given_authority(tmp_path, certificate):
         untrusting = operator.start("trial.report(loss=1)", WAIT_SECONDS=0.05)
         untrusting.wait_for("CERTIFICATE_VERIFY_FAILED")
         operator.run("trial.report(step=7, loss=1)", CA_FILE=certificate)
+        assert operator.steps == [7]
+
+
+def test_tls_takes_an_authority_from_plain_openssl_also_under_the_defaults_of_python_3_13(tmp_path):
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    names = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    for options in "-subj /CN=ca -keyout ca.key -out ca.crt", f"-subj /CN=it -CA ca.crt -CAkey ca.key {names}":
+        served = subprocess.check_output(f"{request} -keyout - {options}".split(), cwd=tmp_path)
+    (tmp_path / "served.pem").write_bytes(served)
+    script = """
+        import ssl
+
+        def strict(create=ssl.create_default_context, **options):
+            context = create(**options)
+            context.verify_flags |= ssl.VERIFY_X509_STRICT
+            return context
+
+        ssl.create_default_context = strict
+        trial.report(step=7, loss=1)
+    """
+    with contextlib.closing(StandIn(tmp_path, tmp_path / "served.pem")) as operator:
+        operator.run(script, CA_FILE=tmp_path / "ca.crt", WAIT_SECONDS=5, EXIT_WAIT_SECONDS=1)
         assert operator.steps == [7]
 
 

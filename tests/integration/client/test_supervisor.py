@@ -38,7 +38,7 @@ class Dispatcher(StandIn):
 
     def handle(self, path, body):
         if path != "/work":
-            self.report_path = path
+            self.report_path = path.partition("?")[0]
             return super().handle(path, body)
         with self._changed:
             state = self.state = json.loads(body)

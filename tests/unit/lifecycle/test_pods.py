@@ -12,8 +12,8 @@ from rungwise.lifecycle import checkpoint_cleanup, names
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.status import summarize
 from rungwise.pods.build import Site
-from rungwise.pods.cleanup_pod import build_cleanup_pod
 from rungwise.pods.placeholders import as_override, as_text
+from rungwise.pods.volume_pods import build_cleanup_pod
 from rungwise.schedulers.base import Clone
 from rungwise.validation.checks import check_spec, preview_pod
 from rungwise.validation.stored import read_tuning
