@@ -79,7 +79,9 @@ def _python():
 def _runtime():
     yield from (f"reason {reason}" for reason in Reason)
     yield from (f"placeholder trial.{name}" for name in TRIAL_FIELDS)
-    yield from (f"route {route.method} {route.resource.canonical}" for route in report_app(None, None).router.routes())
+    yield from (
+        f"route {route.method} {route.resource.canonical}" for route in report_app(None, None, None).router.routes()
+    )
     given = "".join((ROOT / f"operator/rungwise/{name}.py").read_text() for name in ("pods/build", "runtimes/pool_pod"))
     yield from (f"variable {name}" for name in re.findall(r'"(RUNGWISE_\w+)"', given))
     yield from (f"metric rungwise_{name}" for name in (*metrics.GAUGES, *metrics.COUNTERS))

@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed import handover, reports, scale
+from benchmarks.speed import finished, handover, neighbours, reports, scale
 from benchmarks.speed.rows import Row
 from tests.e2e.chaos import Chaos
 from tests.e2e.harness import ROOT, STATE, Cluster, Namespace, run
@@ -43,10 +43,13 @@ def main() -> None:
         "chaos": chaos,
         "tunings": scale.measure_many_tunings,
         "trials": lambda ns: scale.measure_many_trials(ns, options.trials),
+        "neighbours": neighbours.measure,
+        "finished": lambda ns: finished.measure(ns, options.finished),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--trials", type=int, default=10_000, help="of the large Tuning")
+    parser.add_argument("--finished", type=int, default=100_000, help="how many finished Trials to store")
     parser.add_argument("--output", type=Path, default=ROOT / "build/bench/speed.json")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

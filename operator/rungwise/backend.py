@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from enum import StrEnum
 from typing import Protocol
 
-from rungwise.api.base import Manifest
+from rungwise.api.base import Manifest, Metadata, OwnerReference
 
 LogStream = AbstractAsyncContextManager[AsyncIterator[list[tuple[str, str]]]]
 """Batches of (RFC 3339 time of fixed width, line) until the container ends."""
@@ -40,6 +40,12 @@ class Backend(Protocol):
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         """From the store itself, never from a cache."""
+
+    def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
+        """In pages, the Trials or pods that are labelled with this Tuning's name, whoever owns them."""
+
+    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
+        """Sets a Trial's owner. 409 if its resourceVersion has moved on."""
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         """Takes kind, metadata and status; returns the whole object. 409 if its resourceVersion has moved on."""

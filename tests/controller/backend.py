@@ -5,6 +5,7 @@ import contextlib
 import json
 from itertools import count
 
+from rungwise.api import TUNING_LABEL
 from rungwise.api.base import format_time
 from rungwise.backend import ApiError, Kind
 
@@ -87,6 +88,19 @@ class MemoryBackend:
         found = copy(self._store.get(kind, name))
         await asyncio.sleep(LATENCY)
         return found
+
+    async def objects_of(self, kind, namespace, tuning):
+        await asyncio.sleep(LATENCY)
+        found = [each for each in self._store.list(kind) if each["metadata"]["labels"][TUNING_LABEL] == tuning]
+        await asyncio.sleep(LATENCY)
+        yield copy(found)
+
+    async def adopt(self, trial, owner):
+        def patch():
+            old = self._store.get(Kind.TRIAL, trial.name)
+            return self._store.put(old | {"metadata": old["metadata"] | {"ownerReferences": [owner.to_dict()]}})
+
+        return copy(await self._write("adopt", {"kind": Kind.TRIAL, "metadata": {"name": trial.name}}, patch))
 
     async def write_status(self, manifest, urgent=False):
         return copy(await self._write("status", manifest, lambda: self._store.write_status(manifest)))

@@ -88,6 +88,7 @@ class World:
         self.controller = Controller(self.backend, Site("http://operator"), budget, self.loop.wall_time)
         self.relist()
         self.call(self.controller.start)
+        self.settle(10 * LATENCY)  # Until it has read the Trials and pods.
 
     def kill_operator(self):
         if self.controller:

@@ -28,3 +28,14 @@ rules:
   - apiGroups: [rungwise.dev]
     resources: [tuningtrials]
     verbs: [get, list, watch, update, patch, delete, deletecollection]
+---
+# For `rungwise restore`, beside edit. Bind it to those who may bring results in from elsewhere.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "rungwise.clusterName" . }}:restore
+  labels:
+    {{- include "rungwise.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [rungwise.dev], resources: [tuningtrials], verbs: [create]}
+  - {apiGroups: [rungwise.dev], resources: [tuningtrials/status], verbs: [update]}

@@ -69,6 +69,7 @@ class Reason(StrEnum):
     TRIALS_RUNNING = "TrialsRunning"
     FINISHING = "Finishing"
     INVALID_SPEC = "InvalidSpec"
+    RESTORE_INCOMPLETE = "RestoreIncomplete"
     OPERATOR_ERROR = "OperatorError"
     MAX_TRIALS_REACHED = "MaxTrialsReached"
     SPACE_EXHAUSTED = "SpaceExhausted"
@@ -100,5 +101,6 @@ BLOCKERS = CAPACITY_BLOCKERS | {
     Reason.POD_REFUSED,
     Reason.CANNOT_START,
     Reason.INVALID_SPEC,
+    Reason.RESTORE_INCOMPLETE,
 }
 FINISHED_PHASES = frozenset({TrialPhase.SUCCEEDED, TrialPhase.PRUNED, TrialPhase.FAILED, TrialPhase.CANCELLED})

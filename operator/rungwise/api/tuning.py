@@ -1,12 +1,12 @@
 """Tuning: the object that a user applies, and its status."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from rungwise.api import API_VERSION
 from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Timestamp
-from rungwise.api.reasons import TuningPhase
+from rungwise.api.reasons import TrialPhase, TuningPhase
 from rungwise.api.spec import TuningSpec
 
 
@@ -72,6 +72,28 @@ class Best(Model):
     """Set if its Trial was deleted after the Tuning had ended."""
 
 
+class OutcomeCount(Model):
+    phase: TrialPhase
+    """The trials' phase."""
+    reason: str
+    """Their reason."""
+    trials: int
+    """How many there are."""
+
+
+class Tally(Model):
+    outcomes: list[OutcomeCount]
+    """Trials by phase and reason."""
+    gpu_seconds: Annotated[
+        dict[str, float], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    ]
+    """GPU time by the phase of the trials that used it."""
+    stalls: int
+    """Attempts that stalled."""
+    disruptions: int
+    """Attempts that were disrupted."""
+
+
 class TuningStatus(Model):
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
@@ -121,6 +143,10 @@ class TuningStatus(Model):
     """When it ended."""
     ended_with: str | None = None
     """A hash of the fields that could give it more to do. The ending stands until one changes or a trial is retried."""
+    tally: Tally | None = None
+    """Set at the end, so that the Tuning's metrics need none of its Trials."""
+    origin_uid: str | None = Field(default=None, max_length=64, pattern=r"^[A-Za-z0-9-]+$")
+    """For a restored Tuning: the UID that it first had, which names its checkpoint folder and seeds its search."""
     active_seconds: float = 0
     """Time counted toward spec.timeout before activeSince."""
     active_since: Timestamp | None = None
@@ -143,6 +169,10 @@ class Tuning(Model):
     @property
     def name(self) -> str:
         return self.metadata.name
+
+    @property
+    def origin_uid(self) -> str:
+        return self.status.origin_uid or self.metadata.uid
 
     def to_dict(self) -> Manifest:
         """The manifest, with a status only once the operator has written one."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rungwise import __version__
-from rungwise.cli import authoring, installing, reading, running, steering
+from rungwise.cli import authoring, backups, installing, reading, running, steering
 from rungwise.cli.options import ExitCode, with_target
 
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir")
@@ -35,6 +35,8 @@ for _command in (reading.trials, reading.best, reading.logs, reading.explain, re
     app.command()(with_target(_command))
 for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.retry, steering.delete):
     app.command()(with_target(_change))
+for _move in (backups.backup, backups.restore):
+    app.command()(with_target(_move))
 app.add_typer(importers, name="import")
 
 

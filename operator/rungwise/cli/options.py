@@ -99,7 +99,7 @@ def pick_tuning(store: "Store", name: str | None) -> str:
 def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     """The Tuning's name, and what picks the trial within it."""
     from rungwise.api.errors import did_you_mean
-    from rungwise.lifecycle.names import child_name
+    from rungwise.lifecycle.names import child_name, is_trial_of
     from rungwise.sdk import NotFound
     from rungwise.validation.stored import read_tuning
 
@@ -110,6 +110,8 @@ def pick_trial(store: "Store", given: str) -> tuple[str, str]:
     for tuning in tunings:
         if given.startswith(child_name(tuning, "")):
             return tuning.name, given
+    if restored := next((each for each in tunings if is_trial_of(each, given)), None):
+        return restored.name, given
     problem, names = f"There is no trial {given!r} {store.place}.", [tuning.name for tuning in tunings]
     if given in names:
         raise NotFound(f"{problem} That is a Tuning; write {given}/INDEX or {given}/best.")

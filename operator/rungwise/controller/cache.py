@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple, Protocol
 
 from rungwise.api.base import Manifest, Metadata
@@ -54,6 +54,11 @@ def version_of(manifest: Manifest) -> int:
     return int(manifest["metadata"]["resourceVersion"])
 
 
+def _unchecked(manifest: Manifest, trials: Iterable[Trial]) -> TuningState:
+    tuning = read_tuning(manifest, within_limits=True)[0]
+    return TuningState(tuning, trials, SpecError("spec", "has not been checked yet."))
+
+
 class Cache:
     """Watch events, lists and the answers to our own writes arrive in any order; the newest version wins."""
 
@@ -63,7 +68,7 @@ class Cache:
         self.namespace: str = metadata["namespace"]
         self.name: str = metadata["name"]
         self.uid: str = metadata["uid"]
-        self.state = TuningState(read_tuning(manifest)[0], problem=SpecError("spec", "has not been checked yet."))
+        self.state = _unchecked(manifest, ())
         self.index_by_uid: dict[str, int] = {}
         self.pods: dict[str, PodView] = {}
         self.pod_owners: dict[str, int] = {}
@@ -72,6 +77,15 @@ class Cache:
         self._pod_versions: dict[str, int] = {}
         self._vanished: set[str] = set()
         self._tombstones = Tombstones()
+
+    @property
+    def generation(self) -> int:
+        return int(self.manifest["metadata"]["generation"])
+
+    def start_from_stored(self) -> None:
+        """For a status that changed before this replica took the Tuning up, as a restore changes it."""
+        if self.state.stored is not self.state.tuning.status:
+            self.state = _unchecked(self.manifest, self.state.trials.values())
 
     def observe(self, manifest: Manifest, deleted: bool = False) -> None:
         metadata = manifest["metadata"]

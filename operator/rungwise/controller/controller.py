@@ -1,5 +1,6 @@
 """Hands each observed object, report and poll to the TuningReconciler of its Tuning."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -9,11 +10,15 @@ from functools import partial
 
 from rungwise.api import TUNING_LABEL
 from rungwise.api.base import Manifest
+from rungwise.api.reasons import TrialPhase
 from rungwise.api.report import Report, Verdict
+from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Backend, Kind
 from rungwise.controller.cache import Cache, Known, Tombstones, metadata_of, version_of
-from rungwise.controller.rate_limits import SHORTEST_PACE, Throttled, WriteBudget
+from rungwise.controller.rate_limits import WriteBudget
 from rungwise.controller.report_handler import Superseded, write_size
+from rungwise.controller.resting import Resting, may_rest
+from rungwise.controller.tenants import Tenants
 from rungwise.controller.tuning_reconciler import TuningReconciler
 from rungwise.lifecycle.names import label_value
 from rungwise.lifecycle.state import TuningState
@@ -21,9 +26,9 @@ from rungwise.lifecycle.timeouts import progress_timeout
 from rungwise.pods.build import Site
 from rungwise.pods.status import PodView
 from rungwise.runtimes.poll import Poll
+from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
-MAX_REQUESTS_PER_TRIAL = 64
 
 
 @dataclass(frozen=True)
@@ -40,16 +45,23 @@ class WrongPod(Exception):
 
 
 class Controller:
-    """Show it every stored object with `observe`, owners first, then `start` it and keep showing it changes."""
+    """Show it every Tuning with `observe`, then `start` it, and show it each change to a Tuning, Trial or pod."""
 
     def __init__(
-        self, backend: Backend, site: Site, budget: WriteBudget, clock: Callable[[], float] = time.time
+        self,
+        backend: Backend,
+        site: Site,
+        budget: WriteBudget,
+        clock: Callable[[], float] = time.time,
+        shares_cpu: bool = False,
     ) -> None:
-        self._backend, self._site, self._budget, self._clock = backend, site, budget, clock
+        self._backend, self._site, self._clock = backend, site, clock
+        self._tenants = Tenants(budget, self._count_running, shares_cpu, clock)
         self.reconcilers: dict[str, TuningReconciler] = {}
-        self._by_label: dict[tuple[str, str], TuningReconciler] = {}
+        self.resting_tunings: dict[str, Resting] = {}
+        self._uid_by_label: dict[tuple[str, str], str] = {}
         self._deleted_tunings = Tombstones()
-        self._requests: Counter[str] = Counter()
+        self.old_tunings = asyncio.Lock()
         self.started = False
         self.sees_everything = True
         self.listening_since = clock()
@@ -64,6 +76,17 @@ class Controller:
         self.started = False
         for reconciler in self.reconcilers.values():
             reconciler.close()
+        for resting in self.resting_tunings.values():
+            resting.close()
+
+    def loaded(self) -> list[TuningReconciler]:
+        return [each for each in self.reconcilers.values() if each.is_loaded]
+
+    def resting(self) -> Iterator[Known]:
+        return (each.known for each in self.resting_tunings.values())
+
+    def is_resting(self, namespace: str, label: str) -> bool:
+        return self._uid_by_label.get((namespace, label)) in self.resting_tunings
 
     def use_site(self, site: Site) -> None:
         """For the pods that are made from now on."""
@@ -84,8 +107,14 @@ class Controller:
             self._observe_tuning(manifest, deleted or metadata.deletion_timestamp is not None)
             return
         key = metadata.namespace or "", (metadata.labels or {}).get(TUNING_LABEL, "")
-        if reconciler := self.reconcilers.get(metadata.owner_uid or "") or self._by_label.get(key):
-            reconciler.cache.observe(manifest, deleted)
+        uid, is_trial = self._uid_by_label.get(key, ""), manifest["kind"] == Kind.TRIAL
+        if is_trial and (resting := self.resting_tunings.get(uid)) and resting.is_affected_by(manifest, deleted):
+            self._wake(uid)
+        elif reconciler := self.reconcilers.get(metadata.owner_uid or "") or self.reconcilers.get(uid):
+            if is_trial and not metadata.owner_references and metadata.uid not in reconciler.cache.index_by_uid:
+                reconciler.orphan_changed()
+            else:
+                reconciler.cache.observe(manifest, deleted)
 
     def forget(self, kind: Kind, known: Known) -> None:
         """For an object that went without a watch event."""
@@ -97,7 +126,9 @@ class Controller:
                 reconciler.cache.forget(kind, known.name, known.uid)
 
     def known(self, kind: Kind) -> Iterator[Known]:
-        for reconciler in self.reconcilers.values():
+        if kind is Kind.TUNING:
+            yield from self.resting()
+        for reconciler in self.reconcilers.values() if kind is Kind.TUNING else self.loaded():
             yield from reconciler.cache.known(kind)
 
     def find_attempt(self, tuning_uid: str, trial_uid: str, attempt: int) -> tuple[TuningReconciler, int]:
@@ -110,9 +141,23 @@ class Controller:
 
     def find_tuning(self, uid: str) -> TuningReconciler:
         if uid not in self.reconcilers:
-            sure = self.sees_everything or uid in self._deleted_tunings
+            sure = self.sees_everything or uid in self._deleted_tunings or uid in self.resting_tunings
             raise Superseded if sure else ApiError(503, "the operator cannot read all of its namespaces")
+        if not self.reconcilers[uid].is_loaded:
+            raise ApiError(503, "the operator is still reading this Tuning's Trials")
         return self.reconcilers[uid]
+
+    def check_reporter(self, caller: Caller, tuning_uid: str, trial_uid: str, attempt: int) -> None:
+        reconciler, index = self.find_attempt(tuning_uid, trial_uid, attempt)
+        status = reconciler.cache.state.trials[index].status
+        assert status.attempt is not None
+        if _check_caller(reconciler.cache, caller, status.attempt.pod) is None and status.open_attempt:
+            raise ApiError(503, "The trial's pod is not known yet.")
+
+    def check_poller(self, caller: Caller, tuning_uid: str, pod_name: str) -> PodView:
+        if (pod := _check_caller(self.find_tuning(tuning_uid).cache, caller, pod_name)) is None:
+            raise Superseded
+        return pod
 
     async def report(
         self,
@@ -122,35 +167,40 @@ class Controller:
         attempt: int,
         reports: Sequence[Report],
         more: bool = False,
+        large: bool = False,
     ) -> tuple[Verdict, float]:
         """The verdict, and the seconds that the trial should leave before its next routine report."""
+        self.check_reporter(caller, tuning_uid, trial_uid, attempt)
         reconciler, index = self.find_attempt(tuning_uid, trial_uid, attempt)
-        cache = reconciler.cache
-        status = cache.state.trials[index].status
-        assert status.attempt is not None
-        if _check_caller(cache, caller, status.attempt.pod) is None and status.open_attempt:
-            raise ApiError(503, "The trial's pod is not known yet.")
-        if self._requests[trial_uid] >= MAX_REQUESTS_PER_TRIAL:
-            raise Throttled(SHORTEST_PACE)
-        self._requests[trial_uid] += 1
-        try:
-            verdict = await reconciler.report_handler.take(index, attempt, reports, more)
-        finally:
-            self._requests[trial_uid] -= 1
-            if not self._requests[trial_uid]:
-                del self._requests[trial_uid]
-        pace = self._budget.pace(
-            sum(len(each.cache.state.active) for each in self.reconcilers.values()), write_size(status)
-        )
-        timeout = progress_timeout(cache.state)
+        tenant, size = reconciler.tenant, write_size(reconciler.cache.state.trials[index].status)
+        verdict = await reconciler.report_handler.take(index, attempt, reports, tenant.requests(large), more)
+        self._tenants.rebalance()
+        pace, timeout = tenant.budget.pace(tenant.running, size), progress_timeout(reconciler.cache.state)
         return verdict, pace if timeout is None else min(pace, timeout / 4)
 
     async def poll(self, caller: Caller, tuning_uid: str, pod_name: str, poll: Poll) -> Manifest:
-        reconciler = self.find_tuning(tuning_uid)
-        pod = _check_caller(reconciler.cache, caller, pod_name)
-        if pod is None or (order := await reconciler.runtime().answer(pod, poll)) is None:
+        pod = self.check_poller(caller, tuning_uid, pod_name)
+        if (order := await self.find_tuning(tuning_uid).runtime().answer(pod, poll)) is None:
             raise Superseded
         return order
+
+    async def find_state(self, namespace: str, name: str) -> TuningState | None:
+        """Another Tuning's results. Those of a resting one are read for the occasion."""
+        uid = self._uid_by_label.get((namespace, label_value(name)))
+        if uid is None:
+            return None
+        if (awake := self.reconcilers.get(uid)) and awake.is_loaded:
+            return awake.cache.state
+        state = TuningState(read_tuning(awake.cache.manifest if awake else self.resting_tunings[uid].manifest)[0])
+        async for page in self._backend.objects_of(Kind.TRIAL, namespace, name):
+            for trial in map(Trial.model_validate, page):
+                if trial.metadata.owner_uid == uid:
+                    state.put(trial)
+        return state
+
+    def put_to_rest(self, reconciler: TuningReconciler) -> None:
+        if self._rest(reconciler.cache.manifest, reconciler.report_handler.reports_taken):
+            self.reconcilers.pop(reconciler.cache.uid).close()
 
     def _observe_tuning(self, manifest: Manifest, deleted: bool) -> None:
         metadata = manifest["metadata"]
@@ -159,28 +209,57 @@ class Controller:
             self._drop(uid)
         elif uid in self.reconcilers:
             self.reconcilers[uid].cache.observe(manifest)
+        elif resting := self.resting_tunings.get(uid):
+            if version_of(manifest) > resting.known.version:
+                self._wake(uid, manifest)
         elif uid not in self._deleted_tunings:
-            if namesake := self._by_label.get(key):
-                if version_of(namesake.cache.manifest) > version_of(manifest):
+            if namesake := self._uid_by_label.get(key):
+                if self._known_tuning(namesake).version > version_of(manifest):
                     return
-                self._drop(namesake.cache.uid)
-            find_state = partial(self._find_state, metadata["namespace"])
-            reconciler = TuningReconciler(
-                manifest, self._backend, self._site, self._budget, find_state, lambda: self.listening_since, self._clock
-            )
-            self.reconcilers[uid] = self._by_label[key] = reconciler
-            if self.started:
-                reconciler.start()
+                self._drop(namesake)
+            if not self._rest(manifest, 0):
+                self._take_up(manifest)
+            self._uid_by_label[key] = uid
+
+    def _rest(self, manifest: Manifest, reports_taken: int) -> bool:
+        if not (self._site.is_cluster and may_rest(manifest)):
+            return False
+        resting, uid = Resting(manifest, reports_taken), manifest["metadata"]["uid"]
+        if resting.expires_at is not None and resting.expires_at <= self._clock():
+            return False
+        resting.on_expiry(self._clock(), partial(self._wake, uid))
+        self.resting_tunings[uid] = resting
+        return True
+
+    def _wake(self, uid: str, manifest: Manifest | None = None) -> None:
+        resting = self.resting_tunings[uid]
+        self._take_up(manifest or resting.manifest).report_handler.reports_taken = resting.reports_taken
+        self.resting_tunings.pop(uid).close()
+
+    def _take_up(self, manifest: Manifest) -> TuningReconciler:
+        tenant = self._tenants[manifest["metadata"]["namespace"]]
+        reconciler = TuningReconciler(manifest, self._backend, self._site, tenant, self, self._clock)
+        self.reconcilers[reconciler.cache.uid] = reconciler
+        if self.started:
+            reconciler.start()
+        return reconciler
 
     def _drop(self, uid: str) -> None:
         self._deleted_tunings.add(uid)
-        if reconciler := self.reconcilers.pop(uid, None):
-            reconciler.close()
-            del self._by_label[reconciler.cache.namespace, label_value(reconciler.cache.name)]
+        if uid in self.reconcilers or uid in self.resting_tunings:
+            known = self._known_tuning(uid)
+            (self.reconcilers.pop(uid, None) or self.resting_tunings.pop(uid)).close()
+            del self._uid_by_label[known.namespace, label_value(known.name)]
 
-    def _find_state(self, namespace: str, name: str) -> TuningState | None:
-        reconciler = self._by_label.get((namespace, label_value(name)))
-        return reconciler.cache.state if reconciler else None
+    def _known_tuning(self, uid: str) -> Known:
+        awake = self.reconcilers.get(uid)
+        return next(awake.cache.known(Kind.TUNING)) if awake else self.resting_tunings[uid].known
+
+    def _count_running(self) -> dict[str, int]:
+        running: Counter[str] = Counter()
+        for reconciler in self.reconcilers.values():
+            running[reconciler.cache.namespace] += reconciler.cache.state.totals.count(TrialPhase.RUNNING)
+        return running
 
 
 def _check_caller(cache: Cache, caller: Caller, pod_name: str) -> PodView | None:

@@ -10,6 +10,7 @@ from rungwise.controller.cache import Cache
 from rungwise.controller.log_reader import LogReader, Pending
 from rungwise.controller.rate_limits import SHORTEST_PACE, Throttled
 from rungwise.controller.report_handler import ReportHandler, Superseded
+from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle.attempt import AttemptView
 from rungwise.runtimes.base import Runtime, Waker
@@ -27,8 +28,16 @@ class LogFollower:
     """Its task ends when the whole log has been counted, can no longer matter, or is out of reach."""
 
     def __init__(
-        self, cache: Cache, writer: Writer, runtime: Runtime, report_handler: ReportHandler, trial: Trial, waker: Waker
+        self,
+        cache: Cache,
+        writer: Writer,
+        runtime: Runtime,
+        report_handler: ReportHandler,
+        cpu: CpuShare,
+        trial: Trial,
+        waker: Waker,
     ) -> None:
+        self._cpu = cpu
         self._cache, self._writer, self._runtime, self._report_handler = cache, writer, runtime, report_handler
         self._waker, self._index, self.attempt = waker, trial.index, trial.status.attempts
         self.trouble: str | None = None
@@ -65,7 +74,7 @@ class LogFollower:
         has_backlog = self._reader is None and cache.clock() - (view.started_at or 0) > _BACKLOG_AFTER_SECONDS
         rungs = cache.state.rungs_of(trial)
         reader = self._reader = self._reader or LogReader(
-            cache.state.spec, trial.status.attempt, bool(rungs), cache.clock
+            cache.state.spec, trial.status.attempt, bool(rungs), self._cpu, cache.clock
         )
         if trial.status.unpassed_rung:  # An earlier stream ended with its verdict still open.
             reader.news.set()
@@ -112,7 +121,7 @@ class LogFollower:
             more = more or bool((view := self._view()) and view.has_ended)
             place = {"log_cursor": pending.cursor, "log_context": pending.context}
             try:
-                await self._report_handler.take(self._index, self.attempt, pending.reports, more, place)
+                await self._report_handler.take(self._index, self.attempt, pending.reports, self._cpu, more, place)
                 return
             except Throttled as throttled:
                 await asyncio.sleep(throttled.retry_after)

@@ -13,6 +13,7 @@ from rungwise.api.report import MAX_BATCH, Report
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Attempt
 from rungwise.controller.rate_limits import Bucket
+from rungwise.controller.tenants import CpuShare
 from rungwise.results.doubts import Doubt
 from rungwise.results.log_parser import LogParser
 
@@ -50,15 +51,17 @@ class Pending:
 class LogReader:
     """Its cursor is a line's time, and how many lines have had that very time."""
 
-    def __init__(self, spec: TuningSpec, attempt: Attempt, has_rungs: bool, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, spec: TuningSpec, attempt: Attempt, has_rungs: bool, cpu: CpuShare, clock: Callable[[], float]
+    ) -> None:
         self._parser, self._objective = LogParser(spec, attempt.log_context), spec.objective.metric
-        self._has_rungs, self._clock = has_rungs, clock
+        self._has_rungs, self._cpu, self._clock = has_rungs, cpu, clock
         since, _, count = (attempt.log_cursor or "").partition("/")
         self._cursor = since, int(count or 0)
         self._resumes_stored_cursor = bool(since)
         self._allowance = Bucket(_PARSED_PER_SECOND, _PARSED_IN_A_BURST, clock)
         self._last_objective_at = _seconds(since) or attempt.started_at or clock()
-        self._gaps = _GapFinder(self._last_objective_at)
+        self._gaps = _GapFinder(self._last_objective_at, clock())
         self._taken, self._end = asyncio.Event(), asyncio.Event()
         self.pending = Pending()
         self.news = asyncio.Event()
@@ -117,6 +120,7 @@ class LogReader:
                     await self._parse(batch)
                 if self.pending.reports:
                     self.news.set()
+                await self._cpu.wait()
                 if len(self.pending.reports) >= MAX_BATCH:
                     self._taken.clear()
                     await self._taken.wait()
@@ -144,8 +148,11 @@ class LogReader:
                 if (value := report.metrics.get(self._objective)) is not None:
                     self.pending.objectives[report.step, value] = _seconds(moment) or arrived_at
             if time.monotonic() - slice_began > _SLICE_SECONDS:
+                self._cpu.charge(time.monotonic() - slice_began)
                 await asyncio.sleep(_SLICE_SECONDS)  # A chatty log must not hold up other trials' verdicts.
+                await self._cpu.wait()
                 slice_began = time.monotonic()
+        self._cpu.charge(time.monotonic() - slice_began)
 
     def _look_for_gap(self, batch: list[tuple[str, str]]) -> None:
         first, last = _seconds(batch[0][0]), _seconds(batch[-1][0])
@@ -167,15 +174,17 @@ class LogReader:
 class _GapFinder:
     """Nothing marks a rotated file that was skipped. It shows as a pause that we did not witness, in a chatty log."""
 
-    def __init__(self, start: float) -> None:
-        self._last_line_at = start
+    def __init__(self, start: float, now: float) -> None:
+        self._last_line_at, self._last_read_at = start, now
         self._pause, self._pause_ended_at, self._bytes_since = 0.0, 0.0, 0
 
     def add(self, line_at: float, size: int, now: float) -> float | None:
         """The length of a gap, once the lines after it show that it would have filled a file."""
         pause, self._last_line_at = line_at - self._last_line_at, line_at
+        waited, self._last_read_at = now - self._last_read_at, now
         if pause >= _GAP_SECONDS:
-            was_live = now - line_at < _GAP_SECONDS
+            # A reader that is behind skips to the newest file, and so gets fresh lines without waiting for them.
+            was_live = now - line_at < _GAP_SECONDS and waited >= _GAP_SECONDS / 2
             self._pause, self._pause_ended_at, self._bytes_since = 0 if was_live else pause, line_at, 0
         self._bytes_since += size
         if not self._pause or self._bytes_since < _RATE_SAMPLE_BYTES:

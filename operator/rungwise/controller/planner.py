@@ -1,28 +1,27 @@
 """Accepts each new generation of the spec, and fills free slots."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.tuning import Tuning
 from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
+from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
-from rungwise.lifecycle import moves
+from rungwise.lifecycle import moves, names
+from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.blockers import dry_run_problem
 from rungwise.schedulers.base import Clone
 from rungwise.search import Observation, Params, Search, Space
-from rungwise.validation import checks
+from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
-# One thread: samplers hold the interpreter lock anyway, and Tunings take turns, one suggestion each.
-_SAMPLER = ThreadPoolExecutor(1, "sampler")
 
 
 class Planner:
@@ -30,15 +29,19 @@ class Planner:
         self,
         cache: Cache,
         writer: Writer,
-        find_state: Callable[[str], TuningState | None],
+        cpu: CpuShare,
+        find_state: Callable[[str], Awaitable[TuningState | None]],
         publish: Callable[[], Awaitable[object]],
     ) -> None:
         self._cache, self._writer, self._find_state, self._publish = cache, writer, find_state, publish
+        self._cpu = cpu
         self._generation: int | None = None
         self._space: Space | None = None
         self._search: Search | None = None
         self.unobserved: set[int] = set()
         self.notes: list[str] = []
+        self.refusal: Blocker | None = None
+        """What refused the latest Trial, such as a quota on their number."""
 
     @property
     def has_accepted(self) -> bool:
@@ -46,17 +49,18 @@ class Planner:
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._generation != self._cache.manifest["metadata"]["generation"])
+        return self._generation != self._cache.generation
 
     async def accept_spec(self) -> None:
         """The old TuningState goes on judging reports until the new spec has been checked."""
         cache = self._cache
-        tuning, problem = read_tuning(cache.manifest)
+        tuning, problem = await self._cpu.in_thread(partial(read_tuning, cache.manifest, within_limits=True))
         space = None
         try:
             if problem is None:
-                accounts = cache.site.allowed_service_accounts
-                space = await asyncio.to_thread(checks.check_spec, tuning.spec, accounts, tuning.status.spec_locked)
+                self._check_template_size(tuning)
+                accounts, started = cache.site.allowed_service_accounts, tuning.status.spec_locked
+                space = await self._cpu.in_thread(partial(checks.check_spec, tuning.spec, accounts, started))
                 await self._dry_run(tuning)
         except SpecError as error:
             problem = error
@@ -68,6 +72,13 @@ class Planner:
         state = TuningState(tuning, old.trials.values(), problem)
         state.stored = old.stored
         cache.state, self._space, self._search, self._generation = state, space, None, tuning.metadata.generation
+
+    def _check_template_size(self, tuning: Tuning) -> None:
+        """One that has run under an earlier release may go on."""
+        if problem := limits.template_too_large(tuning.spec.template):
+            used = {trial.status.template_hash for trial in self._cache.state.trials.values()}
+            if names.template_hash(tuning.spec) not in used:
+                raise problem
 
     async def _dry_run(self, tuning: Tuning) -> None:
         status = tuning.status
@@ -107,31 +118,31 @@ class Planner:
             return
         if self.is_behind or (isinstance(move, Clone) and move.parent not in state.trials):
             return
-        await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
+        self.refusal = await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
 
     async def _choose(self, move: NewTrial) -> Params | None:
-        state, space, loop = self._cache.state, self._space, asyncio.get_running_loop()
+        state, space = self._cache.state, self._space
         assert space is not None
         number = state.trials_started
         if isinstance(move, Clone):
             inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
-            return await loop.run_in_executor(_SAMPLER, space.perturb, inherited, state.seed + number, chance)
+            return await self._cpu.in_thread(partial(space.perturb, inherited, state.seed + number, chance))
         news: dict[int, Observation] = {}
         if self._search is None:
+            news = {-place: each for place, each in enumerate(await self._warm_start(), 1)}
             self._search, self.unobserved = Search(state.spec, space, state.seed), set(state.trials)
-            news = {-place: each for place, each in enumerate(self._warm_start(), 1)}
         for index in sorted(self.unobserved):
             if (trial := state.trials.get(index)) and state.in_search(trial):
                 news[index - state.first_index] = moves.observation(state.spec.objective, trial)
         self.unobserved.clear()
-        return await loop.run_in_executor(_SAMPLER, _suggest, self._search, news, number)
+        return await self._cpu.in_thread(partial(_suggest, self._search, news, number))
 
-    def _warm_start(self) -> list[Observation]:
+    async def _warm_start(self) -> list[Observation]:
         spec, found = self._cache.state.spec, []
         self.notes = []
         for name in spec.warm_start.tunings if spec.warm_start else ():
-            earlier = self._find_state(name)
-            if earlier is None or earlier is self._cache.state:
+            earlier = None if name == self._cache.name else await self._find_state(name)
+            if earlier is None:
                 self.notes.append(f"warmStart: there is no earlier Tuning {name!r} in this namespace.")
             elif (earlier.spec.objective.metric, earlier.spec.objective.mode) != (
                 spec.objective.metric,

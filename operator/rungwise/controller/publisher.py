@@ -9,11 +9,12 @@ from rungwise.controller.cache import Cache, metadata_of
 from rungwise.controller.events import Events
 from rungwise.controller.rate_limits import WriteBudget
 from rungwise.controller.writer import Writer
+from rungwise.lifecycle.endings import expires_at
 
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
 _PROGRESS_SECONDS = 10
-_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec"})
+_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally"})
 _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "best"})
 
 
@@ -30,7 +31,7 @@ class Publisher:
     async def publish(self) -> float | None:
         async with self._lock:
             cache = self._cache
-            if cache.manifest["metadata"]["generation"] != cache.state.tuning.metadata.generation:
+            if cache.generation != cache.state.tuning.metadata.generation:
                 return None  # The old spec's results must not lock the new one. Its acceptance wakes us.
             stored, status = cache.state.stored, self._summarize()
             old, new = stored.to_dict(), status.to_dict()
@@ -52,12 +53,12 @@ class Publisher:
         return self._turn_at - now
 
     async def _expire(self, status: TuningStatus) -> float | None:
-        cache, ttl = self._cache, self._cache.state.spec.ttl_after_finished
-        if ttl is None or status.finished_at is None:
+        cache = self._cache
+        if (due := expires_at(cache.state.spec, cache.state.tuning.metadata, status)) is None:
             return None
-        if (left := status.finished_at + ttl - cache.clock()) > 0:
+        if (left := due - cache.clock()) > 0:
             return left
         await self._writer.refresh(Kind.TUNING, cache.name)  # An edit that the watch has yet to show may extend it.
-        if cache.manifest["metadata"]["generation"] == status.observed_generation:
+        if cache.generation == status.observed_generation:
             await self._writer.backend.delete(Kind.TUNING, cache.namespace, cache.name, cache.uid)
         return None

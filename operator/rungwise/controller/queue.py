@@ -1,7 +1,7 @@
 """A de-duplicating work queue."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Set
 
 from rungwise.controller import telemetry
 
@@ -21,10 +21,14 @@ class WorkQueue:
         self._about_to_run: set[Hashable] = set()
         self._woken: set[Hashable] = set()
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
-        self._closed = False
+        self.is_closed = False
+
+    @property
+    def busy_keys(self) -> Set[Hashable]:
+        return self._running.keys()
 
     def wake(self, key: Hashable, job: Job, delay: float = 0) -> None:
-        if self._closed:
+        if self.is_closed:
             return
         loop, timer = asyncio.get_running_loop(), self._timers.get(key)
         if timer and delay > 0 and timer.when() <= loop.time() + delay:
@@ -54,7 +58,7 @@ class WorkQueue:
             self.wake(key, job, delay)
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         for timer in self._timers.values():
             timer.cancel()
         for task in self._running.values():

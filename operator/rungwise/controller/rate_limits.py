@@ -22,6 +22,10 @@ class Bucket:
         now = self._clock()
         self._level, self._filled_at = self._level_at(now) - amount, now
 
+    def set_rate(self, rate: float) -> None:
+        self.take(0)
+        self.rate = rate
+
     def _level_at(self, now: float) -> float:
         return min(self._burst, self._level + (now - self._filled_at) * self.rate)
 
@@ -36,12 +40,20 @@ class WriteBudget:
     def __init__(
         self, writes_per_second: float, bytes_per_second: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
+        self.writes_per_second, self._bytes_per_second, self._clock = writes_per_second, bytes_per_second, clock
         self._writes = Bucket(writes_per_second, max(1, writes_per_second), clock)
         self._summaries = Bucket(SUMMARIES_PER_SECOND, 4 * SUMMARIES_PER_SECOND, clock)
         self._bytes = Bucket(bytes_per_second, bytes_per_second, clock)
 
+    def twin(self) -> "WriteBudget":
+        return WriteBudget(self.writes_per_second, self._bytes_per_second, self._clock)
+
+    def keep_to(self, fraction: float) -> None:
+        self._writes.set_rate(fraction * self.writes_per_second)
+        self._bytes.set_rate(fraction * self._bytes_per_second)
+
     def reserve_summary(self) -> float:
-        """Seconds to wait before a routine write of a Tuning's status. All Tunings take turns."""
+        """Seconds to wait before a routine write of a Tuning's status. A namespace's Tunings take turns."""
         wait = self._summaries.wait_for(1)
         self._summaries.take(1)
         return wait

@@ -7,6 +7,7 @@ from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import TrialStatus
 from rungwise.controller.cache import Cache
 from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.verdicts import apply_reports
@@ -37,6 +38,7 @@ class ReportHandler:
         index: int,
         attempt: int,
         reports: Sequence[Report],
+        cpu: CpuShare,
         more: bool = False,
         log_place: dict[str, str] | None = None,
     ) -> Verdict:
@@ -52,7 +54,8 @@ class ReportHandler:
                 if trial is None or trial.status.attempts != attempt:
                     raise Superseded
                 node = pod.node if (pod := cache.pod_of(trial)) else None
-                applied = apply_reports(cache.state, trial, reports, cache.clock(), node, may_stop=not more)
+                with cpu.metered():
+                    applied = apply_reports(cache.state, trial, reports, cache.clock(), node, may_stop=not more)
                 status = applied.status
                 if status is trial.status:
                     break

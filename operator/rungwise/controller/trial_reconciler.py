@@ -8,6 +8,7 @@ from rungwise.controller.cache import Cache
 from rungwise.controller.log_follower import LogFollower
 from rungwise.controller.queue import soonest
 from rungwise.controller.report_handler import ReportHandler
+from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
@@ -15,6 +16,7 @@ from rungwise.lifecycle.state_machine import Observed, Operation, Wait, next_ste
 from rungwise.runtimes.base import Runtime, Waker
 
 REFUSED_RETRY_SECONDS = 2
+LAUNCHES_AT_ONCE = 16
 
 
 class TrialReconciler:
@@ -23,16 +25,24 @@ class TrialReconciler:
         cache: Cache,
         writer: Writer,
         report_handler: ReportHandler,
+        log_cpu: CpuShare,
         runtime: Callable[[], Runtime],
         waker: Waker,
         listening_since: Callable[[], float],
     ) -> None:
         self._cache, self._writer, self._report_handler, self._runtime = cache, writer, report_handler, runtime
-        self._waker, self._listening_since = waker, listening_since
+        self._log_cpu, self._waker, self._listening_since = log_cpu, waker, listening_since
         self._followers: dict[int, LogFollower] = {}
         self.refused: dict[int, Blocker] = {}
         """Trials that could not be launched. The first asks again for all, and its success wakes the next."""
+        self.launching: set[int] = set()
+        """New trials that have no pod yet."""
         self.reading_final_logs: set[int] = set()
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether another Trial would only join those that cannot get a pod."""
+        return bool(self.refused) or len(self.launching) >= LAUNCHES_AT_ONCE
 
     async def reconcile(self, index: int) -> float | None:
         """Returns when the trial has to wait, with the seconds after which to look again."""
@@ -109,20 +119,24 @@ class TrialReconciler:
         if not trial.status.open_attempt:
             self._let_go(index)
         elif view:
-            self._no_longer_refused(index)
+            self._no_longer_waits_for_a_pod(index)
             prints_metrics = self._cache.state.spec.metrics.source == "stdout" and view.started_at is not None
             follower = self._followers.get(index)
             if prints_metrics and (follower is None or follower.attempt != trial.status.attempts):
                 self._followers[index] = LogFollower(
-                    self._cache, self._writer, runtime, self._report_handler, trial, self._waker
+                    self._cache, self._writer, runtime, self._report_handler, self._log_cpu, trial, self._waker
                 )
 
     def _let_go(self, index: int) -> None:
-        self._no_longer_refused(index)
+        self._no_longer_waits_for_a_pod(index)
         self._report_handler.heard_at.pop(index, None)
         if index in self._followers:
             self._followers.pop(index).task.cancel()
 
-    def _no_longer_refused(self, index: int) -> None:
+    def _no_longer_waits_for_a_pod(self, index: int) -> None:
+        was_backed_up = self.is_backed_up
+        self.launching.discard(index)
         if self.refused.pop(index, None) and self.refused:
             self._waker.wake_trial(min(self.refused))
+        if was_backed_up and not self.is_backed_up:
+            self._waker.wake_plan()

@@ -3,24 +3,28 @@
 Jobs look only at state, never at what woke them. They run side by side, so a prune waits for no sampler.
 """
 
+import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Hashable, Iterable, Set
 from functools import partial
+from typing import Protocol
 
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import ApiError, Backend
-from rungwise.controller import telemetry
+from rungwise.controller import resting, telemetry
 from rungwise.controller.cache import Cache
 from rungwise.controller.checkpoint_cleanup import CheckpointCleanup
 from rungwise.controller.events import Events
+from rungwise.controller.loader import Loader
 from rungwise.controller.planner import Planner
 from rungwise.controller.publisher import LOOK_SECONDS, Publisher
 from rungwise.controller.queue import Job, WorkQueue, soonest
-from rungwise.controller.rate_limits import WriteBudget
 from rungwise.controller.report_handler import ReportHandler
+from rungwise.controller.tenants import Tenant
 from rungwise.controller.trial_reconciler import TrialReconciler
 from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import endings, moves, state_machine, status, warnings
@@ -36,31 +40,42 @@ RESYNC_SECONDS = 60
 _FAULT_SHOWN_AFTER = 10
 _LONGEST_BACKOFF = 10
 _OVERDUE_CHECK = 5
+_REST_AFTER = 1
+_OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
 _PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
+class Host(Protocol):
+    """What a Tuning needs from the controller."""
+
+    listening_since: float
+    old_tunings: asyncio.Lock
+
+    def observe(self, manifest: Manifest) -> None: ...
+    async def find_state(self, namespace: str, name: str) -> TuningState | None: ...
+    def put_to_rest(self, reconciler: "TuningReconciler") -> None: ...
+
+
 class TuningReconciler:
     def __init__(
-        self,
-        manifest: Manifest,
-        backend: Backend,
-        site: Site,
-        budget: WriteBudget,
-        find_state: Callable[[str], TuningState | None],
-        listening_since: Callable[[], float],
-        clock: Callable[[], float],
+        self, manifest: Manifest, backend: Backend, site: Site, tenant: Tenant, host: Host, clock: Callable[[], float]
     ) -> None:
         self.cache = cache = Cache(manifest, site, self, clock)
+        self.tenant, self._host = tenant, host
         writer = Writer(cache, backend)
-        self.report_handler = ReportHandler(cache, writer, budget, self)
+        self.report_handler = ReportHandler(cache, writer, tenant.budget, self)
+        self._loader = Loader(cache, writer, tenant.sampling, host.observe)
         self._runtimes = {kind: kind(cache, writer, self) for kind in RUNTIMES}
         self._events = Events(cache, backend)
-        self._publisher = Publisher(cache, writer, self._events, budget, self._summarize)
-        self._planner = Planner(cache, writer, find_state, self._publisher.publish)
-        self._trials = TrialReconciler(cache, writer, self.report_handler, self.runtime, self, listening_since)
+        self._publisher = Publisher(cache, writer, self._events, tenant.budget, self._summarize)
+        find_state = partial(host.find_state, cache.namespace)
+        self._planner = Planner(cache, writer, tenant.sampling, find_state, self._publisher.publish)
+        self._trials = TrialReconciler(
+            cache, writer, self.report_handler, tenant.logs, self.runtime, self, self._listening_since
+        )
         self._cleanup = CheckpointCleanup(cache, writer, self.runtime)
         self._queue = WorkQueue()
         self._started = False
@@ -68,13 +83,16 @@ class TuningReconciler:
         self._faults: dict[Hashable, tuple[float, str]] = {}
         self._start_timer = telemetry.StartTimer()
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._loader.loaded_at is not None
+
     def runtime(self) -> Runtime:
         return self._runtimes[runtime_type(self.cache.state.spec)]
 
     def start(self) -> None:
         self._started = True
-        self.wake_plan()
-        self._wake("resync", self._resync, RESYNC_SECONDS)
+        self._wake("load", self._load)
 
     def close(self) -> None:
         self._queue.close()
@@ -82,7 +100,33 @@ class TuningReconciler:
 
     # The jobs.
 
+    async def _load(self) -> float | None:
+        was_loaded = self.is_loaded
+        # Those that an earlier release finished are read one by one, or an upgrade would hold all their Trials at once.
+        is_old = resting.has_ended(self.cache.manifest) and not resting.may_rest(self.cache.manifest)
+        async with self._host.old_tunings if is_old else contextlib.nullcontext():
+            await self._loader.load()
+        if self.is_loaded and not was_loaded:
+            self._wake("resync", self._resync, RESYNC_SECONDS)
+        self.wake_plan()
+        return _OBSTACLE_CHECK if self._loader.obstacle else None
+
     async def _plan(self) -> float | None:
+        cache, planner = self.cache, self._planner
+        try:
+            await self._make_moves()
+        finally:  # Whatever keeps trials from starting, no idle pod may hold a GPU.
+            if planner.has_accepted and not self._queue.is_closed:
+                await self.runtime().tidy()
+        planner.rest()
+        delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
+        delays.append(_OVERDUE_CHECK if planner.refusal else None)
+        if cache.state.stored.active_since is not None and not endings.is_timed_out(cache.state, cache.clock()):
+            delays.append(endings.time_left(cache.state, cache.clock()))
+        self._wake_status()
+        return soonest(*delays)
+
+    async def _make_moves(self) -> None:
         cache, planner = self.cache, self._planner
         while True:
             if planner.is_behind:
@@ -92,17 +136,15 @@ class TuningReconciler:
             if (inputs := state_machine.shared_inputs(cache.state, cache.clock())) != self._shared_inputs:
                 self._shared_inputs = inputs
                 self._wake_all_trials()
-            if (move := moves.next_move(cache.state, cache.clock(), len(self.runtime().slot_holders()))) is None:
-                break
+            is_stuck = self._trials.is_backed_up or self._loader.obstacle
+            slots_held = cache.state.spec.parallelism if is_stuck else len(self.runtime().slot_holders())
+            if (move := moves.next_move(cache.state, cache.clock(), slots_held)) is None:
+                planner.refusal = None
+                return
             await planner.make(move)
             self._wake_status()
-        await self.runtime().tidy()
-        planner.rest()
-        delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
-        if cache.state.stored.active_since is not None and not endings.is_timed_out(cache.state, cache.clock()):
-            delays.append(endings.time_left(cache.state, cache.clock()))
-        self._wake_status()
-        return soonest(*delays)
+            if planner.refusal and isinstance(move, moves.NewTrial):
+                return
 
     async def _reconcile_trial(self, index: int) -> float | None:
         try:
@@ -112,7 +154,16 @@ class TuningReconciler:
 
     async def _publish(self) -> float | None:
         delay = await self._publisher.publish() if self._planner.has_accepted else None
+        if self._planner.has_accepted and self.cache.state.stored.tally:
+            self._wake("rest", self._rest, _REST_AFTER)
         return delay or (_OVERDUE_CHECK if warnings.lacks_timeout(self.cache.state) else None)
+
+    async def _rest(self) -> None:
+        cache = self.cache
+        has_work = cache.state.unsettled or self._faults or self._cleanup.trouble or self._loader.obstacle
+        is_idle = self._queue.busy_keys <= {"rest"} and all(pod.over for pod in cache.pods.values())
+        if is_idle and not has_work and resting.may_rest(cache.manifest) and endings.stored_ending(cache.state):
+            self._host.put_to_rest(self)
 
     async def _resync(self) -> float:
         """Looks at everything, so that a change which woke nobody is a delay and not a hang."""
@@ -128,7 +179,10 @@ class TuningReconciler:
             or any(not state_machine.is_kept(state, *leftover) for leftover in self.runtime().leftovers())
         )
         advice = spec_advice(state.spec) if self.cache.site.is_cluster else []
-        notes = [*self._planner.notes, *filter(None, [self._cleanup.trouble, self._trials.trouble])]
+        notes = [
+            *self._planner.notes,
+            *filter(None, [self._cleanup.trouble, self._trials.trouble, self._loader.obstacle]),
+        ]
         return status.summarize(state, now, tidying, [*spec_doubts(state.spec), *notes], self._blocker(now), advice)
 
     def _blocker(self, now: float) -> Blocker | None:
@@ -136,14 +190,28 @@ class TuningReconciler:
         for since, message in self._faults.values():
             if now - since > _FAULT_SHOWN_AFTER:
                 return Blocker(Reason.OPERATOR_ERROR, message)
+        if self._loader.obstacle:
+            return Blocker(Reason.RESTORE_INCOMPLETE, self._loader.obstacle)
+        if self._planner.refusal and not self.cache.state.active:
+            return self._planner.refusal
         for view in () if self.cache.state.active else self.runtime().slot_holders():
             if view.grace_ends_at is not None and now > view.grace_ends_at + state_machine.OVERDUE_SECONDS:
                 return state_machine.overdue(view)
         return None
 
-    # What wakes them. The cache calls the first three.
+    def _listening_since(self) -> float:
+        return max(self._host.listening_since, self._loader.loaded_at or 0)
+
+    # What wakes them. The cache calls the three after the first.
+
+    def orphan_changed(self) -> None:
+        """A restore brings many, one after another."""
+        if self._started:
+            self._wake("load", self._load, 1)
 
     def tuning_changed(self) -> None:
+        if self._loader.obstacle:
+            self.orphan_changed()
         self.wake_plan()
 
     def trial_changed(self, old: Trial | None, new: Trial | None) -> None:
@@ -151,8 +219,10 @@ class TuningReconciler:
         assert trial is not None
         self._planner.unobserved.add(trial.index)
         self._cleanup.note(trial.index, new)
-        if not self._started:
+        if not self.is_loaded:
             return
+        if old is None and trial.status.attempt is None and not trial.status.finished:
+            self._trials.launching.add(trial.index)
         self._wake_status()
         if old and new and _only_made_progress(old, new):
             return
@@ -174,7 +244,7 @@ class TuningReconciler:
             self.wake_plan()
 
     def wake_plan(self) -> None:
-        if self._started:
+        if self.is_loaded:
             self._wake("plan", self._plan)
 
     def wake_trial(self, index: int) -> None:

@@ -68,17 +68,21 @@ class Writer:
             await self.refresh(kind, metadata.name, metadata.uid)
             raise Stale from None
 
-    async def create_trial(self, trial: Trial) -> None:
+    async def create_trial(self, trial: Trial) -> Blocker | None:
+        """Returns the quota that refused it, if one did."""
         state = self._cache.state
         try:
             self._cache.observe(await self.backend.create(trial.to_dict()))
         except ApiError as error:
+            if (blocker := refusal(error.message)).reason is Reason.QUOTA_EXCEEDED:
+                return blocker
             if error.code != 409:
                 raise
             await self.refresh(Kind.TRIAL, trial.name)
             if trial.index >= state.next_index:
                 raise ApiError(409, f"A Trial named {trial.name} exists, but is not this Tuning's.") from None
         state.next_index = max(state.next_index, trial.index + 1)  # Also if it has been deleted already.
+        return None
 
     async def create_pod(self, manifest: Manifest) -> Blocker | None:
         """Returns what refused it, if anything did."""

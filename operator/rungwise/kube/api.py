@@ -18,6 +18,10 @@ REQUEST_TIMEOUT = 10
 # Admission webhooks' timeouts add up, until the API server gives up after 34 s.
 ADMISSION_TIMEOUT = 40
 _TRIES_WHEN_THROTTLED = 4
+_FIRST_PAGE = 16
+_LARGEST_PAGE = 500
+_PAGE_BYTES = 2 << 20
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _GROUPS = {
     "Tuning": f"apis/{API_VERSION}",
     "TuningTrial": f"apis/{API_VERSION}",
@@ -75,14 +79,32 @@ class Api:
                 return None
             raise
 
+    async def present_version(self, address: Address) -> str:
+        page = await self.call("GET", address, query={"limit": 1}, accept=_METADATA_ONLY)
+        return str(page["metadata"]["resourceVersion"])
+
     async def pages(self, address: Address, query: Query, metadata_only: bool = False) -> AsyncIterator[list[Manifest]]:
-        accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" if metadata_only else ""
-        token = None
+        """Of about the same bytes each, however large the objects are. A page that times out is asked for smaller."""
+        token, limit = None, _FIRST_PAGE
         while True:
-            page = await self.call("GET", address, query={**query, "limit": 250, "continue": token}, accept=accept)
-            yield [item | {"kind": address.kind} for item in page["items"] or ()]
+            page_query = {**query, "limit": limit, "continue": token}
+            try:
+                async with self.stream(
+                    "GET", address, None, page_query, _METADATA_ONLY if metadata_only else ""
+                ) as reply:
+                    body = await reply.read()
+            except ApiError as error:
+                if error.code in (0, 504) and limit > 1:
+                    limit = max(1, limit // 8)
+                    continue
+                where = f"the namespace {address.namespace}" if address.namespace else "all namespaces"
+                raise ApiError(error.code, f"cannot list the {address.resource} of {where}: {error.message}") from None
+            page = json.loads(body)
+            items = page["items"] or ()
+            yield [item | {"kind": address.kind} for item in items]
             if not (token := page["metadata"].get("continue")):
                 return
+            limit = max(1, min(_LARGEST_PAGE, 4 * limit, _PAGE_BYTES * max(1, len(items)) // len(body)))
 
     @contextlib.asynccontextmanager
     async def stream(
@@ -99,7 +121,10 @@ class Api:
             method,
             address.path,
             query_params=[(key, value) for key, value in (query or {}).items() if value is not None],
-            header_params={"Accept": accept or "application/json, */*"},
+            header_params={
+                "Accept": accept or "application/json, */*",
+                "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            },
             auth_settings=["BearerToken"],
         )
         meets_webhooks = method in ("POST", "DELETE") and address.kind in ("Pod", "TuningTrial")

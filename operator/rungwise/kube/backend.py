@@ -1,16 +1,17 @@
 """The controller's Backend on a real cluster."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 
-from rungwise.api.base import Manifest
+from rungwise.api import TUNING_LABEL
+from rungwise.api.base import Manifest, Metadata, OwnerReference
 from rungwise.backend import ApiError, Kind
 from rungwise.kube.api import REQUEST_TIMEOUT, Address, Api, Query
+from rungwise.kube.slots import Lane, Slots
+from rungwise.lifecycle.names import label_value
 
-_IN_FLIGHT = 16
 _LOG_LINES = 100
 _KEPT_BYTES = 64 * 1024
 _MAX_LOG_BYTES = 64 << 20
@@ -20,11 +21,9 @@ _FOLLOW_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=REQUEST_TIMEOUT
 
 
 class KubeBackend:
-    """Verdicts have a lane of their own, so that they never queue behind routine writes."""
-
     def __init__(self, api: Api, may_write: Callable[[], bool]) -> None:
         self._api, self._may_write = api, may_write
-        self._lanes = {urgent: asyncio.Semaphore(_IN_FLIGHT) for urgent in (False, True)}
+        self._slots = Slots()
 
     async def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
         address = Address(manifest["kind"], manifest["metadata"]["namespace"])
@@ -32,21 +31,31 @@ class KubeBackend:
             "fieldValidation": "Strict" if manifest["kind"] == Kind.POD else None,
             "dryRun": "All" if dry_run else None,
         }
-        return await self._write("POST", address, manifest, query)
+        return await self._write(Lane.CREATE, "POST", address, manifest, query)
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
-        async with self._lanes[False]:
+        async with self._slots(namespace, Lane.ROUTINE):
             return await self._api.get(Address(kind, namespace, name))
+
+    async def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
+        query = {"labelSelector": f"{TUNING_LABEL}={label_value(tuning)}"}
+        async with self._slots(namespace, Lane.LIST):
+            async for page in self._api.pages(Address(kind, namespace), query):
+                yield page
+
+    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
+        patch = {"metadata": {"resourceVersion": trial.resource_version, "ownerReferences": [owner.to_dict()]}}
+        return await self._write(Lane.ROUTINE, "PATCH", Address(Kind.TRIAL, trial.namespace, trial.name), patch)
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         metadata = manifest["metadata"]
         address = Address(manifest["kind"], metadata["namespace"], metadata["name"], "status")
-        return await self._write("PUT", address, manifest, urgent=urgent)
+        return await self._write(Lane.URGENT if urgent else Lane.ROUTINE, "PUT", address, manifest)
 
     async def delete(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
-            await self._write("DELETE", Address(kind, namespace, name), options)
+            await self._write(Lane.URGENT, "DELETE", Address(kind, namespace, name), options)
         except ApiError as error:
             if error.code not in (404, 409):
                 raise
@@ -75,11 +84,12 @@ class KubeBackend:
             yield _timed_lines(response.content.iter_any())
 
     async def pod_warnings(self, namespace: str) -> dict[str, str]:
-        warnings = {
-            uid: event.get("message", "")
+        troubles = [
+            (event.get("lastTimestamp") or "", uid, event.get("message", ""))
             async for uid, event in self._pod_events(namespace, "type=Warning,reason!=FailedScheduling")
             if event.get("reason") in _START_TROUBLES
-        }
+        ]
+        warnings = {uid: message for _, uid, message in sorted(troubles)}  # A lasting cause is repeated, and so latest.
         if warnings:
             # A pull begins once volumes and network are up, but the pod's own condition says so only after it.
             async for uid, _ in self._pod_events(namespace, "reason=Pulling"):
@@ -93,9 +103,9 @@ class KubeBackend:
                 yield event["involvedObject"].get("uid", ""), event
 
     async def _write(
-        self, method: str, address: Address, body: Manifest, query: Query | None = None, urgent: bool = False
+        self, lane: Lane, method: str, address: Address, body: Manifest, query: Query | None = None
     ) -> Manifest:
-        async with self._lanes[urgent]:
+        async with self._slots(address.namespace or "", lane):
             if not self._may_write():
                 raise ApiError(503, "this replica's Lease is about to run out")
             return await self._api.call(method, address, body, query)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import resource
 import signal
 import sys
 import time
@@ -27,6 +28,7 @@ from rungwise.kube.tokens import TokenReviewer
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
 from rungwise.server.forward import Forwarder
+from rungwise.server.intake import SMALL_BODY_BYTES, Intake
 from rungwise.server.metrics import TuningCollector
 from rungwise.server.probes import probe_app
 from rungwise.server.tls import Certificates
@@ -52,21 +54,25 @@ class Operator:
         telemetry.BUILD.labels(__version__).set(1)
         REGISTRY.register(TuningCollector(lambda: self._controller, settings.trial_series))
         forward = Forwarder(self._lease.leader_address, REPORT_PORT, settings.service_url, certificates)
-        reports = report_app(lambda: self._controller, TokenReviewer(self._api), forward)
+        intake = Intake()
+        reports = report_app(lambda: self._controller, TokenReviewer(self._api), intake, forward)
         probes = probe_app(lambda: self._sync.trouble() if self._sync else None, lambda: not self._stopping.is_set())
 
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._api.close)
             stack.push_async_callback(forward.close)
+            guards = []
             for app, port, tls in ((reports, REPORT_PORT, certificates), (probes, PROBE_PORT, None)):
-                runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+                runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, read_bufsize=SMALL_BODY_BYTES)
                 await runner.setup()
+                assert runner.server is not None
+                guards.append((intake if app is reports else Intake()).limit_connections(runner.server))
                 stack.push_async_callback(runner.cleanup)
                 await web.TCPSite(
                     runner, port=port, ssl_context=tls.server_context if tls else None, backlog=2048
                 ).start()
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._take_turns())]
+                tasks = [group.create_task(each) for each in (self._take_turns(), *guards)]
                 if certificates:
                     tasks.append(group.create_task(certificates.keep_fresh(self._share_new_ca)))
                 await self._stopping.wait()
@@ -91,9 +97,8 @@ class Operator:
         settings = self._settings
         while True:
             budget = WriteBudget(settings.report_writes_per_second, settings.report_bytes_per_second)
-            self._controller = controller = Controller(
-                KubeBackend(self._api, self._lease.is_held), self._site(), budget
-            )
+            backend = KubeBackend(self._api, self._lease.is_held)
+            self._controller = controller = Controller(backend, self._site(), budget, shares_cpu=True)
             self._sync = Sync(self._api, controller, settings.namespaces)
             try:
                 await self._sync.run()
@@ -124,6 +129,8 @@ def main() -> None:
     except ValidationError as error:
         sys.exit(f"Bad setting {first_problem(error, '')}")
     configure_logging(settings.log_format, settings.log_level)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Some runtimes start a container with 1024.
     sys.setswitchinterval(0.001)  # A verdict should not wait long for the watch or sampler thread.
 
     async def operate() -> None:

@@ -1,17 +1,16 @@
 """Tells which pod a bearer token is bound to, by TokenReview."""
 
-import asyncio
 import hashlib
 import time
 
 from rungwise.api import TOKEN_AUDIENCE
 from rungwise.controller.controller import Caller
 from rungwise.kube.api import Address, Api
+from rungwise.kube.slots import Lane, Slots
 from rungwise.server.endpoint import BadToken
 
 _TRUSTED_SECONDS = 600
 _CACHED = 30_000
-_IN_FLIGHT = 16
 
 
 class TokenReviewer:
@@ -20,13 +19,13 @@ class TokenReviewer:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._known: dict[bytes, tuple[Caller, float]] = {}
-        self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
+        self._slots = Slots()
 
-    async def identify(self, token: str) -> Caller:
+    async def identify(self, token: str, namespace: str) -> Caller:
         key = hashlib.sha256(token.encode()).digest()
         if (known := self._known.get(key)) and time.monotonic() < known[1]:
             return known[0]
-        async with self._in_flight:
+        async with self._slots(namespace, Lane.TOKEN):
             caller = await self._review(token)
         self._known.pop(key, None)
         self._known[key] = caller, (now := time.monotonic()) + _TRUSTED_SECONDS

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from rungwise.api.base import format_duration, show
+from rungwise.api.base import Metadata, format_duration, show
 from rungwise.api.reasons import Reason, TuningPhase
+from rungwise.api.spec import TuningSpec
+from rungwise.api.tuning import TuningStatus
 from rungwise.lifecycle.state import TuningState
 
 
@@ -60,6 +62,13 @@ def time_left(state: TuningState, now: float) -> float | None:
 
 def is_timed_out(state: TuningState, now: float) -> bool:
     return (left := time_left(state, now)) is not None and left <= 0
+
+
+def expires_at(spec: TuningSpec, metadata: Metadata, status: TuningStatus) -> float | None:
+    """A Tuning that is restored after its end gets its ttlAfterFinished anew."""
+    if spec.ttl_after_finished is None or status.finished_at is None:
+        return None
+    return max(status.finished_at, metadata.creation_timestamp or 0) + spec.ttl_after_finished
 
 
 def latest_failure(state: TuningState) -> str:

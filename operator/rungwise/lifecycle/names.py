@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from rungwise.api import API_VERSION
 from rungwise.api.base import OwnerReference
@@ -23,8 +24,16 @@ def label_value(name: str) -> str:
 
 
 def child_name(tuning: Tuning, suffix: int | str) -> str:
-    stem = tuning.name[:_MAX_STEM].replace(".", "-").rstrip("-")
-    return f"{stem}-{digest(tuning.metadata.uid, 6)}-{suffix}"
+    return f"{_stem(tuning)}-{digest(tuning.metadata.uid, 6)}-{suffix}"
+
+
+def is_trial_of(tuning: Tuning, name: str) -> bool:
+    """Or of an earlier Tuning of its name: adopted Trials keep theirs."""
+    return re.fullmatch(rf"{re.escape(_stem(tuning))}-[0-9a-f]{{6}}-\d+", name) is not None
+
+
+def _stem(tuning: Tuning) -> str:
+    return tuning.name[:_MAX_STEM].replace(".", "-").rstrip("-")
 
 
 def trial_index(name: str) -> int:

@@ -37,7 +37,7 @@ class TuningState:
         self.template_hash = names.template_hash(spec)
         self.constraints_hash = names.constraints_hash(spec)
         self.work_hash = names.work_hash(spec)
-        self.seed = int(names.digest(tuning.metadata.uid, 8), 16) if spec.search.seed is None else spec.search.seed
+        self.seed = int(names.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
 
         wanted_search = names.search_hash(spec)
         starts_afresh = wanted_search != stored.search_hash and not self.problem

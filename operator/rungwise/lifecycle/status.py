@@ -6,7 +6,7 @@ from typing import Literal
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
-from rungwise.api.tuning import Condition, RungSummary, TrialCounts, TuningStatus
+from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
 from rungwise.lifecycle import transitions, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
@@ -48,14 +48,7 @@ def summarize(
         reason=current.reason,
         message=bounds.head(current.message),
         conditions=_conditions(state, current, now),
-        trials=TrialCounts(**{phase.lower(): state.totals.count(phase) for phase in TrialPhase}),
         scheduler=stored.scheduler if state.problem else state.scheduler.name,
-        rungs=_rungs(state),
-        best=state.best,
-        steps_used=round(state.totals.steps_used, 6),
-        steps_saved=round(state.savings.steps, 6),
-        gpu_seconds=round(sum(gpu_seconds(state, now).values()), 1),
-        gpu_seconds_saved=round(gpu_seconds_saved(state), 1),
         warnings=_warnings(state, current, notes),
         advice=_bounded([*advice, *warnings.advice(state, now)]),
         accepted_spec=state.accepted_spec,
@@ -68,11 +61,48 @@ def summarize(
         ended_with=((stored_ending(state) and stored.ended_with) or state.work_hash) if ended else None,
         active_seconds=stored.active_seconds if clock_runs else round(active_seconds(state, now), 3),
         active_since=(stored.active_since or now) if clock_runs else None,
-    ).model_copy(update={"progress_timeout": progress_timeout(state)})
+        origin_uid=stored.origin_uid,
+    ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
+    if not ended:
+        status.tally = None
     if ended and is_at_rest(state) and len(state.trials) < sum(stored.trials.to_dict().values()):
         kept = _FROM_TRIALS if state.problem else (*_FROM_TRIALS, "warnings")
+        status.tally = stored.tally or status.tally
         return status.model_copy(update={name: getattr(stored, name) for name in kept})
     return status
+
+
+def figures(state: TuningState, now: float) -> dict[str, object]:
+    """The fields of the status that are sums over its trials."""
+    totals, used = state.totals, gpu_seconds(state, now)
+    counts = sorted((outcome, count) for outcome, count in totals.trials.items() if count)
+    return {
+        "trials": TrialCounts(**{phase.lower(): totals.count(phase) for phase in TrialPhase}),
+        "rungs": _rungs(state),
+        "best": state.best,
+        "steps_used": round(totals.steps_used, 6),
+        "steps_saved": round(state.savings.steps, 6),
+        "gpu_seconds": round(sum(used.values()), 1),
+        "gpu_seconds_saved": round(gpu_seconds_saved(state), 1),
+        "tally": Tally(
+            outcomes=[OutcomeCount(phase=phase, reason=reason, trials=count) for (phase, reason), count in counts],
+            gpu_seconds={phase.value: rounded for phase, seconds in used.items() if (rounded := round(seconds, 3))},
+            stalls=totals.stalls,
+            disruptions=totals.disruptions,
+        ),
+    }
+
+
+def waiting_for_restore(state: TuningState, obstacle: str, generation: int, now: float) -> TuningStatus:
+    """All else stays as it is stored, since that may have come from the backup."""
+    if state.stored.finished_at is not None:
+        return state.stored.model_copy(update={"advice": _bounded([obstacle])})
+    waiting = _Phase(TuningPhase.PENDING, Reason.RESTORE_INCOMPLETE, bounds.head(obstacle))
+    changes = {"phase": waiting.phase, "reason": waiting.reason, "message": waiting.message}
+    conditions = [
+        each.model_copy(update={"observed_generation": generation}) for each in _conditions(state, waiting, now)
+    ]
+    return state.stored.model_copy(update=changes | {"conditions": conditions, "observed_generation": generation})
 
 
 def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from rungwise.api import TRIAL_LABEL
-from rungwise.api.base import Manifest
+from rungwise.api.base import Manifest, Metadata, OwnerReference
 from rungwise.backend import ApiError, Kind
+from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder, created, revised
 from rungwise.local.node import Node
 
@@ -13,8 +14,8 @@ from rungwise.local.node import Node
 class LocalBackend:
     """The controller learns of its own writes from their answers, so only the node and edits need to notify it."""
 
-    def __init__(self, folder: Folder, node: Node) -> None:
-        self._folder, self._node = folder, node
+    def __init__(self, folder: Folder, disk: Disk, node: Node) -> None:
+        self._folder, self._disk, self._node = folder, disk, node
 
     async def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
         if dry_run or manifest["kind"] == "Event":
@@ -29,6 +30,16 @@ class LocalBackend:
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         return self._get(kind, name)
+
+    async def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
+        """No process outlives a run, so there are no pods to find."""
+        yield Folder(self._folder.path.parent, tuning).trials() if kind is Kind.TRIAL else []
+
+    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
+        old = self._get(Kind.TRIAL, trial.name)
+        if old is None:
+            raise ApiError(404, f"{trial.name} is gone")
+        return self._save(revised(old, metadata=old["metadata"] | {"ownerReferences": [owner.to_dict()]}))
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         metadata = manifest["metadata"]
@@ -62,5 +73,7 @@ class LocalBackend:
         try:
             self._folder.save(manifest)
         except OSError as error:
+            if is_full_disk(error):
+                self._disk.note_full()
             raise ApiError(500, f"cannot write to {self._folder.path}: {error.strerror}") from None
         return manifest

@@ -9,11 +9,14 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from rungwise.api.base import Manifest, format_time
 from rungwise.controller.controller import Caller
 from rungwise.local import reaper
+from rungwise.local.disk import Disk
 from rungwise.local.folder import NAMESPACE, Folder, created, revised
 from rungwise.local.machine import Machine
 from rungwise.pods import template
@@ -22,6 +25,7 @@ from rungwise.server.endpoint import BadToken
 
 _CHUNK = 64 * 1024
 _MAX_TERMINATION_MESSAGE = 4096
+_FULL_DISK = {"reason": "Evicted", "message": "The disk was full."}  # A disruption, so the trial runs again.
 
 
 @dataclass
@@ -33,6 +37,7 @@ class _Pod:
     task: asyncio.Task[None] | None = None
     process: asyncio.subprocess.Process | None = None
     ended: bool = False
+    met_full_disk: bool = False
     log_grew: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -49,8 +54,8 @@ class _Pod:
 
 
 class Node:
-    def __init__(self, folder: Folder, machine: Machine, notify: Callable[[Manifest, bool], None]) -> None:
-        self._folder, self._machine, self._notify = folder, machine, notify
+    def __init__(self, folder: Folder, disk: Disk, machine: Machine, notify: Callable[[Manifest, bool], None]) -> None:
+        self._folder, self._disk, self._machine, self._notify = folder, disk, machine, notify
         self._free_gpus = list(machine.gpus)
         self._pods: dict[str, _Pod] = {}
 
@@ -84,7 +89,7 @@ class Node:
             pod.process.stdin.write(b"T")
             asyncio.get_running_loop().call_later(grace, pod.kill)
 
-    async def identify(self, token: str) -> Caller:
+    async def identify(self, token: str, namespace: str) -> Caller:
         for pod in self._pods.values():
             if secrets.compare_digest(pod.token, token):
                 return Caller(NAMESPACE, pod.name, pod.manifest["metadata"]["uid"])
@@ -143,6 +148,7 @@ class Node:
             ending = await self._run_container(pod, gpus, files)
         except (OSError, ValueError) as error:
             ending = {"exitCode": 128, "reason": "StartError", "message": str(error)}
+        pod.met_full_disk |= bool(ending["exitCode"]) and self._disk.note_crash()
         pod.kill()
         if pod.process:
             await pod.process.wait()
@@ -150,7 +156,8 @@ class Node:
         pod.ended = True
         pod.log_grew.set()
         phase = "Failed" if ending["exitCode"] else "Succeeded"
-        self._show_state(pod, phase, {"terminated": ending | {"finishedAt": format_time(time.time())}})
+        cause = _FULL_DISK if ending["exitCode"] and pod.met_full_disk else {}
+        self._show_state(pod, phase, {"terminated": ending | {"finishedAt": format_time(time.time())}}, **cause)
         if pod.deleted:
             self._remove(pod)
         self._free_gpus += gpus
@@ -164,14 +171,21 @@ class Node:
             "RUNGWISE_LOCAL": "true",
         }
         command, env = self._machine.command_and_env(pod.container, overrides)
-        files.mkdir(mode=0o700, parents=True, exist_ok=True)
-        termination.write_text("")
-        (files / "token").write_text(pod.token)
-        (files / "params.json").write_bytes(pod.manifest["metadata"]["annotations"].get(PARAMS_ANNOTATION, "").encode())
-        if checkpoints := env.get("RUNGWISE_CHECKPOINT_DIR"):
-            Path(checkpoints).mkdir(parents=True, exist_ok=True)
+
+        def prepare() -> IO[bytes]:
+            files.mkdir(mode=0o700, parents=True, exist_ok=True)
+            termination.write_text("")
+            (files / "token").write_text(pod.token)
+            params = pod.manifest["metadata"]["annotations"].get(PARAMS_ANNOTATION, "")
+            (files / "params.json").write_bytes(params.encode())
+            if checkpoints := env.get("RUNGWISE_CHECKPOINT_DIR"):
+                Path(checkpoints).mkdir(parents=True, exist_ok=True)
+            return self._folder.log(pod.name).open("wb", buffering=0)
+
+        if (log := await self._disk.when_there_is_room(prepare, lambda: pod.deleted)) is None:
+            return {"exitCode": 137, "reason": "Error"}
         started = {"startedAt": format_time(time.time())}
-        with self._folder.log(pod.name).open("wb", buffering=0) as log:
+        with log:
             pod.process = process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", reaper.__file__, str(start_error), *command),
                 stdin=asyncio.subprocess.PIPE,
@@ -186,7 +200,10 @@ class Node:
             self._show_state(pod, "Running", {"running": started})
             assert process.stdout is not None
             while chunk := await process.stdout.read(_CHUNK):
-                log.write(chunk)
+                pod.met_full_disk |= self._disk.note_output(chunk)
+                while chunk:  # Meanwhile a script that prints has to wait too.
+                    written = await self._disk.when_there_is_room(partial(log.write, chunk), lambda: pod.deleted)
+                    chunk = chunk[written or len(chunk) :]
                 pod.log_grew.set()
         code = await process.wait()
         message = termination.read_bytes()[-_MAX_TERMINATION_MESSAGE:].decode(errors="replace")
@@ -195,10 +212,10 @@ class Node:
             reason, message = "StartError", start_error.read_text()
         return started | {"exitCode": code if code >= 0 else 128 - code, "reason": reason, "message": message}
 
-    def _show_state(self, pod: _Pod, phase: str, state: Manifest) -> None:
+    def _show_state(self, pod: _Pod, phase: str, state: Manifest, **cause: str) -> None:
         conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "PodReadyToStartContainers")]
         containers = [{"name": pod.container["name"], "state": state}]
-        self._update(pod, status={"phase": phase, "conditions": conditions, "containerStatuses": containers})
+        self._update(pod, status={"phase": phase, "conditions": conditions, "containerStatuses": containers, **cause})
 
     def _update(self, pod: _Pod, **parts: Manifest) -> None:
         pod.manifest = revised(pod.manifest, **parts)

@@ -15,11 +15,13 @@ from rungwise.backend import Kind
 from rungwise.controller.controller import Controller
 from rungwise.controller.rate_limits import WriteBudget
 from rungwise.local.backend import LocalBackend
+from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder
 from rungwise.local.machine import Machine
 from rungwise.local.node import Node
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
+from rungwise.server.intake import Intake
 
 _TICK_SECONDS = 0.05
 _SUSPEND_SECONDS = 10
@@ -34,12 +36,13 @@ class Runner:
         self._folder, self._lock, self._machine = folder, lock, machine
         self._stopping, self._hurried, self._done = threading.Event(), threading.Event(), threading.Event()
         self.error: Exception | None = None
+        self.disk_is_full = False
         threading.Thread(target=self._main, name=f"rungwise-{folder.name}", daemon=True).start()
 
     def stop(self, suspend: bool) -> None:
         """Trials get their grace period, unless a KeyboardInterrupt cuts it short."""
         try:
-            if suspend and not self._done.is_set():
+            if suspend and not self._done.is_set() and not self.disk_is_full:
                 self._suspend()
             self._stopping.set()
             self._done.wait()
@@ -76,23 +79,36 @@ class Runner:
         def notify(pod: Manifest, deleted: bool) -> None:
             loop.call_soon(controller.observe, pod, deleted)
 
-        node = Node(folder, self._machine, notify)
-        controller = Controller(LocalBackend(folder, node), site, WriteBudget(_WRITES_PER_SECOND, _BYTES_PER_SECOND))
-        server = web.AppRunner(report_app(lambda: controller, node), access_log=None, shutdown_timeout=1)
+        disk = Disk(folder.path)
+        node = Node(folder, disk, self._machine, notify)
+        budget = WriteBudget(_WRITES_PER_SECOND, _BYTES_PER_SECOND)
+        controller = Controller(LocalBackend(folder, disk, node), site, budget)
+        server = web.AppRunner(report_app(lambda: controller, node, Intake()), access_log=None, shutdown_timeout=1)
         await server.setup()
         try:
             await web.SockSite(server, listener).start()
             self._load(controller)
             controller.start()
             while not (self._hurried.is_set() or (self._stopping.is_set() and node.is_idle)):
-                for manifest in folder.apply_edits():
-                    controller.observe(manifest)
+                self._apply_edits(controller, disk)
+                self.disk_is_full = disk.is_full
+                if self.disk_is_full:  # No report can be stored, so silence does not count.
+                    controller.listening_since = time.time()
                 await asyncio.sleep(_TICK_SECONDS)
         finally:
             controller.close()
             await node.close()
             await server.cleanup()
             shutil.rmtree(folder.pods, ignore_errors=True)
+
+    def _apply_edits(self, controller: Controller, disk: Disk) -> None:
+        try:
+            for manifest in self._folder.apply_edits():
+                controller.observe(manifest)
+        except OSError as error:
+            if not is_full_disk(error):
+                raise
+            disk.note_full()
 
     def _load(self, controller: Controller) -> None:
         own = self._folder
@@ -102,8 +118,7 @@ class Runner:
         neighbours = [Folder(own.path.parent, path.name) for path in own.path.parent.iterdir() if path.name in earlier]
         for folder in (*neighbours, own):
             if manifest := folder.tuning():
+                folder.trials()  # A damaged file ends the run here, with its name.
                 controller.observe(manifest)
                 if folder is not own:  # Its results are read, but nothing of it runs.
-                    controller.find_tuning(manifest["metadata"]["uid"]).close()
-                for trial in folder.trials():
-                    controller.observe(trial)
+                    controller.reconcilers[manifest["metadata"]["uid"]].close()

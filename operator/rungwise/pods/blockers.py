@@ -19,8 +19,8 @@ _MISSING = {
 
 
 def refusal(message: str) -> Blocker:
-    """For the API server's answer to creating a pod."""
-    message = re.sub(r'^pods "[^"]*" is forbidden: ', "", message)
+    """For the API server's answer to creating a pod or a Trial."""
+    message = re.sub(r'^[\w.]+ "[^"]*" is forbidden: ', "", message)
     # The last is a conflict between API servers that count pods against one quota at the same moment.
     if re.search(r"exceeded quota|status unknown for quota|cannot be fulfilled on \w*resourcequotas", message):
         return Blocker(Reason.QUOTA_EXCEEDED, f"Waiting for quota: {message}")
@@ -64,7 +64,9 @@ def pod_blocker(spec: Manifest, scheduled: Manifest, container_statuses: list[Ma
 
 def _unschedulable(spec: Manifest, message: str) -> Blocker:
     # What follows is about making room, and "not found" there is no word on any object of the user's.
-    message = re.split(r" no new claims to deallocate| preemption:|(?<=\.) not found", message)[0]
+    message = re.split(r" no new claims to deallocate| still not schedulable| preemption:|(?<=\.) not found", message)[
+        0
+    ]
     if re.search(r"unbound immediate PersistentVolumeClaims|binding volumes", message):
         sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
         claims = " or ".join(source["claimName"] for source in sources if source)

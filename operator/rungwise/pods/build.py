@@ -40,7 +40,7 @@ class Site:
         return posixpath.join(self.files_dir.replace("{pod}", pod), name)
 
     def checkpoints_of(self, tuning: Tuning) -> str:
-        return posixpath.join(self.checkpoint_root, tuning.metadata.uid)
+        return posixpath.join(self.checkpoint_root, tuning.origin_uid)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def build_pod(state: TuningState, trial: Trial, site: Site) -> Manifest:
         # The kubelet makes a missing subPath, so the folder is there for scripts that use no client.
         mounts = template.training_container(pod["spec"], state.spec.container)["volumeMounts"]
         shared = next(mount for mount in mounts if mount["mountPath"] == posixpath.dirname(folder))
-        mounts.append(shared | {"mountPath": folder, "subPath": f"{state.tuning.metadata.uid}/{trial.name}"})
+        mounts.append(shared | {"mountPath": folder, "subPath": f"{state.tuning.origin_uid}/{trial.name}"})
     return pod
 
 
@@ -179,7 +179,7 @@ def add_checkpoint_volume(state: TuningState, pod: Manifest, site: Site) -> Mani
     volume = _writable_volume(pod, state.spec.checkpoints.claim_name)
     volume_group.grant(state.spec, pod)
     tuning = state.tuning
-    return {"name": volume, "mountPath": site.checkpoints_of(tuning), "subPath": tuning.metadata.uid}
+    return {"name": volume, "mountPath": site.checkpoints_of(tuning), "subPath": tuning.origin_uid}
 
 
 def _writable_volume(pod: Manifest, claim_name: str) -> str:

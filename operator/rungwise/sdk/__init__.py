@@ -1,6 +1,7 @@
 """Rungwise from Python: `Cluster().run(tuning)` or `Local().run(tuning)` gives `Results`."""
 
 from rungwise.api.errors import SpecError
+from rungwise.sdk.backup import Backup
 from rungwise.sdk.cluster import Cluster
 from rungwise.sdk.errors import ManifestError, NoResult, NotFound, Refused, RungwiseError
 from rungwise.sdk.local import Local
@@ -9,6 +10,7 @@ from rungwise.sdk.results import Results
 from rungwise.sdk.store import Store
 
 __all__ = [
+    "Backup",
     "Cluster",
     "Local",
     "ManifestError",

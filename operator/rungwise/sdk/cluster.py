@@ -7,21 +7,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from rungwise.api import API_VERSION, TUNING_LABEL
+from rungwise.api import API_VERSION, RESTORED_ANNOTATION, TUNING_LABEL
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
+from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
 from rungwise.pods import template
+from rungwise.pods.build import Site
 from rungwise.runtimes import runtime_type
 from rungwise.sdk import manifests, snapshot
+from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Notify, Store, log_note
 from rungwise.validation.stored import read_tuning
 
 _PATIENCE_SECONDS = 600
+_ADOPTION_SECONDS = 30
 _PASSING_TROUBLES = (0, 403, 410, 429, 500, 502, 503, 504)  # An API server that is starting can answer 403.
 
 
@@ -104,10 +108,59 @@ class Cluster(Store):
         with _needing_the_crds():
             stored = self.apply(manifest)
         if config_map:
-            owner = {"apiVersion": API_VERSION, "kind": "Tuning", "name": name, "uid": stored["metadata"]["uid"]}
-            self._patch("configmaps", config_map["metadata"]["name"], {"metadata": {"ownerReferences": [owner]}})
+            self._give_to(stored, config_map)
         if stored["spec"].get("suspend") and not checked.tuning.spec.suspend:
             self.resume(name)
+
+    def _checkpoint_root(self, name: str) -> str:
+        return Site.checkpoint_root
+
+    def _shipped_code(self, name: str) -> list[Manifest]:
+        volumes = template.pod_spec(read_tuning(self._require(name))[0].spec).get("volumes") or ()
+        shipped = [each["configMap"]["name"] for each in volumes if each.get("name") == snapshot.VOLUME]
+        return list(filter(None, (self._api.get(self._path("configmaps", each)) for each in shipped)))
+
+    def _restore(self, backup: Backup) -> None:
+        """The Tuning comes last and adopts the Trials. So if this breaks off, nothing runs, and it can be repeated."""
+        name = backup.name
+        with _needing_the_crds():
+            present = self._api.list_all(self._path("tuningtrials"), labelSelector=_selector(name))[0]
+        wanted = {trial["metadata"]["name"] for trial in backup.trials}
+        if any(each["metadata"].get("ownerReferences") or each["metadata"]["name"] not in wanted for each in present):
+            advice = f"Wait until they are gone, or run `kubectl delete tuningtrials -l {_selector(name)}`."
+            raise Refused(f"Trials of an earlier {name} are still {self.place}. {advice}")
+        stored = {each["metadata"]["name"]: each for each in present}
+        for trial in backup.trials:
+            path = self._path("tuningtrials", trial["metadata"]["name"])
+            made = stored.get(trial["metadata"]["name"]) or self._api.call("POST", self._path("tuningtrials"), trial)
+            self._api.call("PUT", f"{path}/status", made | {"status": trial["status"]})
+        for config_map in backup.config_maps:
+            self.apply(config_map | {"apiVersion": "v1", "kind": "ConfigMap"})
+        record = json.dumps({"status": backup.tuning["status"], "trials": len(backup.trials)})
+        metadata = backup.tuning["metadata"]
+        metadata = metadata | {"annotations": metadata.get("annotations", {}) | {RESTORED_ANNOTATION: record}}
+        tuning = {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": metadata, "spec": backup.tuning["spec"]}
+        created = self._api.call("POST", self._path("tunings"), tuning, fieldManager="rungwise")
+        for config_map in backup.config_maps:
+            self._give_to(created, config_map)
+        self._wait_for_adoption(name, time.monotonic() + _ADOPTION_SECONDS + len(backup.trials) / 10)
+
+    def _wait_for_adoption(self, name: str, deadline: float) -> None:
+        while not (status := read_tuning(self._require(name))[0].status).observed_generation:
+            if time.monotonic() > deadline:
+                self._notify(f"No operator has taken {name} up yet. Its results will show when one does.")
+                return
+            time.sleep(0.2)
+        if status.reason in (Reason.RESTORE_INCOMPLETE, Reason.INVALID_SPEC):
+            raise Refused(f"{name} and its Trials are stored, but: {status.message}")
+
+    def _give_to(self, tuning: Manifest, config_map: Manifest) -> None:
+        owner = {
+            "apiVersion": API_VERSION,
+            "kind": "Tuning",
+            **{key: tuning["metadata"][key] for key in ("name", "uid")},
+        }
+        self._patch("configmaps", config_map["metadata"]["name"], {"metadata": {"ownerReferences": [owner]}})
 
     def _updates(self, name: str) -> Iterator[Results]:
         trials: dict[str, Trial] = {}

@@ -14,9 +14,11 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
+from rungwise.lifecycle import names
 from rungwise.local import folder as files
 from rungwise.local.machine import Machine, adapt, find_gpus
 from rungwise.sdk import bundled, manifests
+from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, Refused
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Folder, Notify, Store, log_note
@@ -72,8 +74,8 @@ class Local(Store):
         return self._folder(name).is_running()
 
     def tunings(self) -> list[Manifest]:
-        names = sorted(file.parent.name for file in self._root.glob("*/tuning.json"))
-        return list(filter(None, map(self._read_tuning, names)))
+        found = sorted(file.parent.name for file in self._root.glob("*/tuning.json"))
+        return list(filter(None, map(self._read_tuning, found)))
 
     def log(self, name: str, trial: Trial, follow: bool = False) -> Iterator[bytes]:
         folder, attempt = self._folder(name), trial.status.attempt
@@ -133,10 +135,33 @@ class Local(Store):
             self._runners[folder.name] = Runner(folder, lock, machine)
             unless_started.pop_all()
 
+    def _checkpoint_root(self, name: str) -> str:
+        return str(self._folder(name).checkpoints)
+
+    def _restore(self, backup: Backup) -> None:
+        folder = self._folder(backup.name)
+        if folder.is_foreign():
+            raise Refused(f"{folder.path} holds files that are not a Tuning's. Choose another folder for the results.")
+        folder.create()
+        with self._lock(folder):
+            _clear(folder)
+            folder.create()
+            tuning = files.created(backup.tuning)
+            tuning["status"] = tuning["status"] | {"observedGeneration": tuning["metadata"]["generation"]}
+            owner = {"ownerReferences": [names.owned_by(Tuning.model_validate(tuning)).to_dict()]}
+            for trial in backup.trials:
+                folder.save(files.created(trial | {"metadata": trial["metadata"] | owner}))
+            folder.save(tuning)  # Last, since it is what makes the folder a Tuning's.
+
     def _updates(self, name: str) -> Iterator[Results]:
         self._require(name)  # Before the lock is tried, which needs the folder.
-        folder = self._folder(name)
+        folder, was_full = self._folder(name), False
         while True:
+            is_full = name in self._runners and self._runners[name].disk_is_full
+            if is_full != was_full:
+                waiting = f"The disk of {self._root} is full. Nothing is lost: the run goes on when there is room."
+                self._notify(waiting if is_full else "There is room on the disk again.")
+            was_full = is_full
             began, was_running = time.thread_time(), folder.is_running()
             yield Results(self._require(name), map(Trial.model_validate, folder.trials()))
             if (runner := self._runners.get(name)) and runner.error:

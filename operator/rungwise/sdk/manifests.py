@@ -19,7 +19,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.sdk import kubeyaml, lossy
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
-from rungwise.validation import checks
+from rungwise.validation import checks, limits
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -94,6 +94,8 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
         hint = " Indent it under spec." if key in _fields(TuningSpec) else did_you_mean(key, _TOP_LEVEL)
         raise SpecError(key, f"is not a field of a Tuning.{hint}")
     metadata = _own_metadata(manifest.get("metadata"))
+    if not started and isinstance(manifest.get("spec"), dict):
+        check_size(manifest["spec"], None)
     spec = _pruned(TuningSpec, manifest.get("spec") or {}, "spec")
     _validate(Metadata, metadata, "metadata")
     _validate(TuningSpec, spec, "spec")
@@ -111,6 +113,15 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
         [*unknown, *lossy.whole_floats(written["spec"], tuning.spec)],
         list(lossy.dropped_nulls(spec)),
     )
+
+
+def check_size(spec: Manifest, old: Tuning | None) -> None:
+    """What a stored Tuning has run with may stay."""
+    if not (old and old.status.spec_locked) and (problem := limits.search_too_large(spec)):
+        raise problem
+    template = spec.get("template")
+    if not (old and old.spec.template == template) and (problem := limits.template_too_large(template)):
+        raise problem
 
 
 def check_edit(old: Tuning, new: TuningSpec) -> None:

@@ -20,6 +20,7 @@ from rungwise.sdk import bundled
 from rungwise.sdk.errors import ManifestError
 
 LABEL = f"{GROUP}/code"
+VOLUME = "rungwise-archive"
 MAX_PACKED_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
 _MAX_UNPACKED_BYTES = 50_000_000
 _CODE = "/rungwise-code"
@@ -49,7 +50,7 @@ def with_code(given: Manifest, config_map_name: str) -> Manifest:
         **{key: training[key] for key in ("image", "imagePullPolicy", "securityContext") if key in training},
         "name": "rungwise-code",
         "command": ["tar", "-xzof", f"{_ARCHIVE}/code.tar.gz", "-C", _CODE],
-        "volumeMounts": [mount, {"name": "rungwise-archive", "mountPath": _ARCHIVE, "readOnly": True}],
+        "volumeMounts": [mount, {"name": VOLUME, "mountPath": _ARCHIVE, "readOnly": True}],
         # A quota may demand them. They cost nothing: a pod needs the larger of its init and main containers' amounts.
         "resources": {
             kind: {name: amounts[name] for name in ("cpu", "memory", "ephemeral-storage") if name in amounts}
@@ -61,7 +62,7 @@ def with_code(given: Manifest, config_map_name: str) -> Manifest:
     pod["volumes"] = [
         *(pod.get("volumes") or ()),
         {"name": "rungwise-code", "emptyDir": {}},
-        {"name": "rungwise-archive", "configMap": {"name": config_map_name}},
+        {"name": VOLUME, "configMap": {"name": config_map_name}},
     ]
     training["workingDir"] = f"{_CODE}/source"
     training["volumeMounts"] = [*(training.get("volumeMounts") or ()), mount]

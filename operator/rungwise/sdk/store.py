@@ -14,6 +14,7 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.sdk import manifests
+from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
 from rungwise.validation.stored import read_tuning
@@ -48,6 +49,7 @@ class Store(ABC):
         name = checked.tuning.name
         old = self._read_tuning(name)
         kept = read_tuning(old)[0] if old and not replace else None
+        manifests.check_size(checked.manifest["spec"], kept)
         if checked.tuning.spec.initial_points and not (kept and kept.status.spec_locked):
             manifests.check(tuning)
         self._submit(checked, Path(code).absolute() if code is not None else None, kept, replace and old is not None)
@@ -112,6 +114,23 @@ class Store(ABC):
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen
 
+    def backup(self, name: str) -> Backup:
+        """A finished or suspended Tuning with its Trials. Checkpoints and whole logs are no part of it."""
+        return Backup.of(self.results(name), self._checkpoint_root(name), self._shipped_code(name))
+
+    def restore(self, backup: Backup) -> None:
+        """Under its own name, which must be free."""
+        name = manifests.check(backup.tuning, started=True).tuning.name
+        if self._read_tuning(name):
+            raise Refused(f"There is already a Tuning {name} {self.place}.")
+        moved = backup.moved_to(self._checkpoint_root(name))
+        self._restore(moved)
+        if folder := moved.checkpoint_folder():
+            self._notify(f"Trials of {name} look for their checkpoints in {folder}. Copy them there if they are not.")
+
+    def _shipped_code(self, name: str) -> list[Manifest]:
+        return []
+
     def _require(self, name: str) -> Manifest:
         if manifests.is_name(name) and (manifest := self._read_tuning(name)):
             return manifest
@@ -132,6 +151,12 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    @abstractmethod
+    def _checkpoint_root(self, name: str) -> str: ...
+
+    @abstractmethod
+    def _restore(self, backup: Backup) -> None: ...
 
     @abstractmethod
     def _read_tuning(self, name: str) -> Manifest | None: ...

@@ -1,16 +1,14 @@
-"""Metrics read from the Tunings' states at each scrape, so they are right after a restart and go when a Tuning does."""
+"""The Tunings' metrics. They are gathered at each scrape, and so go when a Tuning does."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rungwise.api.base import show
-from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase, TuningPhase
+from rungwise.api.reasons import TrialPhase
+from rungwise.controller import samples
 from rungwise.controller.controller import Controller
-from rungwise.controller.tuning_reconciler import TuningReconciler
-from rungwise.lifecycle.status import gpu_seconds, gpu_seconds_saved
 
 GAUGES = {
     "tuning_phase": ("1 for the Tuning's phase, 0 for the others.", "phase"),
@@ -35,8 +33,6 @@ COUNTERS = {
     "reports": "Reports taken since this replica began to lead.",
 }
 
-_Sample = tuple[str, list[str], float]
-
 
 class TuningCollector(Collector):
     def __init__(self, find_controller: Callable[[], Controller | None], trial_series: int) -> None:
@@ -54,12 +50,17 @@ class TuningCollector(Collector):
         families |= {
             name: CounterMetricFamily(f"rungwise_{name}", text, labels=common) for name, text in COUNTERS.items()
         }
-        reconcilers = list(controller.reconcilers.values())
+
+        def add(namespace: str, tuning: str, found: Iterable[samples.Sample], reports_taken: int) -> None:
+            for name, labels, value in (*found, ("reports", (), reports_taken)):
+                families[name].add_metric([namespace, tuning, *labels], value)
+
+        for resting in controller.resting_tunings.values():
+            add(resting.known.namespace, resting.known.name, resting.samples, resting.reports_taken)
         series_left = self._trial_series
-        for reconciler in reconcilers:
-            cache = reconciler.cache
-            for name, labels, value in _tuning_samples(reconciler):
-                families[name].add_metric([cache.namespace, cache.name, *labels], value)
+        for reconciler in controller.loaded():
+            cache, taken = reconciler.cache, reconciler.report_handler.reports_taken
+            add(cache.namespace, cache.name, samples.of_state(cache.state, time.time()), taken)
             for index in sorted(cache.state.active) if series_left else ():
                 trial = cache.state.trials[index]
                 if series_left and trial.status.phase is TrialPhase.RUNNING and (last := trial.status.last):
@@ -67,30 +68,3 @@ class TuningCollector(Collector):
                     families["trial_value"].add_metric([cache.namespace, cache.name, trial.name], last.value)
                     families["trial_step"].add_metric([cache.namespace, cache.name, trial.name], last.step)
         yield from families.values()
-
-
-def _tuning_samples(reconciler: TuningReconciler) -> Iterator[_Sample]:
-    state = reconciler.cache.state
-    spec, stored = state.spec, state.stored
-    yield from (("tuning_phase", [phase.value], float(phase is stored.phase)) for phase in TuningPhase)
-    if stored.reason in BLOCKERS or stored.reason == Reason.OPERATOR_ERROR:
-        yield "tuning_blocked", [stored.reason], 1
-    if spec.max_trials:
-        yield "tuning_max_trials", [], spec.max_trials
-    yield "tuning_parallelism", [], spec.parallelism
-    if winner := state.best:
-        yield "tuning_best_value", [spec.objective.metric, spec.objective.mode], winner.value
-    yield from (("trials", [phase, reason], count) for (phase, reason), count in state.totals.trials.items() if count)
-    yield from (("trials", [phase, ""], 0) for phase in TrialPhase if not state.totals.count(phase))
-    for step in state.scheduler.brackets[0]:
-        reached = sum(len(rung.losses) for (_, at), rung in state.standings.rungs.items() if at == step)
-        yield "rung_trials", [show(step)], reached
-        if (cutoff := state.scheduler.cutoff(state.standings.rungs[0, step])) is not None:
-            yield "rung_cutoff", [show(step)], cutoff
-    used = gpu_seconds(state, time.time())
-    yield from (("gpu_seconds", [phase.lower()], round(seconds, 3)) for phase, seconds in used.items())
-    yield from ((name, [], round(getattr(state.totals, name), 6)) for name in ("steps_used", "stalls", "disruptions"))
-    yield "steps_saved", [], round(state.savings.steps, 6)
-    yield "gpu_seconds_saved", [], round(gpu_seconds_saved(state), 3)
-    yield "prunes", [], state.totals.count(TrialPhase.PRUNED)
-    yield "reports", [], reconciler.report_handler.reports_taken

@@ -9,6 +9,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, first_problem
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import Tuning
+from rungwise.validation.limits import search_too_large
 
 _MAX_TEMPLATE_DEPTH = 32
 _STAND_INS: Manifest = {
@@ -81,9 +82,14 @@ class _Template(_Part):
     spec: _PodSpec
 
 
-def read_tuning(manifest: Manifest) -> tuple[Tuning, SpecError | None]:
-    """A stored Tuning, without the spec fields that have the wrong shape, so that its trials are still served."""
+def read_tuning(manifest: Manifest, within_limits: bool = False) -> tuple[Tuning, SpecError | None]:
+    """A stored Tuning, without the spec fields that have the wrong shape, so that its trials are still served.
+
+    `within_limits` leaves out a search that is too large as well, unless it has results and so cannot be changed.
+    """
     spec, problem = dict(manifest.get("spec") or {}), None
+    if within_limits and not (manifest.get("status") or {}).get("specLocked") and (problem := search_too_large(spec)):
+        spec |= {"parameters": _STAND_INS["parameters"], "initialPoints": []}
     while True:
         try:
             tuning = Tuning.model_validate({**manifest, "spec": spec})

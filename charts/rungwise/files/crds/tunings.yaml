@@ -697,6 +697,58 @@ spec:
                 type: string
                 description: A hash of the fields that could give it more to do. The ending stands until one changes or a
                   trial is retried.
+              tally:
+                properties:
+                  outcomes:
+                    description: Trials by phase and reason.
+                    items:
+                      properties:
+                        phase:
+                          enum:
+                          - Pending
+                          - Running
+                          - Paused
+                          - Succeeded
+                          - Pruned
+                          - Failed
+                          - Cancelled
+                          type: string
+                          description: The trials' phase.
+                        reason:
+                          description: Their reason.
+                          type: string
+                        trials:
+                          description: How many there are.
+                          type: integer
+                      required:
+                      - phase
+                      - reason
+                      - trials
+                      type: object
+                    type: array
+                  gpuSeconds:
+                    description: GPU time by the phase of the trials that used it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  stalls:
+                    description: Attempts that stalled.
+                    type: integer
+                  disruptions:
+                    description: Attempts that were disrupted.
+                    type: integer
+                required:
+                - outcomes
+                - gpuSeconds
+                - stalls
+                - disruptions
+                type: object
+                description: Set at the end, so that the Tuning's metrics need none of its Trials.
+              originUid:
+                maxLength: 64
+                pattern: ^[A-Za-z0-9-]+$
+                type: string
+                description: 'For a restored Tuning: the UID that it first had, which names its checkpoint folder and seeds
+                  its search.'
               activeSeconds:
                 description: Time counted toward spec.timeout before activeSince.
                 type: number

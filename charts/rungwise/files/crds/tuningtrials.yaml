@@ -408,6 +408,9 @@ spec:
                   - reason
                   type: object
                 type: array
+              searchHash:
+                type: string
+                description: A hash of the fields that define its search. A restored Tuning adopts only Trials with its own.
               templateHash:
                 type: string
                 description: A hash of the template, GPUs and shared memory that the latest attempt ran with.

@@ -1,4 +1,4 @@
-"""kopf's watches on Tunings, Trials and their pods."""
+"""kopf's watch on Tunings."""
 
 import asyncio
 import dataclasses
@@ -12,19 +12,14 @@ from typing import Any
 import kopf
 from yarl import URL
 
-from rungwise.api import GROUP, TUNING_LABEL, VERSION
+from rungwise.api import GROUP, VERSION
 from rungwise.api.base import Manifest
 from rungwise.backend import Kind
 
 logger = logging.getLogger(__name__)
-_RESOURCES = {
-    Kind.TUNING: (GROUP, VERSION, "tunings"),
-    Kind.TRIAL: (GROUP, VERSION, "tuningtrials"),
-    Kind.POD: ("", "v1", "pods"),
-}
 
 
-class Watches:
+class TuningWatch:
     """kopf has a thread and an event loop to itself, because on exit it cancels every task of its loop."""
 
     def __init__(self, namespaces: Sequence[str], observe: Callable[[Manifest, bool], None]) -> None:
@@ -32,7 +27,7 @@ class Watches:
         self._loop = asyncio.get_running_loop()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="kopf", daemon=True)
-        self.last_event_at = dict.fromkeys(Kind, 0.0)
+        self.last_event_at = 0.0
         self._thread.start()
 
     @property
@@ -45,9 +40,8 @@ class Watches:
     def _run(self) -> None:
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(_login)
-        for kind, resource in _RESOURCES.items():
-            # Only on.event: kopf's other handlers annotate objects or add finalizers.
-            kopf.on.event(*resource, id=kind, param=kind, registry=registry)(self._on_event)
+        # Only on.event: kopf's other handlers annotate objects or add finalizers.
+        kopf.on.event(GROUP, VERSION, "tunings", id=Kind.TUNING, registry=registry)(self._on_event)
         try:
             asyncio.run(
                 kopf.operator(
@@ -60,14 +54,13 @@ class Watches:
                 )
             )
         except Exception as error:
-            logger.warning("The watches stopped", extra={"error": repr(error)})
+            logger.warning("The watch on Tunings stopped", extra={"error": repr(error)})
 
-    async def _on_event(self, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
+    async def _on_event(self, event: kopf.RawEvent, **_: Any) -> None:
         if not self._stop.is_set():
-            self.last_event_at[param] = time.monotonic()
-            self._loop.call_soon_threadsafe(
-                self._observe, {**event["object"], "kind": param}, event["type"] == "DELETED"
-            )
+            self.last_event_at = time.monotonic()
+            manifest = {**event["object"], "kind": Kind.TUNING}
+            self._loop.call_soon_threadsafe(self._observe, manifest, event["type"] == "DELETED")
 
 
 async def _login(**context: Any) -> kopf.ConnectionInfo | kopf.AiohttpSession | None:
@@ -96,11 +89,10 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.persistence.finalizer = f"{GROUP}/never-used"  # Under kopf's default name it would strip other operators'.
     settings.persistence.diffbase_storage = _NoDiffs()
-    settings.watching.label_selectors["", "v1", "pods"] = TUNING_LABEL
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 10
-    settings.watching.chunk_size = 250
+    settings.watching.chunk_size = 25
     settings.queueing.idle_timeout = 0.5
     settings.networking.error_backoffs = [1] * 30
     return settings
