@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import math
 import os
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -23,12 +25,13 @@ class Disk:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._needed: int | None = None
+        self._freed_at = -math.inf
 
     @property
     def is_full(self) -> bool:
         """From a failed write until more is free than was then."""
         if self._needed is not None and self._free() >= self._needed:
-            self._needed = None
+            self._needed, self._freed_at = None, time.monotonic()
         return self._needed is not None
 
     def note_full(self) -> None:
@@ -37,9 +40,13 @@ class Disk:
             # Under a quota the disk shows room all along, and only trying again can tell.
             self._needed = free + _ROOM if free < _NEARLY_FULL else 0
 
-    def note_output(self, output: bytes) -> bool:
-        """Whether a script complains of no room, and means this disk."""
-        if is_ours := os.strerror(errno.ENOSPC).encode() in output and self._free() < _NEARLY_FULL:
+    def note_output(self, output: bytes, since: float) -> bool:
+        """Whether a script that has run since then complains of no room, and means this disk."""
+        if os.strerror(errno.ENOSPC).encode() not in output:
+            return False
+        if self.is_full or self._freed_at > since:  # Its words may have waited for the very room that has come.
+            return True
+        if is_ours := self._free() < _NEARLY_FULL:
             self.note_full()
         return is_ours
 

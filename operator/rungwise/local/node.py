@@ -184,7 +184,7 @@ class Node:
 
         if (log := await self._disk.when_there_is_room(prepare, lambda: pod.deleted)) is None:
             return {"exitCode": 137, "reason": "Error"}
-        started = {"startedAt": format_time(time.time())}
+        started, began = {"startedAt": format_time(time.time())}, time.monotonic()
         with log:
             pod.process = process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", reaper.__file__, str(start_error), *command),
@@ -200,7 +200,7 @@ class Node:
             self._show_state(pod, "Running", {"running": started})
             assert process.stdout is not None
             while chunk := await process.stdout.read(_CHUNK):
-                pod.met_full_disk |= self._disk.note_output(chunk)
+                pod.met_full_disk |= self._disk.note_output(chunk, began)
                 while chunk:  # Meanwhile a script that prints has to wait too.
                     written = await self._disk.when_there_is_room(partial(log.write, chunk), lambda: pod.deleted)
                     chunk = chunk[written or len(chunk) :]

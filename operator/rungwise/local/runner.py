@@ -40,7 +40,7 @@ class Runner:
         threading.Thread(target=self._main, name=f"rungwise-{folder.name}", daemon=True).start()
 
     def stop(self, suspend: bool) -> None:
-        """Trials get their grace period, unless a KeyboardInterrupt cuts it short."""
+        """Trials get their grace period, unless the disk is full or a KeyboardInterrupt cuts it short."""
         try:
             if suspend and not self._done.is_set() and not self.disk_is_full:
                 self._suspend()
@@ -89,7 +89,7 @@ class Runner:
             await web.SockSite(server, listener).start()
             self._load(controller)
             controller.start()
-            while not (self._hurried.is_set() or (self._stopping.is_set() and node.is_idle)):
+            while not (self._hurried.is_set() or (self._stopping.is_set() and (node.is_idle or disk.is_full))):
                 self._apply_edits(controller, disk)
                 self.disk_is_full = disk.is_full
                 if self.disk_is_full:  # No report can be stored, so silence does not count.
