@@ -43,7 +43,7 @@ on_node() {
 
 exec_in_network() { exec nsenter --target "$(<"$(own_slot)/run/node.pid")" --net "$@"; }
 
-second_node_runs() { [[ ! -e $(own_slot)/run/second-node.stopped ]]; }
+second_node_runs() { [[ -d $(own_slot)/run/second && ! -e $(own_slot)/run/second-node.stopped ]]; }
 second_node_has_booted() { [[ -e $(own_slot)/run/second/booted ]]; }
 start_second_node() { rm -f "$(own_slot)/run/second-node.stopped"; }
 

@@ -37,9 +37,8 @@ class Loader:
         if self.loaded_at is not None:
             return
         if self.obstacle and not cache.state.trials:
-            if (
-                waiting := status.waiting_for_restore(cache.state, self.obstacle, cache.generation, cache.clock())
-            ) != cache.state.stored:
+            waiting = status.waiting_for_restore(cache.state, self.obstacle, cache.generation, cache.clock())
+            if waiting != cache.state.stored:
                 await self._writer.write_status(Kind.TUNING, metadata_of(cache.manifest), waiting)
             return
         async for page in self._writer.backend.objects_of(Kind.POD, cache.namespace, cache.name):

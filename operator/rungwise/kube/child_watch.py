@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 _SERVER_SECONDS = 300
 _TIMEOUT = aiohttp.ClientTimeout(total=_SERVER_SECONDS + 30, sock_connect=REQUEST_TIMEOUT)
 _GONE = 410
+_PAUSE_SECONDS = 0.5
 
 
 class ChildWatch:
@@ -49,7 +50,7 @@ class ChildWatch:
                 logger.debug("A watch broke off", extra={"kind": self.address.kind, "error": error.message})
                 if error.code == _GONE:
                     self._version = None
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _follow(self) -> None:
         options: Query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _SERVER_SECONDS}
