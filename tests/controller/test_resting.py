@@ -52,6 +52,17 @@ def test_the_deletion_of_its_winner_is_noted(finished):
     assert (finished.status["best"]["trialDeleted"], is_resting(finished)) == (True, True)
 
 
+def test_a_change_right_after_the_end_is_stored_before_it_rests(world_of):
+    world = world_of(maxSteps=1, maxTrials=1)
+    world.report(0, 1, 0.5)
+    world.exit(0)
+    while "tally" not in world.status:
+        world.settle(0.05)
+    world.delete_trials(0)
+    world.settle(30)
+    assert (world.status["best"].get("trialDeleted"), is_resting(world)) == (True, True)
+
+
 def test_its_ttl_still_ends_it(finished):
     finished.settle(3500)
     assert finished.tuning

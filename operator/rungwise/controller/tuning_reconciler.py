@@ -162,7 +162,9 @@ class TuningReconciler:
         cache = self.cache
         has_work = cache.state.unsettled or self._faults or self._cleanup.trouble or self._loader.obstacle
         is_idle = self._queue.busy_keys <= {"rest"} and all(pod.over for pod in cache.pods.values())
-        if is_idle and not has_work and resting.may_rest(cache.manifest) and endings.stored_ending(cache.state):
+        has_ended = resting.may_rest(cache.manifest) and endings.stored_ending(cache.state)
+        # A change to the status may still be waiting for its turn.
+        if is_idle and has_ended and not has_work and self._summarize().to_dict() == cache.state.stored.to_dict():
             self._host.put_to_rest(self)
 
     async def _resync(self) -> float:
