@@ -175,16 +175,16 @@ class _GapFinder:
     """Nothing marks a rotated file that was skipped. It shows as a pause that we did not witness, in a chatty log."""
 
     def __init__(self, start: float, now: float) -> None:
-        self._last_line_at, self._last_read_at = start, now
+        self._last_line_at, self._lag = start, now - start
         self._pause, self._pause_ended_at, self._bytes_since = 0.0, 0.0, 0
 
     def add(self, line_at: float, size: int, now: float) -> float | None:
         """The length of a gap, once the lines after it show that it would have filled a file."""
         pause, self._last_line_at = line_at - self._last_line_at, line_at
-        waited, self._last_read_at = now - self._last_read_at, now
+        lag_before, self._lag = self._lag, now - line_at
         if pause >= _GAP_SECONDS:
-            # A reader that is behind skips to the newest file, and so gets fresh lines without waiting for them.
-            was_live = now - line_at < _GAP_SECONDS and waited >= _GAP_SECONDS / 2
+            # A reader that is behind skips to the newest file, whose lines are fresh.
+            was_live = max(lag_before, self._lag) < _GAP_SECONDS
             self._pause, self._pause_ended_at, self._bytes_since = 0 if was_live else pause, line_at, 0
         self._bytes_since += size
         if not self._pause or self._bytes_since < _RATE_SAMPLE_BYTES:
