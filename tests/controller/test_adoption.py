@@ -139,3 +139,17 @@ def test_an_old_or_oversized_tuning_is_restored_and_gets_its_ttl_anew(backup, mo
     assert_adopted(world, tuning, trials)
     world.settle(700)
     assert world.tuning is None
+
+
+def test_a_tuning_that_is_deleted_without_its_trials_does_not_take_them_back(world_of):
+    world = world_of(maxSteps=1)
+    world.complete(0, 0.5)
+    world.complete(1, 0.25)
+    world.held_events = []
+    world.store.put(
+        world.tuning | {"metadata": world.tuning["metadata"] | {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
+    )
+    for trial in world.trials.values():  # Their watch is ahead of the Tunings'.
+        world.deliver(world.store.put(trial | {"metadata": trial["metadata"] | {"ownerReferences": []}}), False)
+    world.settle(3)
+    assert [trial["metadata"]["ownerReferences"] for trial in world.trials.values()] == [[], []]

@@ -7,7 +7,7 @@ from rungwise.api.trial import Trial
 from rungwise.backend import Kind
 from rungwise.controller.cache import Cache, metadata_of
 from rungwise.controller.tenants import CpuShare
-from rungwise.controller.writer import Writer
+from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import names, status
 from rungwise.validation import adoption
 from rungwise.validation.stored import read_tuning
@@ -47,8 +47,16 @@ class Loader:
         cache.start_from_stored()
         self.loaded_at = cache.clock()
 
+    async def _is_alive(self) -> bool:
+        """`--cascade=orphan` may show in the Trials first. Taken back by their dying Tuning, they would die with it."""
+        cache = self._cache
+        live = await self._writer.backend.read(Kind.TUNING, cache.namespace, cache.name)
+        return live is not None and live["metadata"]["uid"] == cache.uid and not metadata_of(live).deletion_timestamp
+
     async def _adopt(self, orphans: list[Manifest]) -> None:
         cache, backend = self._cache, self._writer.backend
+        if orphans and not await self._is_alive():
+            raise Stale
         manifest, own, now = cache.manifest, set(cache.state.trials), cache.clock()
         # One that has results may be past the size limit, as it may when it is stored.
         tuning, problem = await self._cpu.in_thread(lambda: read_tuning(manifest, within_limits=not orphans))
