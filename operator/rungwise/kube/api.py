@@ -83,6 +83,11 @@ class Api:
         page = await self.call("GET", address, query={"limit": 1}, accept=_METADATA_ONLY)
         return str(page["metadata"]["resourceVersion"])
 
+    async def cached_metadata(self, address: Address, query: Query) -> list[Manifest]:
+        """From the API server's own cache, which may lag, but finds a label at once among any number of objects."""
+        page = await self.call("GET", address, query={**query, "resourceVersion": "0"}, accept=_METADATA_ONLY)
+        return list(page["items"] or ())
+
     async def pages(self, address: Address, query: Query, metadata_only: bool = False) -> AsyncIterator[list[Manifest]]:
         """Of about the same bytes each, however large the objects are. A page that times out is asked for smaller."""
         token, limit = None, _FIRST_PAGE

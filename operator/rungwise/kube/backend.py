@@ -1,5 +1,6 @@
 """The controller's Backend on a real cluster."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
@@ -12,6 +13,8 @@ from rungwise.kube.api import REQUEST_TIMEOUT, Address, Api, Query
 from rungwise.kube.slots import Lane, Slots
 from rungwise.lifecycle.names import label_value
 
+_SLOW_PAGE_SECONDS = 1.5
+_READS_AT_ONCE = 8
 _LOG_LINES = 100
 _KEPT_BYTES = 64 * 1024
 _MAX_LOG_BYTES = 64 << 20
@@ -38,10 +41,21 @@ class KubeBackend:
             return await self._api.get(Address(kind, namespace, name))
 
     async def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
-        query = {"labelSelector": f"{TUNING_LABEL}={label_value(tuning)}"}
+        address, query = Address(kind, namespace), {"labelSelector": f"{TUNING_LABEL}={label_value(tuning)}"}
         async with self._slots(namespace, Lane.LIST):
-            async for page in self._api.pages(Address(kind, namespace), query):
-                yield page
+            pages, seen = self._api.pages(address, query), set[str]()
+            with contextlib.suppress(TimeoutError):
+                while (page := await asyncio.wait_for(anext(pages, None), _SLOW_PAGE_SECONDS)) is not None:
+                    seen.update(item["metadata"]["name"] for item in page)
+                    yield page
+                return
+            # Before Kubernetes 1.31, or on an old etcd, an up-to-date list decodes all objects of the namespace.
+            names = sorted(
+                {item["metadata"]["name"] for item in await self._api.cached_metadata(address, query)} - seen
+            )
+            for at in range(0, len(names), _READS_AT_ONCE):
+                reads = (self._api.get(address._replace(name=name)) for name in names[at : at + _READS_AT_ONCE])
+                yield [each for each in await asyncio.gather(*reads) if each]
 
     async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
         patch = {"metadata": {"resourceVersion": trial.resource_version, "ownerReferences": [owner.to_dict()]}}

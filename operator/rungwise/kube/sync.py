@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rungwise.api import TUNING_LABEL
+from rungwise.api.base import Manifest
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.cache import Known, version_of
 from rungwise.controller.controller import Controller
@@ -199,16 +200,20 @@ class Sync:
         listed, unread = {}, set()
         for scope, query in self._lists(kind):
             try:
-                async for page in self._api.pages(Address(kind, scope), query, metadata_only=True):
-                    for item in page:
-                        about = item["metadata"]
-                        listed[about["uid"]] = Known(about["namespace"], about["name"], about["uid"], version_of(item))
+                for item in await self._metadata(Address(kind, scope), query):
+                    about = item["metadata"]
+                    listed[about["uid"]] = Known(about["namespace"], about["name"], about["uid"], version_of(item))
             except ApiError as error:
                 if kind is Kind.TUNING:
                     raise
                 logger.warning("The cache may be behind", extra={"cause": error.message})
                 unread.add(scope)
         return listed, unread
+
+    async def _metadata(self, address: Address, query: Query) -> list[Manifest]:
+        if query:  # It may lag, but whatever differs from our cache is read again before that counts.
+            return await self._api.cached_metadata(address, query)
+        return [item async for page in self._api.pages(address, query, metadata_only=True) for item in page]
 
     def _lists(self, kind: Kind) -> list[tuple[str | None, Query]]:
         """Of Trials and pods, only those of Tunings that are awake."""
