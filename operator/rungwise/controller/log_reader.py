@@ -87,6 +87,7 @@ class LogReader:
     def finish(self) -> None:
         """The container has ended, and all of its log has been read."""
         self.pending.reports += self._parser.finish()
+        self._warn_of(self._gaps.finish())
 
     def take(self) -> Pending:
         taken, self.pending = self.pending, Pending()
@@ -162,6 +163,9 @@ class LogReader:
         if self._resumes_stored_cursor and batch[0][0] > self._cursor[0]:  # The line that we had reached has gone.
             gap = first - (_seconds(self._cursor[0]) or first)
         self._resumes_stored_cursor = False
+        self._warn_of(gap)
+
+    def _warn_of(self, gap: float | None) -> None:
         if gap:
             message = (
                 f"Up to {format_duration(round(gap))} of the log was rotated away before it was read, so values of "
@@ -177,6 +181,7 @@ class _GapFinder:
     def __init__(self, start: float, now: float) -> None:
         self._last_line_at, self._lag = start, now - start
         self._pause, self._pause_ended_at, self._bytes_since = 0.0, 0.0, 0
+        self._bytes_in_all = 0
 
     def add(self, line_at: float, size: int, now: float) -> float | None:
         """The length of a gap, once the lines after it show that it would have filled a file."""
@@ -187,11 +192,16 @@ class _GapFinder:
             was_live = max(lag_before, self._lag) < _GAP_SECONDS
             self._pause, self._pause_ended_at, self._bytes_since = 0 if was_live else pause, line_at, 0
         self._bytes_since += size
+        self._bytes_in_all += size
         if not self._pause or self._bytes_since < _RATE_SAMPLE_BYTES:
             return None
         pause, self._pause = self._pause, 0
         rate = self._bytes_since / max(line_at - self._pause_ended_at, 0.01)
         return pause if rate * pause >= _ROTATION_BYTES / 2 else None
+
+    def finish(self) -> float | None:
+        """A pause after which too little came to measure a rate counts, if the log was long enough to be rotated."""
+        return self._pause if self._pause and self._bytes_in_all >= _ROTATION_BYTES / 2 else None
 
 
 def _seconds(moment: str) -> float | None:

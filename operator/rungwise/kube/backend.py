@@ -21,6 +21,9 @@ _MAX_LOG_BYTES = 64 << 20
 _START_TROUBLES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 # A stream that has silently died is opened again, from its cursor.
 _FOLLOW_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=REQUEST_TIMEOUT, sock_read=120)
+_CHATTY_BYTES, _STUCK_SECONDS = 1 << 20, 2
+
+_Lines = list[tuple[str, str]]
 
 
 class KubeBackend:
@@ -85,7 +88,7 @@ class KubeBackend:
     @contextlib.asynccontextmanager
     async def follow_log(
         self, namespace: str, pod: str, container: str, since: str | None = None, last_lines: int | None = None
-    ) -> AsyncIterator[AsyncIterator[list[tuple[str, str]]]]:
+    ) -> AsyncIterator[AsyncIterator[_Lines]]:
         query: Query = {
             "container": container,
             "follow": "true",
@@ -95,7 +98,7 @@ class KubeBackend:
         }
         address = Address(Kind.POD, namespace, pod, "log")
         async with self._api.stream("GET", address, query=query, timeout=_FOLLOW_TIMEOUT) as response:
-            yield _timed_lines(response.content.iter_any())
+            yield _until_stuck(_timed_lines(response.content.iter_any()), since or "")
 
     async def pod_warnings(self, namespace: str) -> dict[str, str]:
         troubles = [
@@ -125,7 +128,22 @@ class KubeBackend:
             return await self._api.call(method, address, body, query)
 
 
-async def _timed_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[tuple[str, str]]]:
+async def _until_stuck(batches: AsyncIterator[_Lines], since: str) -> AsyncIterator[_Lines]:
+    """Ends when a chatty log falls silent, so that it is opened again.
+
+    A kubelet that is still behind at the first rotation waits at the end of the old file, and then skips the next one.
+    """
+    new_bytes = 0
+    with contextlib.suppress(TimeoutError, StopAsyncIteration):
+        while True:
+            async with asyncio.timeout(_STUCK_SECONDS if new_bytes > _CHATTY_BYTES else None):
+                batch = await anext(batches)
+            if batch[-1][0] > since:
+                new_bytes += sum(len(moment) + len(line) for moment, line in batch)
+            yield batch
+
+
+async def _timed_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[_Lines]:
     """Of an endless line, such as a progress bar's, the time and the end are kept."""
     unfinished = b""
     try:
