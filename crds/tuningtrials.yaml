@@ -346,8 +346,12 @@ spec:
                   heldSince:
                     format: date-time
                     type: string
-                    description: 'In a reused pod: since when the GPU was held for it, preloading or idle. Its GPU time counts
-                      from then.'
+                    description: 'Since when the GPU was held for it: its pod had a node, or a reused pod was free. GPU time
+                      counts from then.'
+                  releasedAt:
+                    format: date-time
+                    type: string
+                    description: When its own pod was seen to have given up the GPU.
                   firstStep:
                     type: number
                     description: The step of its first objective, from which secondsPerStep is measured.
@@ -484,6 +488,9 @@ spec:
               gpuSeconds:
                 description: GPU time of the ended attempts.
                 type: number
+              cpuOnlySeconds:
+                type: number
+                description: The same of those that had no GPU, each counted as if it had one. Only budget.gpuTime reads it.
               finishedAt:
                 format: date-time
                 type: string

@@ -131,6 +131,7 @@ def tuning_board() -> dashboard.Dashboard:
         return f"max by ({by}) (rungwise_{metric}{{{TUNING}}})"
 
     finished = trials(f'{TUNING}, phase=~"Succeeded|Pruned|Failed|Cancelled"')
+    progress = f"{own('budget_spent')} / {own('budget')} or {finished} / {own('tuning_max_trials')}"
     best = own("tuning_best_value", "metric")
     saved = f"{own('steps_saved')} / ({own('steps_saved')} + {own('steps_used')} > 0)"
     gpu_time = {"used": total(f"rungwise_gpu_seconds{{{TUNING}}}", "", "outcome"), "saved": own("gpu_seconds_saved")}
@@ -141,7 +142,7 @@ def tuning_board() -> dashboard.Dashboard:
         word("Phase", "The Tuning's phase.", own("tuning_phase", "phase") + " == 1", "phase"),
         word("Blocked by", "What stops work, if anything.", own("tuning_blocked", "reason"), "reason"),
         number("Best value", "The winner's objective.", best, legend="{{metric}}"),
-        number("Finished", "Out of maxTrials.", f"{finished} / {own('tuning_max_trials')}", "percentunit"),
+        number("Progress", "The share of the budget that is spent, or else of maxTrials.", progress, "percentunit"),
         number("Training saved", "Steps that pruning spared, out of used and spared.", saved, "percentunit"),
         number("GPU time", "All trials together.", gpu_time["used"], "s"),
         graph("Best value over time", "It can worsen once, when a finished trial takes over.", {"{{metric}}": best}),

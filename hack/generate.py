@@ -92,10 +92,10 @@ def tuning_crd() -> Manifest:
     ]
     schema["properties"]["spec"]["x-kubernetes-validations"] = [
         {
-            "rule": "has(self.maxTrials) || (has(self.search) && has(self.search.algorithm)"
+            "rule": "has(self.maxTrials) || has(self.budget) || (has(self.search) && has(self.search.algorithm)"
             " && self.search.algorithm == 'grid')",
             "fieldPath": ".maxTrials",
-            "message": "is required, except for a grid",
+            "message": "is required, except for a grid or with a budget",
         }
     ]
     columns = [

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     DISRUPTED = "Disrupted"
     STOPPED = "Stopped"
     TUNING_ENDED = "TuningEnded"
+    BUDGET_SPENT = "BudgetSpent"  # A Tuning's too.
     SEARCH_RESTARTED = "SearchRestarted"
 
     # What a trial waits for, when nothing is wrong.
@@ -104,3 +105,5 @@ BLOCKERS = CAPACITY_BLOCKERS | {
     Reason.RESTORE_INCOMPLETE,
 }
 FINISHED_PHASES = frozenset({TrialPhase.SUCCEEDED, TrialPhase.PRUNED, TrialPhase.FAILED, TrialPhase.CANCELLED})
+INTERRUPTIONS = (Reason.TUNING_ENDED, Reason.BUDGET_SPENT)
+"""A trial that was cancelled for one of these goes on if its Tuning is given more."""

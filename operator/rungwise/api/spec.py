@@ -129,12 +129,12 @@ class SearchSpec(UserModel):
 
 
 class SchedulerSpec(UserModel):
-    algorithm: Literal["asha", "median", "pbt", "none"] | None = None
-    """How trials are stopped early. Default: asha with maxSteps, none without."""
+    algorithm: Literal["asha", "forecast", "median", "pbt", "none"] | None = None
+    """How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps alone, else none."""
     min_steps: Step | None = Field(default=None, gt=0)
     """The first rung; for median and pbt also the distance between rungs. Default: a ninth of maxSteps, rounded up."""
     reduction_factor: int = Field(default=3, ge=2, le=100)
-    """For asha: one trial in this many passes a rung, and each rung is this many times further than the last."""
+    """For asha and forecast: each rung is this many times further than the last. Under asha, one in this many passes."""
     mode: Literal["stop", "promote"] = "stop"
     """For asha: stop the losers at a rung, or pause every trial there and resume the best."""
     brackets: int = Field(default=1, ge=1, le=8)
@@ -145,6 +145,29 @@ class SchedulerSpec(UserModel):
     """For pbt: the share of the population that is replaced at each rung, by clones of the same share at the top."""
     resample_probability: float = Field(default=0.25, ge=0, le=1)
     """For pbt: the chance that a clone draws a parameter anew instead of nudging its parent's value."""
+
+
+class Budget(UserModel):
+    model_config = {"json_schema_extra": {"oneOf": [{"required": ["gpuTime"]}, {"required": ["steps"]}]}}
+
+    gpu_time: Timeout | None = None
+    """How long GPUs may be held, over all trials. A trial without a GPU counts as if it had one."""
+    steps: Step | None = Field(default=None, gt=0, le=1e18)
+    """How many steps may be trained, over all trials."""
+
+    @model_validator(mode="after")
+    def _has_one_unit(self) -> Self:
+        if (self.gpu_time is None) == (self.steps is None):
+            raise ValueError("needs exactly one of gpuTime and steps")
+        return self
+
+    @property
+    def unit(self) -> Literal["gpuSeconds", "steps"]:
+        return "gpuSeconds" if self.steps is None else "steps"
+
+    @property
+    def total(self) -> float:
+        return self.steps or self.gpu_time or 0
 
 
 class Gpus(UserModel):
@@ -236,7 +259,9 @@ class TuningSpec(UserModel):
     scheduler: SchedulerSpec = SchedulerSpec()
     """Early stopping."""
     max_trials: int | None = Field(default=None, ge=1, le=1_000_000)
-    """How many trials to start. Only a grid may leave it out."""
+    """How many trials to start. Only a grid or a Tuning with a budget may leave it out."""
+    budget: Budget | None = None
+    """What the search may spend, as gpuTime or steps. It starts nothing that the rest could not finish."""
     parallelism: int = Field(default=1, ge=1, le=10_000)
     """How many trials may have a pod at once."""
     gpus: Gpus = Gpus()
@@ -271,7 +296,9 @@ class TuningSpec(UserModel):
     @property
     def scheduler_name(self) -> str:
         """The scheduler that a new search gets. status.scheduler has the one in force."""
-        return self.scheduler.algorithm or ("asha" if self.max_steps else "none")
+        asks_for_asha = self.scheduler.mode == "promote" or self.scheduler.brackets > 1
+        with_rungs = "forecast" if self.budget and not asks_for_asha else "asha"
+        return self.scheduler.algorithm or (with_rungs if self.max_steps else "none")
 
     @property
     def min_steps(self) -> float:
@@ -281,6 +308,7 @@ class TuningSpec(UserModel):
 EDITABLE_FIELDS = frozenset(
     {
         "max_trials",
+        "budget",
         "parallelism",
         "suspend",
         "timeout",

@@ -99,7 +99,9 @@ class Attempt(Model):
     restore_step: Step | None = None
     """The step of that checkpoint."""
     held_since: Timestamp | None = None
-    """In a reused pod: since when the GPU was held for it, preloading or idle. Its GPU time counts from then."""
+    """Since when the GPU was held for it: its pod had a node, or a reused pod was free. GPU time counts from then."""
+    released_at: Timestamp | None = None
+    """When its own pod was seen to have given up the GPU."""
     first_step: Step | None = None
     """The step of its first objective, from which secondsPerStep is measured."""
     first_step_at: Timestamp | None = None
@@ -215,6 +217,8 @@ class TrialStatus(Model):
     """How long the ended attempts ran."""
     gpu_seconds: float = 0
     """GPU time of the ended attempts."""
+    cpu_only_seconds: float | None = None
+    """The same of those that had no GPU, each counted as if it had one. Only budget.gpuTime reads it."""
     finished_at: Timestamp | None = None
     """When the trial ended."""
 

@@ -94,6 +94,17 @@ class Tally(Model):
     """Attempts that were disrupted."""
 
 
+class BudgetStatus(Model):
+    unit: Literal["gpuSeconds", "steps"]
+    """What the other fields count."""
+    total: float
+    """spec.budget."""
+    spent: float
+    """How much of it has been used."""
+    by_deleted_trials: float | None = None
+    """The part of that whose Trials have been deleted."""
+
+
 class TuningStatus(Model):
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
@@ -121,6 +132,8 @@ class TuningStatus(Model):
     """GPU time used by all trials."""
     gpu_seconds_saved: float = 0
     """The GPU time that stepsSaved would have taken, at the measured pace."""
+    budget: BudgetStatus | None = None
+    """The budget and its use."""
     warnings: list[str] = []
     """Doubts about the result, and other things that are wrong but block nothing. A healthy run has none."""
     advice: list[str] = []

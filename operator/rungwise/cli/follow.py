@@ -89,7 +89,8 @@ def _event(results: Results, trial: Trial) -> str | None:
 def _pulse(results: Results, now: float) -> str:
     done, total = summary.progress(results)
     line = f"{done}{f'/{total}' if total else ''} done ({summary.counts(results)})"
-    line += f", {text.count(summary.steps_used(results), 'step')} trained"
+    trained = f"{text.count(summary.steps_used(results), 'step')} trained"
+    line += f", {used} used" if (used := summary.budget_use(results, now)) else f", {trained}"
     if (index := results.state.leaderboard.leader) is not None:
         value = text.number(results.state.trials[index].status.value)
         line += f", best {results.tuning.spec.objective.metric} {value} (trial {index})"

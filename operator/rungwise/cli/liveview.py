@@ -56,10 +56,13 @@ def _busiest_rungs(results: Results) -> list[str]:
 def _progress(results: Results, now: float, width: int) -> Table:
     done, total = summary.progress(results)
     words = f"{done}{f'/{total}' if total else ''} trials  {text.duration(summary.elapsed(results, now))}"
+    if used := summary.budget_use(results, now):
+        words += f", {used}"
     if (left := summary.time_left(results, now)) is not None:
         words += f", about {text.duration(left)} left"
     row = Table.grid(padding=(0, 2))
-    row.add_row(ProgressBar(total, done, width=max(10, min(40, width - 45)), complete_style="cyan"), _line(words))
+    share, bar_width = summary.share_done(results, now), max(10, min(40, width - (75 if used else 45)))
+    row.add_row(ProgressBar(None if share is None else 1, share or 0, bar_width, complete_style="cyan"), _line(words))
     return row
 
 

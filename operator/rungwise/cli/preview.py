@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rungwise.api.base import Manifest, show, whole
+from rungwise.lifecycle import budget
 from rungwise.pods.build import Site
 from rungwise.pods.placeholders import typed_params
 from rungwise.results.search_doubts import wrong_mode
@@ -32,7 +33,9 @@ class Preview:
     def lines(self) -> list[str]:
         spec, size = self.checked.tuning.spec, self.checked.space.size
         names = [parameter.name for parameter in spec.parameters]
-        trials = text.count(spec.max_trials, "trial") if spec.max_trials else "every point"
+        limits = [text.count(spec.max_trials, "trial")] if spec.max_trials else []
+        limits += [budget.in_words(spec.budget, spec.budget.total)] if spec.budget else []
+        trials = " or ".join(limits) or "every point"
         extent = "" if size is None else f" of at most {size:,} point{'' if size == 1 else 's'}"
         samples = text.table(names, [summary.parameter_cells(point, names) for point in self.points])
         return [

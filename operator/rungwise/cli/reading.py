@@ -55,6 +55,7 @@ def list_tunings(
             if isinstance(store, Local) and not status.finished and not store.is_running(tuning.name):
                 reason = "NoProcess"
             trials = f"{done}/{tuning.spec.max_trials}" if tuning.spec.max_trials else str(done)
+            trials += f" ({status.budget.spent / status.budget.total:.0%} of budget)" if status.budget else ""
             age = text.duration(time.time() - (tuning.metadata.creation_timestamp or 0))
             value = text.number(status.best.value if status.best else None)
             row = [tuning.name, phase, reason, trials, str(amounts.failed), tuning.spec.objective.metric, value, age]

@@ -58,14 +58,18 @@ def extend(
     trials: Annotated[int, typer.Option(min=0, show_default=False, help="Allow this many more trials.")] = 0,
     parallelism: Annotated[int | None, typer.Option(min=1, help="Set how many trials run at once.")] = None,
     timeout: Annotated[str | None, typer.Option(help="Set the whole Tuning's timeout, such as 4h.")] = None,
+    gpu_time: Annotated[str | None, typer.Option(help="Add this much to budget.gpuTime, such as 10h.")] = None,
+    steps: Annotated[float, typer.Option(min=0, show_default=False, help="Add this many to budget.steps.")] = 0,
 ) -> None:
-    """Give a Tuning more trials, more time or more slots, also after its end."""
-    if not (trials or parallelism or timeout):
-        raise typer.BadParameter("give --trials, --parallelism or --timeout.")
+    """Give a Tuning more trials, budget, time or slots, also after its end."""
+    if not (trials or parallelism or timeout or gpu_time or steps):
+        raise typer.BadParameter("give --trials, --gpu-time, --steps, --parallelism or --timeout.")
     with target.open() as store:
-        store.extend(name := pick_tuning(store, name), trials, parallelism, timeout)
+        store.extend(name := pick_tuning(store, name), trials, parallelism, timeout, gpu_time, steps)
         spec = store.results(name).manifest["spec"]
-        now = ", ".join(f"{key} {spec[key]}" for key in ("maxTrials", "parallelism", "timeout") if key in spec)
+        spec = spec | {f"budget.{key}": amount for key, amount in spec.get("budget", {}).items()}
+        shown = ("maxTrials", "budget.gpuTime", "budget.steps", "parallelism", "timeout")
+        now = ", ".join(f"{key} {spec[key]}" for key in shown if key in spec)
         _confirm(target, store, name, f"{name} now has {now}.")
 
 
@@ -102,6 +106,7 @@ def _confirm(target: Target, store: "Store", name: str, message: str, retries: b
     """For a change that asks for more work: also say what keeps that work from starting."""
     from rungwise.api.reasons import Reason
     from rungwise.cli import terminal
+    from rungwise.lifecycle import budget
     from rungwise.lifecycle.endings import forced_ending
 
     results = store.results(name)
@@ -110,6 +115,8 @@ def _confirm(target: Target, store: "Store", name: str, message: str, retries: b
         message += f" But nothing will start: {ending.message}"
     elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not retries:
         message += " But every point of its space has been tried."
+    elif (funds := budget.funds(results.state, time.time())).left < funds.training:
+        message += " But what is left of its budget cannot finish a new trial."
     elif results.tuning.spec.suspend or _is_at_rest(store, name):
         message += _needs_resume(target, name)
     terminal.say(message)

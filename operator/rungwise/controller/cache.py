@@ -11,6 +11,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import Kind
 from rungwise.lifecycle.state import TuningState
+from rungwise.lifecycle.state_machine import awaits_release
 from rungwise.pods.build import Site
 from rungwise.pods.status import PodView, view_pod
 from rungwise.validation.stored import read_tuning
@@ -185,7 +186,9 @@ class Cache:
 
     def _drop_if_unused(self, name: str) -> None:
         users = self._pod_users[name]
-        if name in self._vanished and not any(self.state.trials[index].status.open_attempt for index in users):
+        statuses, is_own = (self.state.trials[index].status for index in users), name in self.pod_owners
+        needed = (each.open_attempt or (is_own and awaits_release(self.state, each)) for each in statuses)
+        if name in self._vanished and not any(needed):
             self._vanished.remove(name)
             del self.pods[name], self._pod_versions[name]
             self.pod_owners.pop(name, None)

@@ -71,6 +71,13 @@ class Planner:
         tuning.status = old.stored.model_copy(update={"next_index": old.next_index, "accepted_spec": old.accepted_spec})
         state = TuningState(tuning, old.trials.values(), problem)
         state.stored = old.stored
+        if (
+            self.has_accepted
+            and old.spec.budget
+            and state.spec.budget
+            and old.spec.budget.unit == state.spec.budget.unit
+        ):
+            state.spent_by_deleted = old.spent_by_deleted  # It may be newer than the stored status.
         cache.state, self._space, self._search, self._generation = state, space, None, tuning.metadata.generation
 
     def _check_template_size(self, tuning: Tuning) -> None:

@@ -27,6 +27,9 @@ def of_status(spec: TuningSpec, status: TuningStatus) -> Iterator[Sample]:
         yield "tuning_blocked", (status.reason,), 1
     if spec.max_trials:
         yield "tuning_max_trials", (), spec.max_trials
+    if status.budget:
+        yield "budget", (status.budget.unit,), status.budget.total
+        yield "budget_spent", (status.budget.unit,), status.budget.spent
     yield "tuning_parallelism", (), spec.parallelism
     if status.best:
         yield "tuning_best_value", (spec.objective.metric, spec.objective.mode), status.best.value

@@ -40,6 +40,7 @@ RESYNC_SECONDS = 60
 _FAULT_SHOWN_AFTER = 10
 _LONGEST_BACKOFF = 10
 _OVERDUE_CHECK = 5
+_BUDGET_CHECK = 1
 _REST_AFTER = 1
 _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
@@ -121,6 +122,7 @@ class TuningReconciler:
         planner.rest()
         delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
         delays.append(_OVERDUE_CHECK if planner.refusal else None)
+        delays.append(_BUDGET_CHECK if cache.state.spec.budget and cache.state.active else None)
         if cache.state.stored.active_since is not None and not endings.is_timed_out(cache.state, cache.clock()):
             delays.append(endings.time_left(cache.state, cache.clock()))
         self._wake_status()

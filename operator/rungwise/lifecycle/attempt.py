@@ -48,7 +48,7 @@ class AttemptView:
     awaits_order: bool
     """It holds its GPU, but has yet to be told what to run."""
     held_since: float | None
-    """Since when its GPU has been held for it, if that is before its start."""
+    """Since when its GPU has been held for it."""
     started_at: float | None
     stopping_since: float | None
     """When it was asked to stop."""

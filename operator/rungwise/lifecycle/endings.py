@@ -1,4 +1,4 @@
-"""When a Tuning ends early (target, timeout, too many failures), and how long an ending stands."""
+"""When a Tuning ends early (target, timeout, budget, too many failures), and how long an ending stands."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ from rungwise.api.base import Metadata, format_duration, show
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import TuningStatus
+from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
 
 
@@ -48,6 +49,10 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
         message = f"The timeout of {format_duration(state.spec.timeout or 0)} has passed. Raise it to carry on."
         return Ending(phase, Reason.TIMED_OUT, message)
+    if state.spec.budget and budget.before_limit(state, now) <= 0:
+        phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
+        used = budget.describe(state.spec.budget, budget.spent(state, now))
+        return Ending(phase, Reason.BUDGET_SPENT, f"Used {used}. Raise the budget to carry on.")
     return None
 
 
@@ -62,6 +67,11 @@ def time_left(state: TuningState, now: float) -> float | None:
 
 def is_timed_out(state: TuningState, now: float) -> bool:
     return (left := time_left(state, now)) is not None and left <= 0
+
+
+def is_past_a_limit(state: TuningState, now: float) -> bool:
+    """Then not even a trial that is saving its model may go on."""
+    return is_timed_out(state, now) or budget.before_limit(state, now) <= 0
 
 
 def expires_at(spec: TuningSpec, metadata: Metadata, status: TuningStatus) -> float | None:

@@ -1,13 +1,15 @@
 """What the search does next, and the one place where such a move is carried out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from rungwise.api import TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
-from rungwise.lifecycle import names, transitions
+from rungwise.lifecycle import budget, names, transitions
 from rungwise.lifecycle.endings import forced_ending, stored_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
@@ -18,12 +20,19 @@ from rungwise.search import Observation, Params
 
 @dataclass(frozen=True)
 class Reopen:
-    """Take up a trial that the Tuning's end cancelled."""
+    """Take up a trial that the Tuning's end or its budget cancelled."""
 
     index: int
 
 
-Move = base.Move | Reopen
+@dataclass(frozen=True)
+class GiveUp:
+    """Cancel a trial that the budget cannot finish."""
+
+    index: int
+
+
+Move = base.Move | Reopen | GiveUp
 NewTrial = Start | Clone
 """The moves that need parameters."""
 
@@ -32,15 +41,32 @@ def next_move(state: TuningState, now: float, slots_held: int = 0) -> Move | Non
     """One move at a time: store it, then ask again. `slots_held` counts ended attempts that still block a slot."""
     if state.spec.suspend or state.problem or stored_ending(state) or forced_ending(state, now):
         return None
-    return wanted_move(state, slot_free=len(state.active) + slots_held < state.spec.parallelism)
+    return wanted_move(state, now, slot_free=len(state.active) + slots_held < state.spec.parallelism)
 
 
-def wanted_move(state: TuningState, slot_free: bool) -> Move | None:
-    if state.interrupted:  # All of them first, so that the scheduler sees the search as it was.
-        return Reopen(state.interrupted.index(0))
+def wanted_move(state: TuningState, now: float, slot_free: bool) -> Move | None:
+    if (index := budget.unaffordable(state, now)) is not None:
+        return GiveUp(index)
+    room = capacity(state, now, slot_free)
+    for index in _in_turn(state, state.interrupted):  # All first, so that the scheduler sees the search as it was.
+        if room.funds.spare > 0 and room.funds.cost_to_finish(index) <= room.funds.spare:
+            return Reopen(index)
     if slot_free and state.queued:
-        return Resume(state.queued.index(0))
-    return state.scheduler.next_move(state.standings, Capacity(slot_free, state.trials_started, state.trials_left))
+        move: base.Move | None = Resume(next(iter(_in_turn(state, state.queued))))
+    else:
+        move = state.scheduler.next_move(state.standings, room)
+    if isinstance(move, Resume) and not budget.can_resume(state, now, move.index):
+        return None if state.active else GiveUp(move.index)
+    return move
+
+
+def capacity(state: TuningState, now: float, slot_free: bool) -> Capacity:
+    return Capacity(slot_free, state.trials_started, state.trials_left, budget.funds(state, now))
+
+
+def _in_turn(state: TuningState, waiting: Iterable[int]) -> Iterable[int]:
+    """A budget may not reach to all of them, so it goes to the best first."""
+    return sorted(waiting, key=partial(budget.merit, state)) if state.spec.budget else waiting
 
 
 def carry_out(state: TuningState, move: Move, now: float, params: Params | None = None) -> Trial:
@@ -56,6 +82,8 @@ def carry_out(state: TuningState, move: Move, now: float, params: Params | None 
             return trial.with_status(_prune_paused(state, trial.status, now, move.why))
         case Reopen():
             return trial.with_status(_reopen(state, trial, now))
+        case GiveUp():
+            return trial.with_status(_give_up(state, trial, now))
 
 
 def new_trial(state: TuningState, params: Params, parent: Parent | None = None) -> Trial:
@@ -94,6 +122,17 @@ def _prune_paused(state: TuningState, status: TrialStatus, now: float, why: str)
     result = status.rungs[-1]
     message = f"Pruned at step {show(result.step)} with {state.spec.objective.metric} {show(result.value)}: {why}."
     return transitions.end_attempt(status, now, TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message)
+
+
+def _give_up(state: TuningState, trial: Trial, now: float) -> TrialStatus:
+    limit = state.spec.budget
+    assert limit is not None
+    needed = budget.in_words(limit, budget.cost_to_finish(state, now, trial.index))
+    message = (
+        f"To finish, it needs about {needed}, which is more than the budget has left beside better trials. "
+        "It goes on if the budget is raised."
+    )
+    return transitions.interrupt(state, trial.status, now, TrialPhase.CANCELLED, Reason.BUDGET_SPENT, message)
 
 
 def _reopen(state: TuningState, trial: Trial, now: float) -> TrialStatus:

@@ -16,6 +16,8 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     status, ending = trial.status, view.exit
     if ending and ending.finished_at:
         now = min(now, ending.finished_at + 1)
+    if status.attempt and status.attempt.held_since is None:
+        status = transitions.with_attempt(status, held_since=view.held_since)
     if status.phase is TrialPhase.PENDING and view.started_at:
         status = transitions.mark_running(status, min(now, view.started_at), view.node)
     if ending:  # There is nothing left to stop in a script that has ended by itself.
@@ -34,6 +36,11 @@ def with_log(status: TrialStatus, log: str) -> TrialStatus:
     status = transitions.with_attempt(status, log_saved=True)
     status.log_tail = bounds.log_tail(log) or None
     return status
+
+
+def with_release(status: TrialStatus, view: AttemptView, now: float) -> TrialStatus:
+    exited_at = view.exit.finished_at if view.exit else None
+    return transitions.release(status, view.held_since, min(now, exited_at + 1) if exited_at else now)
 
 
 def disrupt(state: TuningState, status: TrialStatus, now: float, cause: str) -> TrialStatus:

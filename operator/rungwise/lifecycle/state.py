@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from rungwise.api.errors import SpecError
-from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle import accepted, names
 from rungwise.lifecycle.failures import FailureCount
 from rungwise.lifecycle.totals import Totals, is_healthy
 from rungwise.results import doubts
+from rungwise.results.costs import Costs
 from rungwise.results.ordering import Leaderboard
 from rungwise.results.savings import Savings
 from rungwise.results.search_doubts import Completions
@@ -47,7 +48,7 @@ class TuningState:
         self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
         try:
-            self.scheduler = make_scheduler(spec, None if starts_afresh else stored.scheduler)
+            self.scheduler = make_scheduler(spec, None if starts_afresh else _scheduler_in_force(tuning))
         except SpecError as error:
             self.scheduler, self.problem = Scheduler(spec), self.problem or error
 
@@ -56,7 +57,7 @@ class TuningState:
         self.leaderboard = Leaderboard(spec.objective)
         self.totals = Totals()
         self.savings, self.completions = Savings(spec), Completions(spec)
-        self.failures = FailureCount()
+        self.costs, self.failures = Costs(), FailureCount()
         self.unsettled: set[int] = set()
         """Trials that have no outcome, or a retry that has not been acted on."""
         self.active: set[int] = set()
@@ -64,7 +65,7 @@ class TuningState:
         self.queued = Ranking()
         """By index, trials that wait for a slot and for nothing else."""
         self.interrupted = Ranking()
-        """By index, trials that the Tuning's end cancelled. They go on if it carries on."""
+        """By index, trials that the Tuning's end or its budget cancelled. They go on if it is given more."""
         self.failure_times = Ranking()
         self.silences = Ranking()
         """Healthy trials, by their longest silence."""
@@ -77,6 +78,8 @@ class TuningState:
         self.last_finished_at = 0.0
         for trial in trials:
             self.put(trial)
+        self.spent_by_deleted = self._spent_by_missing_trials()
+        """Deleting a Trial gives nothing back to the budget."""
 
     @property
     def asks_for_no_more(self) -> bool:
@@ -134,8 +137,10 @@ class TuningState:
 
     def remove(self, index: int) -> None:
         if trial := self.trials.pop(index, None):
+            before = self._spent_by_stored_trials()
             self._count(trial, -1)
             self._index(trial, present=False)
+            self.spent_by_deleted += before - self._spent_by_stored_trials()
 
     def enter_rungs(self, trial: Trial, present: bool = True) -> None:
         """Make the rungs hold this trial's values. Called ahead of a write, so that the next judgment counts them."""
@@ -148,10 +153,24 @@ class TuningState:
             rung.losses.set(trial.index, self.spec.objective.loss(result.value) if result else None)
             _mark(rung.passed, trial.index, bool(result and result.passed))
 
+    def _spent_by_stored_trials(self) -> float:
+        """Without the time of open attempts."""
+        budget = self.spec.budget
+        return 0 if budget is None else self.totals.steps_used if budget.steps else self.totals.held_seconds
+
+    def _spent_by_missing_trials(self) -> float:
+        budget, recorded = self.spec.budget, self.stored.budget
+        if budget is None or recorded is None or recorded.unit != budget.unit:
+            return 0
+        some_went_unseen = len(self.trials) < sum(self.stored.trials.to_dict().values())
+        unaccounted = recorded.spent - self._spent_by_stored_trials() if some_went_unseen else 0
+        return max(recorded.by_deleted_trials or 0, unaccounted)
+
     def _count(self, trial: Trial, sign: int) -> None:
         self.totals.add(trial.status, self.in_search(trial), sign)
         if not self.in_search(trial):  # An abandoned search did cost what it used, but saved nothing.
             return
+        self.costs.add(trial, sign)
         self.savings.add(trial.status, sign)
         self.completions.add(trial.status, sign)
         for code in doubts.by_code(trial.status):
@@ -174,7 +193,7 @@ class TuningState:
         is_finishing = present and status.final and status.open_attempt and status.value is not None
         _mark(self.meeting_target, index, bool(is_finishing) and self.spec.objective.is_met_by(status.value or 0))
         self.queued.set(index, index if queued else None)
-        interrupted = present and status.reason == Reason.TUNING_ENDED and not trial.spec.stop
+        interrupted = present and status.reason in INTERRUPTIONS and not trial.spec.stop
         self.interrupted.set(index, index if interrupted else None)
         self.silences.set(index, status.longest_silence if present and is_healthy(status) else None)
         ran_as_now = (status.template_hash, status.constraints_hash) == (self.template_hash, self.constraints_hash)
@@ -190,6 +209,11 @@ class TuningState:
         for step in self.scheduler.brackets[bracket] if self.scheduler.may_pause else ():
             waiting_loss = self.spec.objective.loss(waits.value) if waits and waits.step == step else None
             self.standings.rungs[bracket, step].waiting.set(index, waiting_loss)
+
+
+def _scheduler_in_force(tuning: Tuning) -> str:
+    """The first release did not record it, and had no budget to change the default."""
+    return tuning.status.scheduler or tuning.spec.model_copy(update={"budget": None}).scheduler_name
 
 
 def _refusal(tuning: Tuning) -> SpecError | None:

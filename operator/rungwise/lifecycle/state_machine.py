@@ -7,7 +7,7 @@ from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
-from rungwise.lifecycle.endings import forced_ending, is_timed_out
+from rungwise.lifecycle.endings import forced_ending, is_past_a_limit
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import first_deadline, progress_timeout
 
@@ -73,13 +73,19 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
 def shared_inputs(state: TuningState, now: float) -> object:
     """What `next_step` reads of the Tuning as a whole. When it changes, every trial is due another look."""
     ending = forced_ending(state, now)
-    timeouts = progress_timeout(state), bool(state.standings.succeeded), is_timed_out(state, now)
+    timeouts = progress_timeout(state), bool(state.standings.succeeded), is_past_a_limit(state, now)
     return state, state.problem, ending and ending.reason, timeouts
 
 
 def is_kept(state: TuningState, trial: Trial, view: AttemptView) -> bool:
     """The latest failed attempts stay for `kubectl logs`."""
     return view.can_be_kept and trial.index in state.latest_failures(FAILED_ATTEMPTS_KEPT)
+
+
+def awaits_release(state: TuningState, status: TrialStatus) -> bool:
+    """Whether the time that an ended attempt's pod takes to go has yet to be counted. It costs a write."""
+    attempt, budget = status.attempt, state.spec.budget
+    return bool(budget and budget.gpu_time and attempt and attempt.ended_at is not None and attempt.released_at is None)
 
 
 def overdue(view: AttemptView) -> Blocker:
@@ -114,7 +120,7 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
     if not state.in_search(trial):
         message = "The spec was repaired, and the search started afresh."
         return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
-    may_save_its_model = status.final and status.open_attempt and not is_timed_out(state, now)
+    may_save_its_model = status.final and status.open_attempt and not is_past_a_limit(state, now)
     if not may_save_its_model and (ending := forced_ending(state, now)):
         message = f"The Tuning ended: {ending.reason}."
         return transitions.interrupt(state, status, now, TrialPhase.CANCELLED, Reason.TUNING_ENDED, message)
@@ -139,10 +145,14 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
         if (left := view.grace_ends_at + OVERDUE_SECONDS - now) > 0:
             return Wait(left)
         return outcomes.disrupt(state, status, now, view.disruption or _DELETED)
-    if attempt.held_since is None and view.held_since:
-        return transitions.with_attempt(status, held_since=view.held_since)
+    held = transitions.with_attempt(status, held_since=attempt.held_since or view.held_since)
     if attempt.started_at is None and view.started_at:
-        return transitions.mark_running(status, min(now, view.started_at + 1), view.node)
+        return transitions.mark_running(held, min(now, view.started_at + 1), view.node)
+    waits = []
+    if attempt.held_since is None and view.held_since:
+        if (left := view.held_since + SETTLE_SECONDS - now) <= 0 or view.awaits_order:
+            return held
+        waits.append(left)  # A quick start stores it in the same write.
     if attempt.told_to_stop_at is not None:
         left = attempt.told_to_stop_at + view.grace_seconds - now
         return Wait(left) if left > 0 else transitions.succeed(state, status, now)
@@ -154,7 +164,7 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
         if deadline.next_limit and not status.final:
             return transitions.retry_with_longer_timeout(status, now, deadline.message, deadline.next_limit)
         return transitions.fail_attempt(state, status, now, deadline.reason, deadline.message)
-    waits = [deadline.at - now] if deadline else []
+    waits += [deadline.at - now] if deadline else []
     if attempt.started_at is None:
         blocker = view.blocker
         in_error = blocker is not None and view.node is not None
@@ -183,6 +193,8 @@ def _clean_up(state: TuningState, trial: Trial, view: AttemptView, now: float) -
     """The steps for what is left of an ended attempt. None once it no longer stands in the way of the next."""
     status = trial.status
     assert status.attempt is not None
+    if view.released and awaits_release(state, status):
+        return outcomes.with_release(status, view, now)
     if view.stopping_since is None:
         if not status.attempt.log_saved and (view.started_at or view.exit or status.attempt.started_at):
             return Operation.READ_LOG if view.log is None else outcomes.with_log(status, view.log)

@@ -7,13 +7,13 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
-from rungwise.lifecycle import transitions, warnings
+from rungwise.lifecycle import budget, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
-from rungwise.lifecycle.moves import wanted_move
+from rungwise.lifecycle.moves import capacity, wanted_move
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import bounds
+from rungwise.results import bounds, costs
 
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
@@ -84,6 +84,7 @@ def figures(state: TuningState, now: float) -> dict[str, object]:
         "steps_saved": round(state.savings.steps, 6),
         "gpu_seconds": round(sum(used.values()), 1),
         "gpu_seconds_saved": round(gpu_seconds_saved(state), 1),
+        "budget": budget.summarize(state, now),
         "tally": Tally(
             outcomes=[OutcomeCount(phase=phase, reason=reason, trials=count) for (phase, reason), count in counts],
             gpu_seconds={phase.value: rounded for phase, seconds in used.items() if (rounded := round(seconds, 3))},
@@ -111,7 +112,7 @@ def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     for index in state.active:
         attempt = state.trials[index].status.open_attempt
         if attempt:
-            used[TrialPhase.RUNNING] += transitions.gpu_seconds(attempt, now)
+            used[TrialPhase.RUNNING] += attempt.gpus * costs.held_for(attempt, now)
     return used
 
 
@@ -136,7 +137,7 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
         return _Phase(ending.phase, ending.reason, ending.message)
     running = state.totals.count(TrialPhase.RUNNING)
     busy = TuningPhase.RUNNING if running or state.stored.phase is not TuningPhase.PENDING else TuningPhase.PENDING
-    if ending := forced_ending(state, now) or _natural_ending(state):
+    if ending := forced_ending(state, now) or _natural_ending(state, now):
         if state.active or state.standings.live or tidying:
             if blocker and blocker.reason is Reason.OPERATOR_ERROR:
                 return _Phase(busy, blocker.reason, blocker.message)
@@ -152,6 +153,8 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
 
     summary = f"{running} running, {state.trials_started - len(state.standings.live)} finished"
     summary += f" of {state.spec.max_trials}." if state.spec.max_trials else "."
+    if state.spec.budget:
+        summary += f" The budget is {budget.spent(state, now) / state.spec.budget.total:.0%} spent."
     if blocked := blocked_trials(state):
         # Between two trials of a run that capacity only slows, nothing runs for a moment, but one is starting.
         if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.active):
@@ -162,21 +165,29 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
     return _Phase(TuningPhase.RUNNING, Reason.TRIALS_RUNNING, summary, progressing=True)
 
 
-def _natural_ending(state: TuningState) -> Ending | None:
-    started = state.trials_started
-    if state.standings.live or not state.search_is_current or wanted_move(state, slot_free=True):
+def _natural_ending(state: TuningState, now: float) -> Ending | None:
+    started, limit = state.trials_started, state.spec.budget
+    if state.standings.live or not state.search_is_current or not state.scheduler.is_up_to_date(state.standings):
         return None
+    if wanted_move(state, now, slot_free=True):
+        return None
+    lacks_funds = bool(state.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial()))
     if (winner := state.best) is None:
         diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
-        remedy = "retry them or raise maxTrials" if state.failure_times else "raise maxTrials"
+        remedy = (
+            f"{'retry them or ' if state.failure_times else ''}raise {'the budget' if lacks_funds else 'maxTrials'}"
+        )
         return Ending(
             TuningPhase.FAILED,
             Reason.NO_RESULT,
             f"None of {started} trials gave a result.{cause} Mend the cause, then {remedy}.{latest_failure(state)}",
         )
-    reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
     message = f"Best of {started} trials: {winner.trial}, with {state.spec.objective.metric} {show(winner.value)}."
+    if limit and lacks_funds:
+        used = budget.describe(limit, budget.spent(state, now))
+        return Ending(TuningPhase.SUCCEEDED, Reason.BUDGET_SPENT, f"{message} Used {used}; the rest finishes no trial.")
+    reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
     return Ending(TuningPhase.SUCCEEDED, Reason.SPACE_EXHAUSTED if state.exhausted else reason, message)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import TrialStatus
+from rungwise.results.costs import held_seconds
 
 
 @dataclass
@@ -12,6 +13,8 @@ class Totals:
     trials: Counter[tuple[TrialPhase, str]] = field(default_factory=Counter)
     """By phase and reason."""
     gpu_seconds: dict[TrialPhase, float] = field(default_factory=lambda: dict.fromkeys(TrialPhase, 0))
+    held_seconds: float = 0
+    """What budget.gpuTime counts."""
     steps_used: float = 0
     stalls: int = 0
     disruptions: int = 0
@@ -23,6 +26,7 @@ class Totals:
         """With a sign of -1, takes the trial out again."""
         self.trials[status.phase, status.reason or ""] += sign
         self.gpu_seconds[status.phase] += sign * status.gpu_seconds
+        self.held_seconds += sign * held_seconds(status)
         self.steps_used += sign * status.steps_used
         self.stalls += sign * status.stalls
         self.disruptions += sign * status.disruptions

@@ -5,7 +5,7 @@ from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import bounds, doubts, progress
+from rungwise.results import bounds, costs, doubts, progress
 from rungwise.results.doubts import Doubt
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
@@ -54,7 +54,7 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
     attempt = status.open_attempt
     status = with_attempt(status, ended_at=now) if attempt else status.model_copy()
     if attempt:
-        status.gpu_seconds = round(status.gpu_seconds + gpu_seconds(attempt, now), 3)
+        _charge(status, attempt, costs.held_for(attempt, now))
     if attempt and attempt.started_at is not None:
         seconds = max(0, now - attempt.started_at)
         status.run_seconds = round(status.run_seconds + seconds, 3)
@@ -65,9 +65,22 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
     return status
 
 
-def gpu_seconds(attempt: Attempt, now: float) -> float:
-    since = min(filter(None, [attempt.held_since, attempt.started_at]), default=now)
-    return attempt.gpus * max(0, now - since)
+def release(status: TrialStatus, held_since: float | None, now: float) -> TrialStatus:
+    """Account for the time that an ended attempt's pod took to go, and for a start that was too quick to be noted."""
+    before = status.attempt
+    assert before is not None and before.ended_at is not None
+    status = with_attempt(status, held_since=before.held_since or held_since, released_at=max(now, before.ended_at))
+    after = status.attempt
+    assert after is not None and after.released_at is not None
+    _charge(status, after, costs.held_for(after, after.released_at) - costs.held_for(before, before.ended_at))
+    return status
+
+
+def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
+    if attempt.gpus:
+        status.gpu_seconds = round(status.gpu_seconds + attempt.gpus * seconds, 3)
+    else:
+        status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + seconds, 3)
 
 
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rungwise.api.base import format_duration
-from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
 from rungwise.api.report import Action, Report, Verdict
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.lifecycle import transitions
@@ -37,7 +37,7 @@ def apply_reports(
 ) -> Applied:
     """For the trial's latest attempt, which runs on `node`. The verdict holds once the status is stored."""
     old = trial.status
-    has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason != Reason.TUNING_ENDED)
+    has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason not in INTERRUPTIONS)
     if has_outcome or not state.in_search(trial):
         return Applied(old, _verdict(old))
     folded = fold_reports(state.scheduler, state.standings, state.bracket_of(trial), trial, reports, may_stop)

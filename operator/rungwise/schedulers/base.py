@@ -1,6 +1,7 @@
 """What every scheduler answers: where the rungs are, the verdict at one, and what a free slot does next."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -43,10 +44,30 @@ Move = Start | Clone | Resume | Prune
 
 
 @dataclass(frozen=True)
+class Funds:
+    """The budget, in its own unit."""
+
+    left: float
+    spare: float
+    """What is left once the trials under way have finished."""
+    training: float
+    """What a new trial would take to finish."""
+    cost_to_finish: Callable[[int], float]
+
+
+UNLIMITED = Funds(math.inf, math.inf, 0, lambda _: 0)
+
+
+@dataclass(frozen=True)
 class Capacity:
     slot_free: bool
     trials_started: int
     trials_left: int
+    funds: Funds = UNLIMITED
+
+    def allows_new_trial(self, share: float = 1) -> bool:
+        """`share`: how much of a training it has ahead."""
+        return self.trials_left > 0 and self.funds.spare > 0 and self.funds.spare >= share * self.funds.training
 
 
 class Scheduler:
@@ -68,7 +89,7 @@ class Scheduler:
     def label(self) -> str:
         return self.name
 
-    def check_budget(self) -> None:
+    def check_max_trials(self) -> None:
         """Apart from the constructor, so that a bad edit of maxTrials leaves the running trials their scheduler."""
 
     def bracket(self, number: int) -> int:
@@ -99,7 +120,15 @@ class Scheduler:
         return status.rungs
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
-        return Start() if capacity.slot_free and capacity.trials_left else None
+        return Start() if capacity.slot_free and capacity.allows_new_trial() else None
+
+    def is_up_to_date(self, standings: Standings) -> bool:
+        """False while something that it has yet to learn from could change its next move."""
+        return True
+
+    def must_finish(self, standings: Standings) -> Iterable[int]:
+        """Paused trials for which the rest of a budget is set aside."""
+        return ()
 
     def cutoff(self, rung: Rung) -> float | None:
         """The worst value that is good enough now. None if none is."""

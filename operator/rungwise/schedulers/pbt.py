@@ -4,6 +4,8 @@ Every member pauses at each rung. Once all are there, the weakest make way for c
 on. Waiting members hold no pod, so the population may be larger than `parallelism`.
 """
 
+import math
+from collections.abc import Iterable
 from itertools import count, islice
 
 from rungwise.api.errors import SpecError
@@ -22,8 +24,8 @@ class Pbt(Scheduler):
         self.brackets = (rungs_below_max(spec, (spec.min_steps * times for times in count(1))),)
         self.population = spec.scheduler.population
 
-    def check_budget(self) -> None:
-        if (self.spec.max_trials or 0) <= self.population:
+    def check_max_trials(self) -> None:
+        if (self.spec.max_trials or (math.inf if self.spec.budget else 0)) <= self.population:
             message = f"counts clones too, so it must exceed scheduler.population ({self.population})."
             raise SpecError("spec.maxTrials", message)
 
@@ -50,6 +52,8 @@ class Pbt(Scheduler):
             list(islice((i for i in rung.losses if _saved_at(standings.trials[i], step)), share)) if founded else []
         )
 
+        if capacity.funds.spare < 0 and len(rung.waiting) > 1:
+            return Prune(rung.waiting.index(-1), "the budget cannot finish all members, and it is the weakest")
         if parents and rung.waiting and capacity.trials_left > vacancies:
             weakest, loss = rung.waiting.index(-1), rung.waiting.score(-1)
             among_the_worst = weakest in list(rung.losses)[-share:]
@@ -57,9 +61,12 @@ class Pbt(Scheduler):
                 return Prune(weakest, "a clone of a stronger member takes its place")
         if not capacity.slot_free:
             return None
-        if vacancies > 0 and capacity.trials_left:
+        if vacancies > 0 and capacity.allows_new_trial(1 - step / (self.spec.max_steps or 1) if parents else 1):
             return Clone(parents[capacity.trials_started % len(parents)], step) if parents else Start()
         return Resume(rung.waiting.index(0)) if rung.waiting else None
+
+    def must_finish(self, standings: Standings) -> Iterable[int]:
+        return standings.live
 
     def _progress(self, trial: Trial) -> float:
         """The last rung that a member has behind it. One that still owes a checkpoint there has not."""

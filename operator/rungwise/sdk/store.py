@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from rungwise.api.base import Manifest
+from rungwise.api.base import Manifest, format_duration, parse_duration, whole
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
@@ -79,15 +79,26 @@ class Store(ABC):
     def resume(self, name: str) -> None:
         self._edit(name, {"suspend": None})
 
-    def extend(self, name: str, trials: int = 0, parallelism: int | None = None, timeout: str | None = None) -> None:
-        """Allow this many more trials, and set a new parallelism or timeout."""
+    def extend(
+        self,
+        name: str,
+        trials: int = 0,
+        parallelism: int | None = None,
+        timeout: str | None = None,
+        gpu_time: str | None = None,
+        steps: float = 0,
+    ) -> None:
+        """Allow this many more trials, this much more of the budget, and set a new parallelism or timeout."""
         manifest = self._require(name)
+        tuning = read_tuning(manifest)[0]
         changes: Manifest = {"parallelism": parallelism, "timeout": timeout}
         if trials:
             if (limit := manifest["spec"].get("maxTrials")) is None:
-                raise SpecError("spec.maxTrials", f"is not set, so {name} runs its whole grid already.")
-            status = read_tuning(manifest)[0].status
-            changes["maxTrials"] = max(limit, status.next_index - status.first_index) + trials
+                why = "ends with its budget; raise that" if tuning.spec.budget else "runs its whole grid already"
+                raise SpecError("spec.maxTrials", f"is not set, so {name} {why}.")
+            changes["maxTrials"] = max(limit, tuning.status.next_index - tuning.status.first_index) + trials
+        if gpu_time or steps:
+            changes["budget"] = _raised_budget(tuning, gpu_time, steps)
         changes = {key: value for key, value in changes.items() if value is not None}
         manifests.check(manifest | {"spec": manifest["spec"] | changes}, started=True)
         self._edit(name, changes)
@@ -174,3 +185,20 @@ class Store(ABC):
 
     @abstractmethod
     def _edit_trial(self, name: str, trial: Trial, changes: Manifest) -> None: ...
+
+
+def _raised_budget(tuning: Tuning, gpu_time: str | None, steps: float) -> Manifest:
+    budget = tuning.spec.budget
+    if budget is None:
+        raise SpecError("spec.budget", "is not set. Give the Tuning more trials, or add a budget to its spec.")
+    if (steps and not budget.steps) or (gpu_time and budget.steps):
+        raise SpecError("spec.budget", f"is in {'steps' if budget.steps else 'GPU time'}, so raise it in that unit.")
+    so_far = max(budget.total, tuning.status.budget.spent if tuning.status.budget else 0)
+    try:
+        return (
+            {"steps": whole(so_far + steps)}
+            if steps
+            else {"gpuTime": format_duration(so_far + parse_duration(gpu_time))}
+        )
+    except ValueError as error:
+        raise SpecError("spec.budget.gpuTime", f"{error}.") from None

@@ -14,6 +14,8 @@ GAUGES = {
     "tuning_phase": ("1 for the Tuning's phase, 0 for the others.", "phase"),
     "tuning_blocked": ("1 while work is blocked, with the cause.", "reason"),
     "tuning_max_trials": ("spec.maxTrials.",),
+    "budget": ("spec.budget, in gpuSeconds or steps.", "unit"),
+    "budget_spent": ("How much of it has been used.", "unit"),
     "tuning_parallelism": ("spec.parallelism.",),
     "tuning_best_value": ("The objective of the best trial.", "metric", "mode"),
     "trials": ("Trials by phase and reason.", "phase", "reason"),

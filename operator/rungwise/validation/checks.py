@@ -1,6 +1,6 @@
 """Checks of meaning that the CRD's schema cannot make. The API server checks the rest of the template, by dry run."""
 
-from rungwise.api.base import Manifest
+from rungwise.api.base import Manifest, show
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import Tuning
@@ -22,10 +22,13 @@ def check_spec(
     spec: TuningSpec, allowed_service_accounts: frozenset[str] = frozenset(), started: bool = False
 ) -> Space:
     """The spec's search space, or a SpecError. It can take seconds if the constraints are hard to meet."""
-    if spec.max_trials is None and spec.search.algorithm != "grid":
-        raise SpecError("spec.maxTrials", "is required, except for a grid.")
+    if spec.max_trials is None and spec.budget is None and spec.search.algorithm != "grid":
+        raise SpecError("spec.maxTrials", "is required, except for a grid or with a budget.")
+    if spec.budget and spec.budget.steps and spec.budget.steps < (spec.max_steps or 0):
+        message = f"is for all trials together, and {show(spec.budget.steps)} cannot finish even one"
+        raise SpecError("spec.budget.steps", f"{message} of {show(spec.max_steps or 0)} steps (maxSteps).")
     scheduler = make_scheduler(spec)
-    scheduler.check_budget()
+    scheduler.check_max_trials()
     if spec.metrics.source == "stdout":
         if scheduler.may_pause:
             raise SpecError("spec.metrics.source", "a script that only prints cannot be told to pause; use http.")

@@ -5,7 +5,7 @@ from collections import Counter
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
-from rungwise.lifecycle import endings
+from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import NoResult, Results
@@ -21,21 +21,51 @@ def progress(results: Results) -> tuple[int, int | None]:
     return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
 
 
+def share_done(results: Results, now: float) -> float | None:
+    """Of maxTrials or of the budget, whichever will end the Tuning first."""
+    done, total = progress(results)
+    shares = [done / total] if total else []
+    if limit := results.state.spec.budget:
+        shares.append(min(1, budget.spent(results.state, now) / limit.total))
+    return max(shares, default=None)
+
+
+def budget_use(results: Results, now: float) -> str | None:
+    limit = results.state.spec.budget
+    return limit and budget.describe(limit, budget.spent(results.state, now))
+
+
 def elapsed(results: Results, now: float) -> float:
     return endings.active_seconds(results.state, now)
 
 
 def time_left(results: Results, now: float) -> float | None:
-    """From the pace so far. A trial under way counts for the share of a typical trial's steps that it has done."""
+    """From the pace so far."""
+    estimates = [each for each in (_time_for_trials(results, now), _time_for_budget(results, now)) if each is not None]
+    if not estimates or results.finished or results.state.spec.suspend:
+        return None
+    limit = endings.time_left(results.state, now)
+    return min(estimates if limit is None else [*estimates, limit])
+
+
+def _time_for_trials(results: Results, now: float) -> float | None:
+    """A trial under way counts for the share of a typical trial's steps that it has done."""
     state, (done, total) = results.state, progress(results)
-    if not done or not total or done >= total or results.finished or state.spec.suspend:
+    if not done or not total or done >= total:
         return None
     live = [state.trials[index].status.steps_used for index in state.standings.live]
     typical = (steps_used(results) - sum(live)) / done
     under_way = sum(min(0.9, steps / typical) for steps in live) if typical > 0 else 0
-    estimate = elapsed(results, now) * (total - done - under_way) / (done + under_way)
-    limit = endings.time_left(state, now)
-    return estimate if limit is None else min(estimate, limit)
+    return elapsed(results, now) * (total - done - under_way) / (done + under_way)
+
+
+def _time_for_budget(results: Results, now: float) -> float | None:
+    """The last trials run with slots to spare, so it is never less than they need."""
+    state = results.state
+    if state.spec.budget is None or not (spent := budget.spent(state, now)) or not progress(results)[0]:
+        return None
+    longest = max((budget.cost_to_finish(state, now, index) for index in state.active), default=0)
+    return elapsed(results, now) * max(0, state.spec.budget.total - spent, longest * state.spec.parallelism) / spent
 
 
 def search_trials(results: Results) -> list[Trial]:

@@ -79,6 +79,8 @@ def test_a_pod_that_is_slow_to_start_is_named_long_before_it_times_out():
     rig.store(rig.start(), rig.unstarted(0))
     starting = pod(started_at=None, scheduled_at=rig.now)
     rig.now += rig.step(0, starting).seconds
+    assert rig.step(0, starting).attempt.held_since == starting.scheduled_at
+    rig.now += rig.step(0, starting).seconds
     assert rig.step(0, starting).reason == rig.summary().reason == "SlowStart"
     rig.now += rig.step(0, starting).seconds
     assert (rig.step(0, starting).reason, rig.now) == ("StartFailed", starting.scheduled_at + 2 * 3600)

@@ -94,7 +94,7 @@ def test_rungs(spec, rungs):
 )
 def test_settings_that_do_not_fit_name_their_field(spec, path):
     with pytest.raises(SpecError) as error:
-        scheduler(**spec).check_budget()
+        scheduler(**spec).check_max_trials()
     assert error.value.path == path
 
 

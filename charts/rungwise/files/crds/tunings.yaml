@@ -235,11 +235,13 @@ spec:
                   algorithm:
                     enum:
                     - asha
+                    - forecast
                     - median
                     - pbt
                     - none
                     type: string
-                    description: 'How trials are stopped early. Default: asha with maxSteps, none without.'
+                    description: 'How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps
+                      alone, else none.'
                   minSteps:
                     exclusiveMinimum: true
                     type: number
@@ -247,8 +249,8 @@ spec:
                       maxSteps, rounded up.'
                     minimum: 0
                   reductionFactor:
-                    description: 'For asha: one trial in this many passes a rung, and each rung is this many times further
-                      than the last. Default: 3.'
+                    description: 'For asha and forecast: each rung is this many times further than the last. Under asha, one
+                      in this many passes. Default: 3.'
                     maximum: 100
                     minimum: 2
                     type: integer
@@ -289,7 +291,26 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
-                description: How many trials to start. Only a grid may leave it out.
+                description: How many trials to start. Only a grid or a Tuning with a budget may leave it out.
+              budget:
+                oneOf:
+                - required:
+                  - gpuTime
+                - required:
+                  - steps
+                properties:
+                  gpuTime:
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
+                    type: string
+                    description: How long GPUs may be held, over all trials. A trial without a GPU counts as if it had one.
+                  steps:
+                    exclusiveMinimum: true
+                    maximum: 1.0e+18
+                    type: number
+                    description: How many steps may be trained, over all trials.
+                    minimum: 0
+                type: object
+                description: What the search may spend, as gpuTime or steps. It starts nothing that the rest could not finish.
               parallelism:
                 description: 'How many trials may have a pod at once. Default: 1.'
                 maximum: 10000
@@ -490,9 +511,10 @@ spec:
             type: object
             description: What to search, and how.
             x-kubernetes-validations:
-            - rule: has(self.maxTrials) || (has(self.search) && has(self.search.algorithm) && self.search.algorithm == 'grid')
+            - rule: has(self.maxTrials) || has(self.budget) || (has(self.search) && has(self.search.algorithm) && self.search.algorithm
+                == 'grid')
               fieldPath: .maxTrials
-              message: is required, except for a grid
+              message: is required, except for a grid or with a budget
           status:
             properties:
               observedGeneration:
@@ -651,6 +673,29 @@ spec:
               gpuSecondsSaved:
                 description: The GPU time that stepsSaved would have taken, at the measured pace.
                 type: number
+              budget:
+                properties:
+                  unit:
+                    description: What the other fields count.
+                    enum:
+                    - gpuSeconds
+                    - steps
+                    type: string
+                  total:
+                    description: spec.budget.
+                    type: number
+                  spent:
+                    description: How much of it has been used.
+                    type: number
+                  byDeletedTrials:
+                    type: number
+                    description: The part of that whose Trials have been deleted.
+                required:
+                - unit
+                - total
+                - spent
+                type: object
+                description: The budget and its use.
               warnings:
                 description: Doubts about the result, and other things that are wrong but block nothing. A healthy run has
                   none.

@@ -72,6 +72,8 @@ def _summary(header: Element, results: Results, now: float) -> None:
     figures.append((text.duration(summary.elapsed(results, now)), "running time"))
     if status.gpu_seconds:
         figures.append((text.duration(status.gpu_seconds), "GPU time"))
+    if spec.budget and status.budget:
+        figures.append((f"{status.budget.spent / status.budget.total:.0%}", "of the budget used"))
     if (saved := summary.steps_saved(results)) and state.scheduler.stopping_rule:
         figures.append((f"{saved / (saved + summary.steps_used(results)):.0%}", "of the steps saved by pruning"))
         seconds, spent, what = summary.time_saved(results)

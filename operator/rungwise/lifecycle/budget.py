@@ -1,0 +1,135 @@
+"""spec.budget: what is spent, what the trials under way will still take, and which of them it cannot finish.
+
+Amounts are in the budget's unit. Every trial that runs has the rest of its training set aside, so a run normally ends
+just below its budget, even if the operator is away at the end.
+"""
+
+import math
+from functools import partial
+from itertools import chain
+
+from rungwise.api.base import format_duration, show
+from rungwise.api.spec import Budget
+from rungwise.api.trial import TrialStatus
+from rungwise.api.tuning import BudgetStatus
+from rungwise.lifecycle.state import TuningState
+from rungwise.results import costs
+from rungwise.schedulers.base import UNLIMITED, Funds
+
+OVERSHOOT = 0.05
+"""The share of the budget that trials may go over it, when they are slower than expected."""
+
+
+def spent(state: TuningState, now: float) -> float:
+    budget = state.spec.budget
+    if budget is None or budget.steps:
+        return state.spent_by_deleted + state.totals.steps_used
+    under_way = sum(_held_so_far(state.trials[index].status, now) for index in state.active)
+    return state.spent_by_deleted + state.totals.held_seconds + under_way
+
+
+def summarize(state: TuningState, now: float) -> BudgetStatus | None:
+    if (budget := state.spec.budget) is None:
+        return None
+    deleted = round(state.spent_by_deleted, 3) or None
+    return BudgetStatus(
+        unit=budget.unit, total=budget.total, spent=round(spent(state, now), 3), by_deleted_trials=deleted
+    )
+
+
+def in_words(budget: Budget, amount: float) -> str:
+    return f"{_figure(budget, amount)} {'steps' if budget.steps else 'of GPU time'}"
+
+
+def describe(budget: Budget, amount: float) -> str:
+    """Such as `3h10m of 4h of GPU time`."""
+    return f"{_figure(budget, amount)} of {in_words(budget, budget.total)}"
+
+
+def _figure(budget: Budget, amount: float) -> str:
+    return show(round(amount, 2)) if budget.steps else format_duration(round(amount))
+
+
+def before_limit(state: TuningState, now: float) -> float:
+    """What may still be spent before every trial is ended, overshoot included."""
+    budget = state.spec.budget
+    return budget.total * (1 + OVERSHOOT) - spent(state, now) if budget else math.inf
+
+
+def funds(state: TuningState, now: float) -> Funds:
+    if (budget := state.spec.budget) is None:
+        return UNLIMITED
+    cost, left = partial(cost_to_finish, state, now), budget.total - spent(state, now)
+    promised = {*state.active, *state.queued, *state.scheduler.must_finish(state.standings)}
+    return Funds(left, left - sum(map(cost, promised)), _cost_from(state, TrialStatus(), now), cost)
+
+
+def can_resume(state: TuningState, now: float, index: int) -> bool:
+    """Beside the trials that run. Until one has finished, it may count on the overshoot."""
+    if (budget := state.spec.budget) is None:
+        return True
+    left = budget.total - spent(state, now) if state.standings.succeeded else before_limit(state, now)
+    return left > 0 and sum(cost_to_finish(state, now, each) for each in chain(state.active, [index])) <= left
+
+
+def cost_to_finish(state: TuningState, now: float, index: int) -> float:
+    trial = state.trials[index]
+    return _cost_from(state, trial.status, now, trial.spec.parent.step if trial.spec.parent else 0)
+
+
+def merit(state: TuningState, index: int) -> tuple[float, float, int]:
+    """Lower for the trials to finish first: those at the highest rung, and there the best."""
+    status, loss = state.trials[index].status, state.spec.objective.loss
+    if status.rungs:
+        return -status.rungs[-1].step, loss(status.rungs[-1].value), index
+    return 0, math.inf if status.value is None else loss(status.value), index
+
+
+def unaffordable(state: TuningState, now: float) -> int | None:
+    """A trial under way that must go, or the better ones could not finish."""
+    if state.spec.budget is None:
+        return None
+    training = (index for index in state.active if index in state.standings.live)
+    ranked = sorted((each for each in training if not state.trials[each].status.final), key=partial(merit, state))
+    left, needs = before_limit(state, now), [cost_to_finish(state, now, index) for index in ranked]
+    if ranked and min(needs) > left and not state.standings.succeeded:  # The only hope of a result trains on.
+        return ranked[-1] if len(ranked) > 1 else None
+    for place, (index, need) in enumerate(zip(ranked, needs, strict=True)):
+        if (left := left - need * (_share_before_verdict(state, index) if place else 1)) < 0:
+            return index
+    return None
+
+
+def _share_before_verdict(state: TuningState, index: int) -> float:
+    """Of a trial's remaining steps. Its next rung may stop it for a better reason than the budget."""
+    trial, end = state.trials[index], state.spec.max_steps or 0
+    step = trial.status.step or 0
+    rung = next((each for each in state.rungs_of(trial) if each > step), None)
+    return 1 if rung is None else (rung - step) / (end - step)
+
+
+def _cost_from(state: TuningState, status: TrialStatus, now: float, born_at: float = 0) -> float:
+    """Of training from where the status stands, or from where a new attempt would begin, to the end."""
+    attempt, known, point = status.open_attempt, state.costs, status.restore_point
+    if attempt and status.final:
+        return 0
+    step = (status.step or 0) if attempt else point.step if point else born_at
+    length = state.savings.full_length or known.steps_per_training
+    steps = max(0, (length or 2 * step or 1) - step)
+    if state.spec.budget and state.spec.budget.steps:
+        return steps
+    per_step = costs.pace(status) or known.per_step
+    if per_step is None or not length:
+        # With nothing to go by, a trial is taken to be halfway.
+        held = _held_so_far(status, now)
+        return held if known.per_training is None else max(0, known.per_training - held)
+    pauses = sum(rung > step for rung in state.scheduler.brackets[0]) if state.scheduler.makes_clones else 0
+    this_start = (
+        0 if attempt and attempt.first_step is not None else max(0, known.per_start - _held_so_far(status, now))
+    )
+    return steps * per_step + this_start + pauses * known.per_start
+
+
+def _held_so_far(status: TrialStatus, now: float) -> float:
+    attempt = status.open_attempt
+    return costs.devices(attempt) * costs.held_for(attempt, now) if attempt else 0
