@@ -210,9 +210,10 @@ spec:
               search:
                 properties:
                   algorithm:
-                    description: 'How the next parameters are chosen. Default: tpe.'
+                    description: 'How the next parameters are chosen. tpe and gp are Bayesian optimisation. Default: tpe.'
                     enum:
                     - tpe
+                    - gp
                     - random
                     - sobol
                     - grid
@@ -240,16 +241,16 @@ spec:
                     - pbt
                     - none
                     type: string
-                    description: 'How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps
-                      alone, else none.'
+                    description: 'How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps,
+                      else none.'
                   minSteps:
                     exclusiveMinimum: true
                     type: number
                     description: 'The first rung; for median and pbt also the distance between rungs. Default: a ninth of
-                      maxSteps, rounded up.'
+                      maxSteps, rounded up. If it is not set, forecast adds an earlier rung.'
                     minimum: 0
                   reductionFactor:
-                    description: 'For asha and forecast: each rung is this many times further than the last. Under asha, one
+                    description: 'Each rung of asha or forecast is this many times further than the last. Under asha, one
                       in this many passes. Default: 3.'
                     maximum: 100
                     minimum: 2

@@ -1,66 +1,67 @@
 """Every method in the comparison, and the running of one over many seeds."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from benchmarks.search.ours import OptunaByRung, Rungwise, own_search, tuning_for
-from benchmarks.search.peers import OptunaHyperband, RandomSearch, RayAsha
+import rungwise
+from benchmarks.search.ours import Rungwise, tuning_for
+from benchmarks.search.peers import OptunaHyperband, RandomSearch, RayAsha, SyneTuneCqr
 from benchmarks.search.replay import Method, Setting, replay
 from benchmarks.search.tables import Table
 
-Factory = Callable[[Table, Setting, int], Method]
+_DECIDING_PACKAGES = ("search", "schedulers", "results", "lifecycle")
 
 
 @dataclass(frozen=True)
 class Entrant:
     key: str
     label: str
-    build: Factory
+    build: Callable[[Table, Setting, int], Method]
+    package: str | None = None
+    """A peer's."""
+
+    @property
+    def version(self) -> str:
+        return version(self.package) if self.package else _own_version()
 
 
-def _rungwise(make_search: Any = own_search, **fields: Any) -> Factory:
-    return lambda table, setting, seed: Rungwise(tuning_for(table, setting, **fields), seed, make_search)
+@cache
+def _own_version() -> str:
+    sources = (path for name in _DECIDING_PACKAGES for path in Path(rungwise.__file__).parent.glob(f"{name}/**/*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:10]
 
 
-def _with_our_first_rung(peer: Callable[[Table, int, int], Method]) -> Factory:
-    return lambda table, setting, seed: peer(table, seed, int(tuning_for(table, setting).spec.min_steps))
+def _ours(table: Table, setting: Setting, seed: int, checkpoints: bool = False, **fields: Any) -> Method:
+    return Rungwise(tuning_for(table, setting, **fields), seed, checkpoints)
 
 
-OURS = Entrant("rungwise", "Rungwise, defaults", _rungwise())
-RAY = Entrant("ray", "Ray ASHA, defaults", lambda table, _, seed: RayAsha(table, seed))
-OPTUNA = Entrant("optuna", "Optuna TPE + Hyperband, defaults", lambda table, _, seed: OptunaHyperband(table, seed))
-RANDOM = Entrant("random", "Random, no stopping", lambda table, _, seed: RandomSearch(table, seed))
-PEERS_AT_DEFAULTS = (RAY, OPTUNA)
-ENTRANTS = (
-    OURS,
-    Entrant("rungwise-promote", "Rungwise, mode: promote", _rungwise(scheduler={"mode": "promote"})),
-    Entrant("rungwise-early", "Rungwise, minSteps: 1", _rungwise(scheduler={"minSteps": 1})),
-    RAY,
-    Entrant("ray-rung", "Ray ASHA, our first rung", _with_our_first_rung(RayAsha)),
-    OPTUNA,
-    Entrant("optuna-rung", "Optuna TPE + Hyperband, our first rung", _with_our_first_rung(OptunaHyperband)),
-    RANDOM,
+def _peer(kind: Callable[[Table, int], Method], table: Table, _: Setting, seed: int) -> Method:
+    return kind(table, seed)
+
+
+OURS = Entrant("rungwise", "Rungwise, defaults", _ours)
+ASHA = Entrant("asha", "Rungwise, asha", partial(_ours, scheduler={"algorithm": "asha"}))
+RAY = Entrant("ray", "Ray ASHA", partial(_peer, RayAsha), "ray")
+OPTUNA = Entrant("optuna", "Optuna TPE + Hyperband", partial(_peer, OptunaHyperband), "optuna")
+CQR = Entrant("cqr", "Syne Tune ASHACQR", partial(_peer, SyneTuneCqr), "syne-tune")
+SCORED_PEERS = (RAY, OPTUNA)
+VARIANTS = (
+    Entrant("gp", "Rungwise, gp", partial(_ours, search={"algorithm": "gp"})),
+    Entrant("checkpoints", "Rungwise, with checkpoints", partial(_ours, checkpoints=True)),
+    Entrant("promote", "Rungwise, promote", partial(_ours, checkpoints=True, scheduler={"mode": "promote"})),
+    Entrant("random", "Random, no stopping", partial(_peer, RandomSearch)),
 )
-OTHER_SAMPLERS = (
-    Entrant("rungwise-random", "Rungwise, algorithm: random", _rungwise(search={"algorithm": "random"})),
-    Entrant("rungwise-optuna", "Rungwise with Optuna's TPE by rung", _rungwise(OptunaByRung)),
-)
 
 
-def run(entrant: Entrant, table: Table, setting: Setting, seeds: range, cache: Path | None) -> NDArray[np.float64]:
-    """Regret by seed and by steps spent."""
-    curves = []
-    for seed in seeds:
-        path = cache and cache / f"{entrant.key}-{table.digest}-{setting.workers}x{setting.trainings}-{seed}.npy"
-        if path and path.exists():
-            curves.append(np.load(path))
-            continue
-        curves.append(replay(entrant.build(table, setting, seed), table, setting))
-        if path:
-            np.save(path, curves[-1])
-    return np.array(curves)
+def run(entrant: Entrant, table: Table, setting: Setting, folder: Path, seed: int) -> float:
+    """The final regret. It is kept in `folder`, for this version of the method."""
+    about = f"{setting.workers}x{setting.trainings}+{setting.start_up}{'t' * setting.timed}"
+    path = folder / f"{entrant.key}-{entrant.version}-{table.digest}-{about}-{seed}"
+    if not (path.exists() and path.stat().st_size):
+        path.write_text(repr(replay(entrant.build(table, setting, seed), table, setting)))
+    return float(path.read_text())

@@ -1,20 +1,38 @@
-"""Simulated workers. Every step costs the same, and starting, stopping and resuming cost nothing."""
+"""Simulated workers that train rows of a table until the budget is spent."""
 
+import heapq
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks.search.tables import Table
+
+STEP_SECONDS = 60
+"""Of an average step."""
 
 
 @dataclass(frozen=True)
 class Setting:
     workers: int
     trainings: int
-    """The budget, in full trainings."""
+    """The budget, in average full trainings."""
+    start_up: int = 0
+    """What each start of a trial costs, in average steps."""
+    timed: bool = False
+    """Whether a step costs its recorded seconds. Otherwise all cost the same."""
+
+    @property
+    def label(self) -> str:
+        extras = ", start-up" * bool(self.start_up) + ", real step times" * self.timed
+        return f"{self.workers} workers{extras}"
+
+    def halved(self) -> "Setting":
+        return replace(self, trainings=self.trainings // 2)
+
+    def seconds(self, table: Table) -> int:
+        return self.trainings * table.steps * STEP_SECONDS
 
 
 @dataclass
@@ -26,32 +44,37 @@ class Job:
 
 
 class Method(Protocol):
-    def next_job(self) -> Job | None:
+    def next_job(self, now: float) -> Job | None:
         """Work for a free worker, if there is any."""
 
-    def report(self, job: Job, loss: float) -> bool:
+    def report(self, job: Job, loss: float, now: float) -> bool:
         """Takes the loss at `job.step`, and says whether the job should go on."""
 
 
-def replay(method: Method, table: Table, setting: Setting) -> NDArray[np.float64]:
-    """The regret of the best finished trial after each step of training. It is 1 until a trial has finished."""
-    regrets = table.regrets()
-    curve = np.ones(setting.trainings * table.steps)
-    workers: list[tuple[Job, int] | None] = [None] * setting.workers
-    spent = turn = idle = 0
-    while spent < len(curve) and idle < len(workers):
-        worker, turn = turn % len(workers), turn + 1
-        if workers[worker] is None and (job := method.next_job()):
-            workers[worker] = job, table.nearest_row(job.point)
-        if (work := workers[worker]) is None:
-            idle += 1
-            continue
-        job, row = work
+def replay(method: Method, table: Table, setting: Setting) -> float:
+    """The regret of the best trial that finished within the budget; 1 if none did."""
+    regrets, regret, left = table.regrets(), 1.0, float(setting.seconds(table))
+    paces = STEP_SECONDS * (table.paces if setting.timed and table.paces is not None else np.ones(len(regrets)))
+    rows: dict[int, int] = {}
+    used = np.zeros(len(regrets), dtype=bool)
+    steps: list[tuple[float, int, float, Job]] = []  # Under way: end, trial, cost.
+    now = 0.0
+    while True:
+        while len(steps) < setting.workers and (job := method.next_job(now)):
+            if job.trial not in rows:
+                used &= not used.all()
+                rows[job.trial] = table.nearest_row(job.point, used)
+                used[rows[job.trial]] = True
+            cost = setting.start_up * STEP_SECONDS + paces[rows[job.trial]]
+            heapq.heappush(steps, (now + cost, job.trial, cost, job))
+        if not steps:
+            return regret
+        now, trial, cost, job = heapq.heappop(steps)
+        if (left := left - cost) < 0:
+            return regret
         job.step += 1
-        goes_on = method.report(job, float(table.losses[row, job.step - 1]))
+        goes_on = method.report(job, float(table.losses[rows[trial], job.step - 1]), now)
         if job.step == table.steps:
-            curve[spent] = regrets[row]
-        if job.step == table.steps or not goes_on:
-            workers[worker] = None
-        spent, idle = spent + 1, 0
-    return np.minimum.accumulate(curve)
+            regret = min(regret, float(regrets[rows[trial]]))
+        elif goes_on:
+            heapq.heappush(steps, (now + paces[rows[trial]], trial, paces[rows[trial]], job))

@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
 FIXED_COLUMNS = ("config_id", "epoch", "metric")
-IGNORED_COLUMNS = ("seconds",)
+SECONDS = "seconds"
 
 
 class TableError(ValueError):
@@ -39,13 +40,16 @@ class Table:
     """Row by column."""
     losses: NDArray[np.float64]
     """Row by step. Lower is better."""
+    paces: NDArray[np.float64] | None = None
+    """What a step of each row takes, as a multiple of the mean. None if that was not recorded."""
 
     @property
     def steps(self) -> int:
         return int(self.losses.shape[1])
 
-    def nearest_row(self, point: Mapping[str, int]) -> int:
-        distance = np.zeros(len(self.positions))
+    def nearest_row(self, point: Mapping[str, int], used: NDArray[np.bool_]) -> int:
+        """A used row would give the very same curve again, which no real training does."""
+        distance = np.where(used, np.inf, 0)
         for column, positions in zip(self.columns, self.positions.T, strict=True):
             offset = positions - point[column.name]
             distance += (offset / column.count) ** 2 if column.ordered else offset != 0
@@ -88,7 +92,10 @@ def _read_table(path: Path, name: str, sign: int) -> Table:
         raise ValueError(f"no column named {missing[0]}.")
     configs: dict[str, dict[str, str]] = {}
     curves: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    seconds: dict[str, list[float]] = defaultdict(list)
     for line in reader:
+        if (taken := float(line.get(SECONDS) or "nan")) > 0:
+            seconds[line["config_id"]].append(taken)
         configs.setdefault(line["config_id"], line)
         curves[line["config_id"]].append((float(line["epoch"]), sign * float(line["metric"] or "nan")))
     # A curve that ends early has diverged.
@@ -102,13 +109,16 @@ def _read_table(path: Path, name: str, sign: int) -> Table:
     for heading in header:
         values, ordered = _parse([config[heading] for config in configs.values()])
         distinct, places = np.unique(values, return_inverse=True)
-        if heading not in FIXED_COLUMNS + IGNORED_COLUMNS and len(distinct) > 1:
+        if heading not in (*FIXED_COLUMNS, SECONDS) and len(distinct) > 1:
             columns.append(Column(f"x{len(columns)}", len(distinct), ordered))
             positions.append(places)
     if not columns:
         raise ValueError("no hyperparameter varies.")
     digest = hashlib.sha256(content + str(sign).encode()).hexdigest()[:16]
-    return Table(name, digest, tuple(columns), np.array(positions).T, losses)
+    paces = np.array([fmean(seconds[config]) for config in curves]) if len(seconds) == len(curves) else None
+    return Table(
+        name, digest, tuple(columns), np.array(positions).T, losses, None if paces is None else paces / paces.mean()
+    )
 
 
 def _parse(cells: list[str]) -> tuple[list[float] | list[str], bool]:

@@ -17,6 +17,7 @@ SEEDS = int(os.environ.get("RUNGWISE_TEST_SEEDS", 6))
 POLICY = {"progressTimeout": "30d", "maxFailedTrials": 2, "maxDisruptions": 99}
 SCHEDULERS = {
     "asha": {},
+    "forecast": {"algorithm": "forecast"},
     "median": {"algorithm": "median"},
     "promote": {"mode": "promote"},
     "pbt": {"algorithm": "pbt", "population": 3, "minSteps": 2},
@@ -77,6 +78,7 @@ class Machine:
             {"parallelism": chance.randint(1, 4)},
             {"suspend": chance.random() < 0.4},
             {"maxTrials": self.world.tuning["spec"]["maxTrials"] + 1},
+            {"budget": chance.choice([{"steps": 30}, {"steps": 70}, {"gpuTime": "5m"}, {"gpuTime": "1h"}, None])},
             {"timeout": chance.choice(["1s", None, None])},
             {"constraints": chance.choice([["y < 1"], ["x < 0.99"], None])},
             {"failurePolicy": POLICY | chance.choice([{"trialTimeout": "0s"}, {}])},
@@ -109,7 +111,8 @@ class Machine:
         for (its_index, _), results in self.acknowledged.items():
             assert its_index != index or results.items() <= stored.items(), "an acknowledged result disappeared"
         rungs, phase = self.verdicts.get(index, ([], None))
-        assert phase not in ("Pruned", "Succeeded") or status["phase"] == phase, "an outcome was reversed"
+        taken_up = phase == "Pruned" and bool(rungs) and "resumed" in status["rungs"][len(rungs) - 1]
+        assert phase not in ("Pruned", "Succeeded") or status["phase"] == phase or taken_up, "an outcome was reversed"
         assert len(status["rungs"]) >= len(rungs), "a rung value disappeared"
         for old, new in zip(rungs, status["rungs"], strict=False):
             assert all(old[key] == new[key] for key in ("step", "value", "rank", "of")), "a verdict was changed"
@@ -118,6 +121,8 @@ class Machine:
 
     def check_at_rest(self):
         world, self.faulty = self.world, False
+        if "gpuTime" in world.tuning["spec"].get("budget", {}):  # Waiting would spend it.
+            world.edit(budget={"steps": 50})
         world.settle(60)
         working = {world[index]["attempt"]["pod"] for index in world.running if world[index]["phase"] == "Running"}
         assert world.pods_with_a_gpu == working, "a GPU is held without work"
@@ -134,7 +139,8 @@ class Machine:
 
     def finish(self):
         world, self.faulty = self.world, False
-        world.edit(suspend=None, timeout=None, constraints=None, failurePolicy=POLICY | {"maxFailedTrials": 99})
+        lifted = dict.fromkeys(["suspend", "timeout", "constraints", "budget"])
+        world.edit(**lifted, failurePolicy=POLICY | {"maxFailedTrials": 99})
         world.settle(60)
         while running := world.running:
             for index in running:
@@ -148,7 +154,7 @@ class Machine:
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_the_invariants_hold(in_each_runtime, scheduler, seed):
-    spec = {"maxSteps": MAX_STEPS, "maxTrials": 12, "parallelism": 3, "failurePolicy": POLICY}
+    spec = {"maxSteps": MAX_STEPS, "maxTrials": 14, "parallelism": 3, "failurePolicy": POLICY}
     machine = Machine(in_each_runtime(scheduler=SCHEDULERS[scheduler], **spec), f"{scheduler}/{seed}")
     for _ in range(MOVES):
         machine.move()

@@ -54,6 +54,7 @@ class World:
         spec = {key: value for key, value in (_SPEC | spec).items() if value is not None}
         metadata = {"name": NAME, "namespace": NAMESPACE}
         self.store.create({"apiVersion": "rungwise.dev/v1alpha1", "kind": "Tuning", "metadata": metadata, "spec": spec})
+        self.created_at = self.loop.wall_time()
         self.start_operator()
         self.settle()
 

@@ -44,6 +44,7 @@ class Reason(StrEnum):
     # What a trial waits for, when nothing is wrong.
     QUEUED = "Queued"
     RETRYING = "Retrying"
+    TAKEN_UP = "TakenUpAgain"
     AT_RUNG = "AtRung"
     SUSPENDED = "Suspended"
 

@@ -122,19 +122,20 @@ class Parameter(UserModel):
 
 
 class SearchSpec(UserModel):
-    algorithm: Literal["tpe", "random", "sobol", "grid"] = "tpe"
-    """How the next parameters are chosen."""
+    algorithm: Literal["tpe", "gp", "random", "sobol", "grid"] = "tpe"
+    """How the next parameters are chosen. tpe and gp are Bayesian optimisation."""
     seed: int | None = Field(default=None, ge=0, le=2**53)
     """Repeats a search. Default: drawn from the Tuning's UID."""
 
 
 class SchedulerSpec(UserModel):
     algorithm: Literal["asha", "forecast", "median", "pbt", "none"] | None = None
-    """How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps alone, else none."""
+    """How trials are stopped early. Default: forecast with maxSteps and a budget, asha with maxSteps, else none."""
     min_steps: Step | None = Field(default=None, gt=0)
-    """The first rung; for median and pbt also the distance between rungs. Default: a ninth of maxSteps, rounded up."""
+    """The first rung; for median and pbt also the distance between rungs. Default: a ninth of maxSteps, rounded up.
+    If it is not set, forecast adds an earlier rung."""
     reduction_factor: int = Field(default=3, ge=2, le=100)
-    """For asha and forecast: each rung is this many times further than the last. Under asha, one in this many passes."""
+    """Each rung of asha or forecast is this many times further than the last. Under asha, one in this many passes."""
     mode: Literal["stop", "promote"] = "stop"
     """For asha: stop the losers at a rung, or pause every trial there and resume the best."""
     brackets: int = Field(default=1, ge=1, le=8)

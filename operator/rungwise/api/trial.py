@@ -64,6 +64,16 @@ class RungResult(Model):
     """Whether the trial went on from this rung."""
     late: bool | None = None
     """Set if it missed the cut-off, but had trained to the next rung or its end before it could be told."""
+    projected: float | None = None
+    """Under forecast: the best value so far, carried on along its trend. Trials are compared by it."""
+    chance: float | None = None
+    """Under forecast: its chance to beat the leader when it was judged."""
+    chance_needed: float | None = None
+    """The least chance that would have been worth its remaining steps."""
+    resumed: str | None = None
+    """Under forecast: why it was taken up again after it had been stopped here."""
+    to_finish: bool | None = None
+    """Set if it was taken up with the end of the budget, and no later rung stops it."""
     saved: CurvePoint | None = None
     """Under pbt: the checkpoint that a clone would start from. Only the latest two rungs keep it."""
 

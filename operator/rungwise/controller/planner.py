@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
@@ -11,7 +12,7 @@ from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
-from rungwise.lifecycle import moves, names
+from rungwise.lifecycle import learning, moves, names
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
@@ -22,6 +23,7 @@ from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Planner:
@@ -134,15 +136,30 @@ class Planner:
         if isinstance(move, Clone):
             inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
             return await self._cpu.in_thread(partial(space.perturb, inherited, state.seed + number, chance))
+        return await self._with_search(lambda search: search.suggest(number))
+
+    async def learn(self) -> None:
+        """Fits the scheduler's forecast, if one is due. Verdicts meanwhile go by the one before."""
+        state = self._cache.state
+        if self._space and (prices := learning.forecast_due(state, self._cache.clock())):
+            revision = state.standings.revision
+            forecast = await self._with_search(lambda search: search.forecast(prices))
+            state.scheduler.learn(forecast, state.first_index, revision)
+
+    async def _with_search(self, work: Callable[[Search], T]) -> T:
+        """In a thread, once the search has been told what has changed."""
+        state, space = self._cache.state, self._space
+        assert space is not None
         news: dict[int, Observation] = {}
         if self._search is None:
             news = {-place: each for place, each in enumerate(await self._warm_start(), 1)}
-            self._search, self.unobserved = Search(state.spec, space, state.seed), set(state.trials)
+            self._search = Search(state.spec, space, state.seed, state.scheduler.ladder)
+            self.unobserved = set(state.trials)
         for index in sorted(self.unobserved):
             if (trial := state.trials.get(index)) and state.in_search(trial):
-                news[index - state.first_index] = moves.observation(state.spec.objective, trial)
+                news[index - state.first_index] = learning.observation(state.spec.objective, trial)
         self.unobserved.clear()
-        return await self._cpu.in_thread(partial(_suggest, self._search, news, number))
+        return await self._cpu.in_thread(partial(_observe_and, work, self._search, news))
 
     async def _warm_start(self) -> list[Observation]:
         spec, found = self._cache.state.spec, []
@@ -158,7 +175,7 @@ class Planner:
                 self.notes.append(f"warmStart: {name!r} has another objective, so its results are not used.")
             else:
                 trials = (earlier.trials[index] for index in sorted(earlier.trials) if index >= earlier.first_index)
-                found += [moves.observation(spec.objective, trial) for trial in trials if trial.status.finished]
+                found += [learning.observation(spec.objective, trial) for trial in trials if trial.status.finished]
         return found
 
     def rest(self) -> None:
@@ -168,7 +185,7 @@ class Planner:
             self._search = None
 
 
-def _suggest(search: Search, news: dict[int, Observation], number: int) -> Params | None:
+def _observe_and(work: Callable[[Search], T], search: Search, news: dict[int, Observation]) -> T:
     for observed, observation in news.items():
         search.observe(observed, observation)
-    return search.suggest(number)
+    return work(search)

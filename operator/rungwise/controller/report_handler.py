@@ -22,7 +22,7 @@ class Superseded(Exception):
 
 def write_size(status: TrialStatus) -> int:
     """Near enough for a budget, without serialising the Trial twice."""
-    parts = len(status.curve or "") + len(status.log_tail or "") + 40 * len(status.metrics) + 90 * len(status.rungs)
+    parts = len(status.curve or "") + len(status.log_tail or "") + 40 * len(status.metrics) + 120 * len(status.rungs)
     return _BYTES_BESIDES_RESULTS + parts
 
 

@@ -138,6 +138,7 @@ class TuningReconciler:
             if (inputs := state_machine.shared_inputs(cache.state, cache.clock())) != self._shared_inputs:
                 self._shared_inputs = inputs
                 self._wake_all_trials()
+            await planner.learn()
             is_stuck = self._trials.is_backed_up or self._loader.obstacle
             slots_held = cache.state.spec.parallelism if is_stuck else len(self.runtime().slot_holders())
             if (move := moves.next_move(cache.state, cache.clock(), slots_held)) is None:

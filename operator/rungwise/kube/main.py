@@ -124,6 +124,7 @@ class Operator:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # One for each of the node's cores would exceed a CPU limit.
     try:
         settings = Settings.from_environment(os.environ)
     except ValidationError as error:

@@ -124,10 +124,12 @@ def _cost_from(state: TuningState, status: TrialStatus, now: float, born_at: flo
         held = _held_so_far(status, now)
         return held if known.per_training is None else max(0, known.per_training - held)
     pauses = sum(rung > step for rung in state.scheduler.brackets[0]) if state.scheduler.makes_clones else 0
-    this_start = (
-        0 if attempt and attempt.first_step is not None else max(0, known.per_start - _held_so_far(status, now))
-    )
-    return steps * per_step + this_start + pauses * known.per_start
+    if attempt and attempt.first_step is not None and attempt.first_step_at is not None:
+        # From the first report, since the latest may be long ago.
+        rest = (length - attempt.first_step) * per_step - costs.devices(attempt) * (now - attempt.first_step_at)
+    else:
+        rest = steps * per_step + known.per_start - min(known.per_start, _held_so_far(status, now))
+    return max(0, rest) + pauses * known.per_start
 
 
 def _held_so_far(status: TrialStatus, now: float) -> float:

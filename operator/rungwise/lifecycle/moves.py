@@ -7,15 +7,14 @@ from functools import partial
 from rungwise.api import TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.spec import Objective
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
 from rungwise.lifecycle import budget, names, transitions
 from rungwise.lifecycle.endings import forced_ending, stored_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.schedulers import base
-from rungwise.schedulers.base import Capacity, Clone, Prune, Resume, Start
-from rungwise.search import Observation, Params
+from rungwise.schedulers.base import Capacity, Clone, GoBack, Prune, Resume, Start
+from rungwise.search import Params
 
 
 @dataclass(frozen=True)
@@ -80,6 +79,8 @@ def carry_out(state: TuningState, move: Move, now: float, params: Params | None 
             return trial.with_status(transitions.admit(trial.status))
         case Prune():
             return trial.with_status(_prune_paused(state, trial.status, now, move.why))
+        case GoBack():
+            return trial.with_status(transitions.go_back(trial.status, move.why, move.to_finish))
         case Reopen():
             return trial.with_status(_reopen(state, trial, now))
         case GiveUp():
@@ -96,19 +97,6 @@ def new_trial(state: TuningState, params: Params, parent: Parent | None = None) 
         owner_references=[names.owned_by(tuning)],
     )
     return Trial(metadata=metadata, spec=TrialSpec(index=state.next_index, params=params, parent=parent))
-
-
-def observation(objective: Objective, trial: Trial) -> Observation:
-    """What the sampler may learn from a trial."""
-    status, params = trial.status, trial.spec.params
-    rung_losses = tuple((result.step, objective.loss(result.value)) for result in status.rungs)
-    if status.phase is TrialPhase.SUCCEEDED and status.value is not None:
-        return Observation(params, "completed", rung_losses, objective.loss(status.value))
-    if status.reason in (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
-        return Observation(params, "infeasible", rung_losses, None)
-    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG):
-        return Observation(params, "pruned", rung_losses, None)
-    return Observation(params, "abandoned" if status.finished else "running", rung_losses, None)
 
 
 def _parent(state: TuningState, clone: Clone) -> Parent:

@@ -126,6 +126,7 @@ class TuningState:
         """Take in a Trial as it is stored."""
         if old := self.trials.get(trial.index):
             self._count(old, -1)
+        self.standings.revision += old is None or _milestones(old) != _milestones(trial)
         self.trials[trial.index] = trial
         self.next_index = max(self.next_index, trial.index + 1)
         self.last_finished_at = max(self.last_finished_at, trial.status.finished_at or 0)
@@ -137,6 +138,7 @@ class TuningState:
 
     def remove(self, index: int) -> None:
         if trial := self.trials.pop(index, None):
+            self.standings.revision += 1
             before = self._spent_by_stored_trials()
             self._count(trial, -1)
             self._index(trial, present=False)
@@ -196,6 +198,8 @@ class TuningState:
         interrupted = present and status.reason in INTERRUPTIONS and not trial.spec.stop
         self.interrupted.set(index, index if interrupted else None)
         self.silences.set(index, status.longest_silence if present and is_healthy(status) else None)
+        may_go_on = not trial.spec.stop and status.constraints_hash == self.constraints_hash
+        _mark(self.standings.stopped, index, present and may_go_on and status.reason == Reason.BELOW_CUTOFF)
         ran_as_now = (status.template_hash, status.constraints_hash) == (self.template_hash, self.constraints_hash)
         self.failures.put(index, present and ran_as_now, failed)
         if present:
@@ -209,6 +213,10 @@ class TuningState:
         for step in self.scheduler.brackets[bracket] if self.scheduler.may_pause else ():
             waiting_loss = self.spec.objective.loss(waits.value) if waits and waits.step == step else None
             self.standings.rungs[bracket, step].waiting.set(index, waiting_loss)
+
+
+def _milestones(trial: Trial) -> tuple[int, float | None]:
+    return len(trial.status.rungs), trial.status.finished_at
 
 
 def _scheduler_in_force(tuning: Tuning) -> str:

@@ -181,6 +181,15 @@ def admit(status: TrialStatus) -> TrialStatus:
     return admitted
 
 
+def go_back(status: TrialStatus, why: str, to_finish: bool) -> TrialStatus:
+    """The rung keeps the numbers that the trial was stopped by."""
+    origin = f"its checkpoint of step {show(status.restore_point.step)}" if status.restore_point else "step 0"
+    status = wait_for(status, Reason.TAKEN_UP, f"Taken up again from {origin}: {why}.")
+    changes = {"passed": True, "resumed": why, "to_finish": to_finish or None}
+    status.rungs, status.finished_at = [*status.rungs[:-1], status.rungs[-1].model_copy(update=changes)], None
+    return status
+
+
 def requeue(trial: Trial) -> TrialStatus:
     """A user's retry: the trial gets its full allowance of retries, disruptions and time again."""
     status = wait_for(trial.status, Reason.QUEUED, "Waiting for a free slot to be retried.")

@@ -15,7 +15,7 @@ _Entry = tuple[float, float, str | None]
 class Curve:
     def __init__(self, objective: Objective, status: TrialStatus) -> None:
         self._loss = objective.loss
-        self._points = status.points()
+        self.points = status.points()
         self._last, self._best = _entry(status.last), _entry(status.best)
         self._former_bests = deque(map(_entry, status.former_bests or ()), maxlen=3)
         self._status = status
@@ -27,10 +27,10 @@ class Curve:
     @property
     def is_whole(self) -> bool:
         """Whether no point can have been thinned out."""
-        return len(self._points) < bounds.MAX_CURVE_POINTS // 4
+        return len(self.points) < bounds.MAX_CURVE_POINTS // 4
 
     def add(self, step: float, value: float) -> None:
-        self._points.append((step, value))
+        self.points.append((step, value))
         self._last = step, value, None
         if self._best is None or self._loss(value) < self._loss(self._best[1]):
             self._former_bests.append(self._best)
@@ -61,12 +61,12 @@ class Curve:
 
     def at(self, step: float) -> tuple[float, float] | None:
         """The last point at or before the step."""
-        place = bisect_right(self._points, (step, math.inf))
-        return self._points[place - 1] if place else None
+        place = bisect_right(self.points, (step, math.inf))
+        return self.points[place - 1] if place else None
 
     def write_back(self) -> None:
         status = self._status
-        status.last, status.best, status.curve = _point(self._last), _point(self._best), bounds.pack(self._points)
+        status.last, status.best, status.curve = _point(self._last), _point(self._best), bounds.pack(self.points)
         status.former_bests = [point for point in map(_point, self._former_bests) if point] or None
 
 

@@ -217,15 +217,15 @@ class _Fold:
             if rung:
                 progress.pass_rung(self.status, late=True)
         elif self.rungs_ahead and step >= self.rungs_ahead[0]:
-            self._reach_rungs(step, value)
+            self._reach_rungs(step)
 
-    def _reach_rungs(self, step: float, value: float) -> None:
+    def _reach_rungs(self, step: float) -> None:
         status = self.status
         if status.unpassed_rung:
             progress.pass_rung(status, late=True)
         self.trained_past_rung, self.decisive = False, True
         for rung in self.scheduler.rungs_entered(self.rungs_ahead[: bisect_right(self.rungs_ahead, step)]):
-            result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), value)
+            result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), self.curve.points)
             status.rungs = [*status.rungs, result]
             del self.rungs_ahead[: bisect_right(self.rungs_ahead, rung)]
             if not result.passed:

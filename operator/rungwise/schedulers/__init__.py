@@ -6,6 +6,7 @@ from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Scheduler
+from rungwise.schedulers.forecast import ForecastScheduler
 from rungwise.schedulers.median import Median
 from rungwise.schedulers.pbt import Pbt
 from rungwise.schedulers.promote import PromotingAsha
@@ -13,6 +14,7 @@ from rungwise.schedulers.promote import PromotingAsha
 SCHEDULERS: dict[str, Callable[[TuningSpec], Scheduler]] = {
     "none": Scheduler,
     "asha": lambda spec: PromotingAsha(spec) if spec.scheduler.mode == "promote" else Asha(spec),
+    "forecast": ForecastScheduler,
     "median": Median,
     "pbt": Pbt,
 }

@@ -10,8 +10,11 @@ from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import RungResult, Trial, TrialStatus
 from rungwise.schedulers.standings import Ranking, Rung, RungKey, Standings
+from rungwise.search.forecast import Forecast, Ladder, Prices
 
 MAX_RUNGS = 64
+Points = Sequence[tuple[float, float]]
+"""Steps and values."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,16 @@ class Prune:
     why: str
 
 
-Move = Start | Clone | Resume | Prune
+@dataclass(frozen=True)
+class GoBack:
+    """Take up a trial that was pruned at a rung."""
+
+    index: int
+    why: str
+    to_finish: bool
+
+
+Move = Start | Clone | Resume | Prune | GoBack
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,8 @@ class Scheduler:
     makes_clones = False
     brackets: tuple[tuple[float, ...], ...] = ((),)
     """The rungs of each bracket."""
+    ladder: Ladder | None = None
+    """Set if it decides by a Forecast, which whoever runs the search must fit for it."""
 
     def __init__(self, spec: TuningSpec) -> None:
         self.spec = spec
@@ -101,9 +115,9 @@ class Scheduler:
         # Paused at an earlier rung, a trial would enter the later ones with values from later steps than its peers'.
         return reached[-1:] if self.may_pause else reached
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, value: float) -> RungResult:
-        """The verdict on a trial that arrives at a rung. The standings do not hold its value yet."""
-        objective, others = self.spec.objective, standings.rungs[rung].losses
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points) -> RungResult:
+        """The verdict on a trial whose last point has reached a rung. The standings do not hold its value yet."""
+        objective, others, value = self.spec.objective, standings.rungs[rung].losses, curve[-1][1]
         loss = objective.loss(value)
         cutoff = self._cutoff_loss(others, loss)
         return RungResult(
@@ -121,6 +135,13 @@ class Scheduler:
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
         return Start() if capacity.slot_free and capacity.allows_new_trial() else None
+
+    def prices(self, standings: Standings, share_done: float, start_in_steps: float) -> Prices | None:
+        """What to fit a Forecast with. None while it has no use for one."""
+        return None
+
+    def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
+        """Takes the Forecast of that revision of the standings, whose trial 0 has this index."""
 
     def is_up_to_date(self, standings: Standings) -> bool:
         """False while something that it has yet to learn from could change its next move."""

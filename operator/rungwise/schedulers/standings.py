@@ -63,3 +63,7 @@ class Standings:
         self.live: set[int] = set()
         """Trials of the present search that have no outcome yet."""
         self.succeeded: set[int] = set()
+        self.stopped: set[int] = set()
+        """Pruned at a rung, and free to be taken up again."""
+        self.revision = 0
+        """Goes up when a trial comes, goes, reaches a rung, ends or is taken up again."""

@@ -3,11 +3,15 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from rungwise.search.forecast import Ladder
 from rungwise.search.space import Space
 from rungwise.search.sweep import Sweep
 from rungwise.search.values import Params
+
+if TYPE_CHECKING:
+    from rungwise.search.forecast.model import Model
 
 RECENT_RESULTS = 256
 BEST_RESULTS = 64
@@ -24,6 +28,8 @@ class Observation:
     rung_losses: tuple[tuple[float, float], ...] = ()
     """(step, loss) at each rung reached, lowest first."""
     final_loss: float | None = None
+    pace: float | None = None
+    """Seconds per step."""
 
 
 @dataclass(frozen=True)
@@ -54,15 +60,16 @@ class _Shelf:
 
 
 class History:
-    def __init__(self, space: Space) -> None:
-        self._space = space
+    def __init__(self, space: Space, ladder: Ladder | None = None, weighs_paces: bool = False) -> None:
+        self._space, self.ladder, self.weighs_paces = space, ladder, weighs_paces
+        self._model: Model | None = None
         self._records: dict[int, Record] = {}
         self._tried: Counter[str] = Counter()
         self._results, self._earlier, self._pending = _Shelf(), _Shelf(), _Shelf()
         self._sweep: Sweep | None = None
 
     def put(self, number: int, observation: Observation) -> None:
-        old = self._records.get(number)
+        old, self._model = self._records.get(number), None
         if old is not None and (shelf := self._shelf_of(old)):
             shelf.remove(old)
         params = observation.params
@@ -98,6 +105,14 @@ class History:
     def pending(self) -> list[Record]:
         """The latest of the running trials that have no loss yet."""
         return self._pending.by_number[-RECENT_PENDING:]
+
+    def model(self) -> "Model":
+        """Of the results, and after them the pending trials."""
+        from rungwise.search.forecast.model import fit  # It needs numpy.
+
+        assert self.ladder is not None
+        self._model = self._model or fit(self._space, self.ladder, [*self.results(), *self.pending()])
+        return self._model
 
     def _count_as_tried(self, params: Params, replaced: Record | None) -> None:
         self._tried[self._space.key(params)] += 1

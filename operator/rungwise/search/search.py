@@ -7,6 +7,7 @@ from random import Random
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
+from rungwise.search.forecast import Forecast, Ladder, Prices
 from rungwise.search.history import History, Observation
 from rungwise.search.samplers import Sampler, load_sampler
 from rungwise.search.sandbox import Meter
@@ -19,11 +20,12 @@ DRAWS_BEFORE_SWEEP = 64
 class Search:
     """Not thread-safe: call it from one thread at a time."""
 
-    def __init__(self, spec: TuningSpec, space: Space, seed: int) -> None:
+    def __init__(self, spec: TuningSpec, space: Space, seed: int, ladder: Ladder | None = None) -> None:
+        """With a ladder it can forecast, and samplers rank the trials by that."""
         self._algorithm = spec.search.algorithm
         self._space = space
         self._seed = seed
-        self._history = History(space)
+        self._history = History(space, ladder, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
 
     def observe(self, number: int, observation: Observation) -> None:
         """Inserts or replaces. Negative numbers are warmStart trials, which inform but do not count as tried."""
@@ -41,6 +43,12 @@ class Search:
         if self._history.is_exhausted():
             return None
         raise SpecError("spec.constraints", "found no untried point that satisfies them. Loosen them to carry on.")
+
+    def forecast(self, prices: Prices) -> Forecast:
+        """It too depends only on the observations."""
+        from rungwise.search.forecast.cutoffs import make_forecast
+
+        return make_forecast(self._history.model(), prices, self._history.weighs_paces)
 
     @cached_property
     def _sampler(self) -> Sampler:

@@ -32,7 +32,7 @@ def share_done(results: Results, now: float) -> float | None:
 
 def budget_use(results: Results, now: float) -> str | None:
     limit = results.state.spec.budget
-    return limit and budget.describe(limit, budget.spent(results.state, now))
+    return budget.describe(limit, budget.spent(results.state, now)) if limit else None
 
 
 def elapsed(results: Results, now: float) -> float:
@@ -244,7 +244,9 @@ def explanation(results: Results, trial: Trial) -> list[str]:
 def _judgment(results: Results, trial: Trial, result: RungResult) -> str:
     scheduler = results.state.scheduler
     outcome = "Stopped here" if trial.status.finished else "Waits here"
-    if result.late:
+    if result.resumed:
+        outcome = f"Stopped here, and later taken up again: {result.resumed}"
+    elif result.late:
         outcome = "It had trained on before it could be told"
     elif result.passed:
         outcome = "Went on" if scheduler.made_cutoff(result) else "Paused, then went on"

@@ -29,15 +29,14 @@ def table(tmp_path):
     return read_tables(tmp_path)[0]
 
 
-def contest(table, ours, ray=(1, 1, 1, 0.2), random=(1, 1, 1, 0.5)):
-    twice = {methods.RAY: ray, methods.OPTUNA: (1, 1, 1, 0.9), methods.RANDOM: random}
-    curves = {methods.OURS: np.array(ours), **{entrant: np.array([run, run]) for entrant, run in twice.items()}}
-    return scoring.Contest(table, Setting(1, 1), curves)
+def contest(ours, ray=(0.1, 0.3), optuna=(0.5, 0.5)):
+    runs = {methods.OURS: ours, methods.RAY: ray, methods.OPTUNA: optuna, methods.CQR: (0, 0)}
+    return scoring.Contest("made", {entrant: np.array(regrets) for entrant, regrets in runs.items()})
 
 
 def test_a_table_is_searched_by_the_positions_of_its_varying_columns(table):
     assert [(column.count, column.ordered) for column in table.columns] == [(20, True), (2, False)]
-    assert table.nearest_row({"x0": 0, "x1": 1}) == 39
+    assert [table.nearest_row({"x0": 0, "x1": 1}, np.arange(40) >= used) for used in (40, 39)] == [39, 37]
     assert list(table.regrets()[[0, 10, 20, 39]]) == [1, 1, 1, 0]
     assert table.regrets()[30] == pytest.approx(9 / 19)
 
@@ -59,50 +58,40 @@ def test_a_bad_folder_is_explained(tmp_path, files, words):
         read_tables(tmp_path)
 
 
-def test_only_finished_trials_count_and_every_workers_steps_are_charged(table):
+@pytest.mark.parametrize(("start_up", "finishes"), [(0, True), (3, True), (4, False)])
+def test_only_finished_trials_count_and_every_step_and_start_is_charged(table, start_up, finishes):
     class StopsTheBest:
         def __init__(self):
             self.jobs = iter([Job(0, {"x0": 0, "x1": 1}), Job(1, {"x0": 4, "x1": 0})])
 
-        def next_job(self):
+        def next_job(self, now):
             return next(self.jobs, None)
 
-        def report(self, job, loss):
+        def report(self, job, loss, now):
             return job.trial == 1 or job.step < 3
 
-    curve = replay(StopsTheBest(), table, Setting(workers=2, trainings=2))
-    assert list(curve) == [1] * 11 + [table.regrets()[30]] * 7
+    regret = replay(StopsTheBest(), table, Setting(workers=2, trainings=2, start_up=start_up))
+    assert regret == (table.regrets()[30] if finishes else 1)
 
 
-@pytest.mark.parametrize(("mode", "loser"), [("stop", TrialPhase.PRUNED), ("promote", TrialPhase.PAUSED)])
-def test_the_engine_is_charged_for_the_steps_that_it_counts_itself(table, mode, loser):
-    setting = Setting(workers=2, trainings=100)
-    method = Rungwise(tuning_for(table, setting, scheduler={"mode": mode}, maxTrials=30), seed=0)
-    losers_at_each_step = []
+@pytest.mark.parametrize("scheduler", [{}, {"algorithm": "asha"}, {"mode": "promote"}], ids=str)
+def test_the_engine_is_charged_for_the_steps_that_it_counts_itself(table, scheduler):
+    setting, reports = Setting(workers=2, trainings=7), []
+    method = Rungwise(tuning_for(table, setting, scheduler=scheduler), seed=0, saves_checkpoints="mode" in scheduler)
     report = method.report
-    method.report = lambda job, loss: losers_at_each_step.append(method.state.totals.count(loser)) or report(job, loss)
-    curve = replay(method, table, setting)
-    assert method.state.totals.steps_used == len(losers_at_each_step) < 30 * table.steps
-    assert max(losers_at_each_step) > 0
-    assert curve[-1] == pytest.approx((method.state.best.value - table.losses[39, -1]) / 19)
+    method.report = lambda *args: reports.append(args) or report(*args)
+    regret = replay(method, table, setting)
+    assert 6 * table.steps <= method.state.totals.steps_used == len(reports) <= 7 * table.steps
+    assert method.state.totals.count(TrialPhase.PRUNED) > 0
+    assert regret == pytest.approx((method.state.best.value - table.losses[39, -1]) / 19)
 
 
-def test_the_ratio_is_where_the_mean_meets_the_better_peers_final_regret(table):
-    met = contest(table, [[1, 0.1, 0, 0], [1, 0.3, 0.3, 0.3]])
-    assert (met.better_peer, met.ratio(), met.single_ratios()) == (methods.RAY, 0.5, [0.5, math.inf])
-    assert scoring.shortfalls([met]) == []
-    assert "1 of 2" in output.ratio_table([met])
-
-
-def test_a_miss_is_kept_in_the_mean_and_fails_the_target(table):
-    quick, missed = contest(table, [[0, 0, 0, 0]] * 2), contest(table, [[1, 1, 1, 0.3]] * 2)
-    assert scoring.overall_ratio([quick, missed]) == pytest.approx(math.sqrt(0.25 * 2))
-    assert len(scoring.shortfalls([quick] * 9 + [missed])) == 1
-
-
-def test_losing_to_random_search_fails_the_target(table):
-    [reason] = scoring.shortfalls([contest(table, [[0.1] * 4] * 2, random=(0, 0, 0, 0))])
-    assert "worse than random" in reason
+def test_the_score_is_the_geometric_mean_against_the_better_of_two_peers():
+    contests = [contest([0.0, 0.18]), contest([0.86, 0.86])]
+    assert [each.score(methods.OURS) for each in contests] == pytest.approx([0.5, 4])
+    assert scoring.overall(contests, methods.OURS) == pytest.approx(math.sqrt(2))
+    assert [each.is_lost for each in contests] == [False, True]
+    assert "| 1.41 (" in output.regret_table(contests)
 
 
 def test_ray_is_refused_outside_its_sandbox(table, monkeypatch):

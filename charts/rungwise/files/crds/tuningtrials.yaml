@@ -225,6 +225,22 @@ spec:
                       type: boolean
                       description: Set if it missed the cut-off, but had trained to the next rung or its end before it could
                         be told.
+                    projected:
+                      type: number
+                      description: 'Under forecast: the best value so far, carried on along its trend. Trials are compared
+                        by it.'
+                    chance:
+                      type: number
+                      description: 'Under forecast: its chance to beat the leader when it was judged.'
+                    chanceNeeded:
+                      type: number
+                      description: The least chance that would have been worth its remaining steps.
+                    resumed:
+                      type: string
+                      description: 'Under forecast: why it was taken up again after it had been stopped here.'
+                    toFinish:
+                      type: boolean
+                      description: Set if it was taken up with the end of the budget, and no later rung stops it.
                     saved:
                       properties:
                         step:

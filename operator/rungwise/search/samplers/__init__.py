@@ -12,6 +12,7 @@ from rungwise.search.values import Params
 # Named, not imported, so that numpy and scipy load only when a Tuning needs them.
 SAMPLERS = {
     "tpe": "tpe:TpeSampler",
+    "gp": "gp:GpSampler",
     "random": "uniform:RandomSampler",
     "sobol": "sobol:SobolSampler",
     "grid": "grid:GridSampler",

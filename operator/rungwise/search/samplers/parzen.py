@@ -12,8 +12,10 @@ Array = NDArray[np.float64]
 
 UNIFORM_VARIANCE = 1 / 12
 
-# scipy has one, but the default sampler would then hold scipy in the operator's memory.
-_erf = np.vectorize(math.erf, otypes=[float])
+
+def erf(x: Array) -> Array:
+    """scipy has one, but the default sampler would then hold scipy in the operator's memory."""
+    return np.fromiter(map(math.erf, x.flat), float, x.size).reshape(x.shape)
 
 
 class Cube:
@@ -42,7 +44,7 @@ class Cube:
         gaps = self.gaps(points, centres)
         # The share of a kernel that lies within the cube. Without it, the edges would look empty.
         scale = widths * math.sqrt(2)
-        mass = (_erf((1 - points) / scale) + _erf(points / scale)) * scale * math.sqrt(math.pi) / 2
+        mass = (erf((1 - points) / scale) + erf(points / scale)) * scale * math.sqrt(math.pi) / 2
         logs = -0.5 * (gaps / widths) ** 2 - np.log(mass)[:, None]
         if not self.ordered.all():
             blur = _chance_of_any_choice(widths)

@@ -12,9 +12,10 @@ from random import Random
 
 import numpy as np
 
+from rungwise.search import gaussian
 from rungwise.search.domains import Choice
 from rungwise.search.history import History, Record
-from rungwise.search.ranking import rank
+from rungwise.search.ranking import places
 from rungwise.search.samplers import Sampler
 from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.sandbox import Meter
@@ -42,13 +43,17 @@ REPULSION = 1.1
 REPULSION_RADIUS = 0.2
 CAUTION = 4
 """The power of the chance that a candidate is feasible."""
+THRIFT = 1
+"""The power of a candidate's cost, where the budget is GPU time."""
 
 
 @dataclass(frozen=True)
-class _Estimator:
+class Estimator:
     """The densities of good and of bad points, from one set of trials."""
 
     points: Array
+    places: Array
+    """Lower is better. NaN for a trial that has no result yet."""
     good: Array
     bad: Array
     """Each point's weight in either density."""
@@ -74,9 +79,11 @@ class _Estimator:
 
 
 class TpeSampler(Sampler):
+    candidates, repulsion = CANDIDATES, REPULSION
+
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
-        self._cube = Cube(list(space.searched.values()))
+        self.cube = Cube(list(space.searched.values()))
 
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         generator = np.random.default_rng(rng.getrandbits(64))
@@ -84,33 +91,48 @@ class TpeSampler(Sampler):
         if len(results) + len(earlier) < STARTUP_RESULTS:
             yield self.at(self._startup_point(number))
             return
-        own = self._fit(results, pending)
+        own = self._fit(results, _places(history, results), pending)
         estimators, shares = [own], [1.0]
         if earlier:
             # Their losses may be on another scale, so they are ranked apart, and they fade as results come in.
             trust = min(len(earlier), STARTUP_RESULTS) / (min(len(earlier), STARTUP_RESULTS) + len(results))
-            estimators, shares = [own, self._fit(earlier, [])], [1 - trust, trust]
+            estimators, shares = [own, self._fit(earlier, np.array(places(earlier)), [])], [1 - trust, trust]
         found = self._candidates(estimators, shares, history, generator)
         if not found:
             return
         candidates = np.array([self.space.units(params) for params, _ in found], dtype=float)
         # Near copies of the leader all pass their rungs, so they cost most and teach least. They also raise the
         # cut-offs until no slow starter survives.
-        clearance = np.minimum(self._cube.clearance(candidates, own.points), REPULSION_RADIUS)
-        scores = REPULSION * np.log(clearance + 1e-4)
+        clearance = np.minimum(self.cube.clearance(candidates, own.points), REPULSION_RADIUS)
+        scores = self.repulsion * np.log(clearance + 1e-4)
         for estimator, share in zip(estimators, shares, strict=True):
-            scores += share * estimator.score(self._cube, candidates)
+            scores += share * self.score(estimator, candidates)
+        if history.weighs_paces:
+            scores -= THRIFT * self._log_paces(results, candidates)
         yield found[scores.argmax()][1]
+
+    def score(self, estimator: Estimator, candidates: Array) -> Array:
+        """The logarithm of each candidate's promise."""
+        return estimator.score(self.cube, candidates)
+
+    def _log_paces(self, results: Sequence[Record], candidates: Array) -> Array:
+        timed = [(record.units, math.log(pace)) for record in results if (pace := record.observation.pace)]
+        if not timed:
+            return np.zeros(len(candidates))
+        points, logs = (np.array(column, dtype=float) for column in zip(*timed, strict=True))
+        coordinates, _ = gaussian.embed(self.cube, np.vstack([points, candidates]))
+        kernel = gaussian.matern(gaussian.distances(coordinates / 2))  # Cost changes more smoothly than quality.
+        return gaussian.predict(kernel, np.arange(len(logs)), logs - logs.mean(), 0.1)[0][len(logs) :]
 
     def _startup_point(self, number: int) -> Array:
         """Latin hypercubes, one after another."""
         block, row = divmod(number, STARTUP_RESULTS)
         rng = np.random.default_rng([abs(self.seed), block])
-        strata = rng.random((STARTUP_RESULTS, self._cube.size)).argsort(axis=0)
+        strata = rng.random((STARTUP_RESULTS, self.cube.size)).argsort(axis=0)
         units = (strata + rng.random(strata.shape))[row] / STARTUP_RESULTS
         # Later blocks serve a large parallelism, or a middle in which every trial fails.
         span = STARTUP_SPAN if block < 2 else 1
-        point: Array = np.where(self._cube.ordered, 0.5 + (units - 0.5) * span, units)
+        point: Array = np.where(self.cube.ordered, 0.5 + (units - 0.5) * span, units)
         # Whoever lists a few values wants each of them tried, however few trials there are.
         drawn = max(0, number - len(self.space.initial_points))
         for axis, domain in enumerate(self.space.searched.values()):
@@ -120,32 +142,42 @@ class TpeSampler(Sampler):
                 point[axis] = (order[place] + 0.5) / domain.count
         return point
 
-    def _fit(self, results: Sequence[Record], pending: Sequence[Record]) -> _Estimator:
+    def _fit(self, results: Sequence[Record], places: Array, pending: Sequence[Record]) -> Estimator:
         """Running trials count as bad, which spreads out the workers."""
-        cube, (ranked, unranked) = self._cube, rank(results)
-        records = (*ranked, *unranked, *pending)
+        cube, records = self.cube, (*results, *pending)
         points = np.array([record.units for record in records], dtype=float).reshape(-1, cube.size)
         infeasible = np.array([record.observation.state == "infeasible" for record in records], dtype=float)
-        count = min(math.ceil(GOOD_SHARE * len(results)), MAX_GOOD, len(ranked))
-        good = np.zeros(len(points))
-        good[:count] = np.arange(count, 0, -1) ** FAVOURITISM
+        count = min(math.ceil(GOOD_SHARE * len(results)), MAX_GOOD, int(np.isfinite(places).sum()))
+        by_rank = np.maximum(count - np.arange(len(places)), 0.0) ** FAVOURITISM
+        _, tie, sizes = np.unique(places, return_inverse=True, return_counts=True)
+        shared = np.bincount(np.sort(tie), by_rank) / sizes  # Trials that tie share their weights.
+        good = np.append(shared[tie], np.zeros(len(pending)))
         good *= count / max(good.sum(), 1)
         width = WIDTH * (max(len(results), 1) / 20) ** (-2 / (cube.size + 4)) * math.sqrt(min(cube.size, WIDEST_AT) / 4)
-        widths = np.maximum(width * cube.spread(points[:count], good[:count], SPREAD_PRIOR), 0.3 / cube.counts)
-        return _Estimator(points, good, (good == 0).astype(float), infeasible, widths)
+        heaviest = np.argsort(-good)[:MAX_GOOD]
+        widths = np.maximum(width * cube.spread(points[heaviest], good[heaviest], SPREAD_PRIOR), 0.3 / cube.counts)
+        places = np.append(places, np.full(len(pending), np.nan))
+        return Estimator(points, places, good, (good == 0).astype(float), infeasible, widths)
 
     def _candidates(
-        self, estimators: Sequence[_Estimator], shares: Sequence[float], history: History, rng: np.random.Generator
+        self, estimators: Sequence[Estimator], shares: Sequence[float], history: History, rng: np.random.Generator
     ) -> list[tuple[Params, Params]]:
         """Allowed and new points near the good ones, each with the picks that give it."""
         found: list[tuple[Params, Params]] = []
         meter = Meter(CHECK_WORK)
         for _ in range(CANDIDATE_BATCHES):
             estimator = estimators[rng.choice(len(estimators), p=shares)]
-            for units in self._cube.scatter(estimator.centres(rng), CANDIDATE_REACH * estimator.widths, rng).tolist():
+            for units in self.cube.scatter(estimator.centres(rng), CANDIDATE_REACH * estimator.widths, rng).tolist():
                 params = self.space.resolve(picks := self.at(units), meter)
                 if not isinstance(params, Refusal) and history.is_new(params):
                     found.append((params, picks))
-                if len(found) == CANDIDATES or meter.spent:
+                if len(found) == self.candidates or meter.spent:
                     return found
         return found
+
+
+def _places(history: History, results: Sequence[Record]) -> Array:
+    if history.ladder is None or not results:
+        return np.array(places(results))
+    is_infeasible = [record.observation.state == "infeasible" for record in results]
+    return np.where(is_infeasible, np.inf, -history.model().finals()[0][: len(results)])

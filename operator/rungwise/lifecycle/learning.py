@@ -1,0 +1,38 @@
+"""What the sampler and the forecast learn from. The operator and the replay benchmark both feed them through this."""
+
+from functools import partial
+
+from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.spec import Objective
+from rungwise.api.trial import Trial
+from rungwise.lifecycle import budget
+from rungwise.lifecycle.state import TuningState
+from rungwise.search import Observation
+from rungwise.search.forecast import Prices
+
+
+def observation(objective: Objective, trial: Trial) -> Observation:
+    status = trial.status
+    values = ((each.step, each.value if each.projected is None else each.projected) for each in status.rungs)
+    rung_losses = tuple((step, objective.loss(value)) for step, value in values)
+    seen_as = partial(Observation, trial.spec.params, rung_losses=rung_losses, pace=status.seconds_per_step)
+    if status.phase is TrialPhase.SUCCEEDED and status.value is not None:
+        return seen_as("completed", final_loss=objective.loss(status.value))
+    if status.reason in (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
+        return seen_as("infeasible")
+    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG):
+        return seen_as("pruned")
+    return seen_as("abandoned" if status.finished else "running")
+
+
+def forecast_due(state: TuningState, now: float) -> Prices | None:
+    """What to fit a Forecast with, if the scheduler needs a new one."""
+    if state.scheduler.is_up_to_date(state.standings):
+        return None
+    spec, costs = state.spec, state.costs
+    share_done = state.trials_started / spec.max_trials if spec.max_trials else 0
+    if spec.budget:
+        share_done = max(share_done, budget.spent(state, now) / spec.budget.total)
+    return state.scheduler.prices(
+        state.standings, share_done, costs.per_start / costs.per_step if costs.per_step else 0
+    )

@@ -1,0 +1,119 @@
+"""Stops the trials whose chance to win is not worth their steps, and goes back to those whose chance has risen."""
+
+import sys
+
+from rungwise.api.base import show
+from rungwise.api.errors import SpecError
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import RungResult, Trial
+from rungwise.schedulers.asha import Asha
+from rungwise.schedulers.base import Capacity, GoBack, Move, Points
+from rungwise.schedulers.standings import Rung, RungKey, Standings
+from rungwise.search.forecast import Forecast, Ladder, Prices, Stopped
+
+ENOUGH_TRIALS = 10
+"""With fewer at the first regular rung, ASHA's rule decides."""
+EARLY_RUNG_AFTER = 0.4
+"""The share of the search in which nobody is stopped at the early rung, so that slow starters can show themselves."""
+TREND, TREND_SINCE = 0.5, 0.6
+"""A trial counts with its best value, plus this share of its gain since this share of its steps."""
+LAST_TRAININGS = 2
+"""With so many left of the budget, stopped trials come before new ones."""
+LEAST_CHANCE = 0.001
+
+
+class ForecastScheduler(Asha):
+    name = "forecast"
+    stopping_rule = "The forecast rule"
+
+    def __init__(self, spec: TuningSpec) -> None:
+        if spec.scheduler.mode == "promote" or spec.scheduler.brackets > 1:
+            raise SpecError("spec.scheduler", "mode: promote and brackets are for the algorithm asha, not forecast.")
+        super().__init__(spec)
+        early = max(1, spec.min_steps // self.factor)
+        self._early_rungs = (early,) if spec.scheduler.min_steps is None and early < spec.min_steps else ()
+        self.brackets = ((*self._early_rungs, *self.brackets[0]),)
+        self.ladder: Ladder = Ladder(self.brackets[0], spec.max_steps or 0)
+        self._forecast: Forecast | None = None
+        self._first_index, self._revision = 0, -1
+
+    def is_up_to_date(self, standings: Standings) -> bool:
+        return self._revision == standings.revision or self.prices(standings, 0, 0) is None
+
+    def prices(self, standings: Standings, share_done: float, start_in_steps: float) -> Prices | None:
+        regular = self.ladder.rungs[len(self._early_rungs) :]
+        if not regular or len(standings.rungs[0, regular[0]].losses) < ENOUGH_TRIALS:
+            return None
+        return Prices(start_in_steps, len(self._early_rungs) if share_done < EARLY_RUNG_AFTER else 0)
+
+    def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
+        self._forecast, self._first_index, self._revision = forecast, first_index, revision
+
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points) -> RungResult:
+        result, forecast = super().judge(standings, trial, rung, curve), self._forecast
+        place, loss = self.ladder.rungs.index(rung[1]), self._projected_loss(curve)
+        result.projected = self.spec.objective.loss(loss)
+        if forecast is None and place >= len(self._early_rungs):
+            return result
+        result.cutoff, result.passed = None, True
+        if forecast is None or place < forecast.prices.first_cut:
+            return result
+        chance, needed = forecast.chances(trial.index - self._first_index, place, loss, trial.status.seconds_per_step)
+        is_to_finish = any(each.to_finish for each in trial.status.rungs)
+        result.passed = chance >= needed or is_to_finish or result.rank == 1
+        result.chance, result.chance_needed = (float(f"{each:.3g}") for each in (chance, needed))
+        return result
+
+    def _projected_loss(self, curve: Points) -> float:
+        """One noisy value misleads more than the best does, and a curve that still falls has more to give."""
+        loss, since = self.spec.objective.loss, max(curve[0][0], round(TREND_SINCE * curve[-1][0]))
+        best, earlier = min(loss(value) for _, value in curve), min(loss(value) for at, value in curve if at <= since)
+        return max(-sys.float_info.max, best + TREND * (best - earlier))
+
+    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+        funds, forecast = capacity.funds, self._forecast
+        if not capacity.slot_free or forecast is None:
+            return super().next_move(standings, capacity)
+        known = ((each.number + self._first_index, each) for each in forecast.stopped)
+        stopped = {index: each for index, each in known if index in standings.stopped and each.chance >= LEAST_CHANCE}
+        costs = {index: cost for index in stopped if (cost := funds.cost_to_finish(index)) <= funds.spare}
+        if costs and funds.left < LAST_TRAININGS * funds.training:
+            index = max(costs, key=lambda index: stopped[index].gain / max(costs[index], 1e-9))
+            why = "the budget is nearly spent, and no stopped trial promises more for its cost"
+            return GoBack(index, f"{why} ({_percent(stopped[index].chance)} to beat the leader)", to_finish=True)
+        surplus = {index: self._surplus(standings.trials[index], stopped[index], forecast) for index in costs}
+        if surplus and surplus[index := max(surplus, key=surplus.__getitem__)] > 0:
+            why = f"its chance to beat the leader is now {_percent(stopped[index].chance)}, which is worth its cost"
+            return GoBack(index, why, to_finish=False)
+        return super().next_move(standings, capacity)
+
+    @staticmethod
+    def _surplus(trial: Trial, stopped: Stopped, forecast: Forecast) -> float:
+        """After the steps that it would have to train again, and the new start."""
+        point = trial.status.restore_point
+        return (
+            stopped.surplus - max(0, trial.status.rungs[-1].step - (point.step if point else 0)) - forecast.prices.start
+        )
+
+    def made_cutoff(self, result: RungResult) -> bool:
+        return result.resumed is None
+
+    def cutoff(self, rung: Rung) -> None:
+        """There is none for all: it depends on a trial's parameters."""
+
+    def explain(self, result: RungResult) -> str:
+        standing = super().explain(result)
+        if result.chance is None or result.chance_needed is None:
+            return standing if result.cutoff is not None else f"{standing}; nobody is stopped this early yet"
+        projected = result.value if result.projected is None else result.projected
+        trend = f", and its curve points to {show(projected)}" if projected != result.value else ""
+        exempt = result.passed and result.chance < result.chance_needed and not (result.resumed or result.late)
+        anyway = "; but the best at a rung, and a trial taken up to finish, always go on" if exempt else ""
+        return (
+            f"{standing}{trend}; its chance to beat the leader is {_percent(result.chance)}, and "
+            f"{_percent(result.chance_needed)} would be worth its remaining steps{anyway}"
+        )
+
+
+def _percent(chance: float) -> str:
+    return "under 0.01%" if chance < 1e-4 else f"{float(f'{100 * chance:.2g}'):g}%"

@@ -1,0 +1,104 @@
+"""Forecasts each trial's final score from its scores so far and its parameters.
+
+The score at a rung is a share of the one before, plus a Gaussian process over the parameters, plus noise.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rungwise.search import gaussian
+from rungwise.search.forecast import Ladder
+from rungwise.search.history import Observation, Record
+from rungwise.search.samplers.parzen import Array, Cube
+from rungwise.search.space import Space
+
+DECAY = 0.2
+"""Scores at two steps correlate at about the ratio of the steps to this power, until the data says otherwise."""
+EXPLAINED = 0.8
+"""The share of a score's change that the parameters account for."""
+_LOG_FACTORS = np.linspace(-2.5, 2.5, 15)  # By which the power may be off. Their prior is the standard normal.
+_LEAST_VARIANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Model:
+    """Arrays of two dimensions are by trial and level. The levels are the rungs and the end."""
+
+    ladder: Ladder
+    records: Sequence[Record]
+    losses: Array
+    scores: Array
+    """Both are NaN at the levels that a trial has not reached."""
+    correlations: Array
+    """Of each level with the one before; 0 for the first."""
+    offsets: Array
+    variances: Array
+    """Of a final score that is forecast from a level."""
+
+    @property
+    def slopes(self) -> Array:
+        """How much of a score at each level is left at the end."""
+        return np.append(np.cumprod(self.correlations[:0:-1])[::-1], 1)
+
+    @property
+    def levels(self) -> gaussian.Indexes:
+        """The last that each trial has reached; -1 for none."""
+        levels: gaussian.Indexes = (~np.isnan(self.losses)).sum(axis=1) - 1
+        return levels
+
+    def finals(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each trial's final score."""
+        at = np.arange(len(self.records)), np.maximum(self.levels, 0)
+        mean = self.slopes[at[1]] * np.nan_to_num(self.scores[at]) + self.offsets[at]
+        return mean, np.sqrt(self.variances[at] + 1e-6)
+
+
+def fit(space: Space, ladder: Ladder, records: Sequence[Record]) -> Model:
+    cube, steps = Cube(list(space.searched.values())), (*ladder.rungs, ladder.max_steps)
+    losses = np.array([_losses(record.observation, len(steps)) for record in records]).reshape(-1, len(steps))
+    points = np.array([record.units for record in records], dtype=float).reshape(len(records), cube.size)
+    kernel = gaussian.matern(gaussian.distances(gaussian.embed(cube, points)[0]))
+    scores, correlations = np.full(losses.shape, np.nan), np.zeros(len(steps))
+    effects, noises = np.zeros(losses.shape), np.zeros(losses.shape)
+    for level, step in enumerate(steps):
+        here = np.flatnonzero(~np.isnan(losses[:, level]))
+        ranks = gaussian.normal_scores(losses[here, level])
+        if level == 0:
+            scores[here, 0] = ranks
+            continue
+        before = scores[here, level - 1]
+        correlations[level] = correlation = _correlation(before, ranks, steps[level - 1] / step)
+        unexplained = 1 - correlation**2
+        if len(here):  # Only the better trials get here, so their ranks are spread around what was expected of them.
+            spread = math.sqrt(correlation**2 * before.var() + unexplained)
+            scores[here, level] = correlation * before.mean() + spread * ranks
+        changes = scores[here, level] - correlation * before
+        effects[:, level], doubt = gaussian.predict(kernel, here, changes, (1 - EXPLAINED) / EXPLAINED)
+        noises[:, level] = unexplained * np.maximum(EXPLAINED * doubt + 1 - EXPLAINED, _LEAST_VARIANCE)
+    model = Model(ladder, records, losses, scores, correlations, np.zeros(losses.shape), np.zeros(losses.shape))
+    for level, slope in reversed(list(enumerate(model.slopes))[1:]):
+        model.offsets[:, level - 1] = model.offsets[:, level] + slope * effects[:, level]
+        model.variances[:, level - 1] = model.variances[:, level] + slope**2 * noises[:, level]
+    return model
+
+
+def _losses(observation: Observation, levels: int) -> list[float]:
+    """A trial that ended by itself stands with its result at the later rungs, and one that diverged comes last."""
+    losses = [loss for _, loss in observation.rung_losses][: levels - 1]
+    if observation.final_loss is not None:
+        return losses + [observation.final_loss] * (levels - len(losses))
+    losses += [math.inf] * (observation.state == "infeasible")
+    return losses + [math.nan] * (levels - len(losses))
+
+
+def _correlation(before: Array, after: Array, step_ratio: float) -> float:
+    """Among all trials, from that among those that were let through, which is lower (Thorndike's correction)."""
+    candidates, log_chances = step_ratio ** (DECAY * np.exp(_LOG_FACTORS)), -(_LOG_FACTORS**2) / 2
+    if len(before) > 2 and (spread := before.std()) > 1e-9 and after.std() > 1e-9:
+        seen = np.clip((before - before.mean()) @ after / (len(before) * spread * after.std()), -0.99, 0.995)
+        expected = candidates * spread / np.sqrt(1 - candidates**2 * (1 - spread**2))
+        log_chances -= (np.arctanh(seen) - np.arctanh(expected.clip(max=1 - 1e-9))) ** 2 * (len(before) - 2.5) / 2.2
+    return math.sqrt(np.average(candidates**2, weights=np.exp(log_chances - log_chances.max())))

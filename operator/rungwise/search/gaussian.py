@@ -1,0 +1,71 @@
+"""Gaussian-process regression on the unit cube, and the normal distribution's functions for arrays."""
+
+import math
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rungwise.search.samplers.parzen import Array, Cube, erf
+
+LENGTH = 0.35
+"""The root-mean-square gap at which two points are about half alike."""
+_ABSENT_GAP = 0.3
+
+Indexes = NDArray[np.intp]
+
+
+def embed(cube: Cube, points: Array) -> tuple[Array, Indexes]:
+    """Coordinates whose distances are those of the cube, and the parameter that each belongs to."""
+    is_absent = np.isnan(points)
+    columns, owners = [np.where(is_absent, 0.5, points) * cube.ordered], list(range(cube.size))
+    for axis in np.flatnonzero(~cube.ordered | is_absent.any(axis=0)):
+        if cube.ordered[axis]:
+            columns.append(_ABSENT_GAP * is_absent[:, [axis]])
+        else:
+            choices = np.nan_to_num(points[:, [axis]], nan=-1)
+            columns.append((choices == np.unique(choices)) / math.sqrt(2))
+        owners += [int(axis)] * columns[-1].shape[1]
+    return np.hstack(columns) * math.sqrt(6 / cube.size) / LENGTH, np.array(owners)
+
+
+def distances(coordinates: Array) -> Array:
+    norms = (coordinates**2).sum(axis=1)
+    found: Array = np.sqrt(np.maximum(norms[:, None] + norms - 2 * coordinates @ coordinates.T, 0))
+    return found
+
+
+def matern(distance: Array) -> Array:
+    """Of smoothness 3/2."""
+    return (1 + distance) * np.exp(-distance)
+
+
+def predict(kernel: Array, known: Indexes, values: Array, noise: float) -> tuple[Array, Array]:
+    """The mean and variance at every point of `kernel`, given noisy values at those that `known` indexes."""
+    cross = kernel[:, known]
+    weights = cross @ np.linalg.inv(cross[known] + noise * np.eye(len(known)))
+    return weights @ values, np.maximum(kernel.diagonal() - (weights * cross).sum(axis=1), 0)
+
+
+def normal_scores(losses: Array) -> Array:
+    """Higher for a lower loss. Equal losses share a score."""
+    ordered = np.sort(losses)
+    half_places = np.searchsorted(ordered, losses, "left") + np.searchsorted(ordered, losses, "right")
+    scores: Array = _quantiles(len(losses))[half_places - 1]
+    return scores
+
+
+@lru_cache(maxsize=512)
+def _quantiles(count: int) -> Array:
+    return -np.array([NormalDist().inv_cdf(half / (2 * count)) for half in range(1, 2 * count)])
+
+
+def cdf(z: Array) -> Array:
+    return (1 + erf(z / math.sqrt(2))) / 2
+
+
+def expected_gain(mean: Array, deviation: Array, best: float) -> Array:
+    z = (mean - best) / deviation
+    gain: Array = deviation * np.maximum(z * cdf(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), 0)
+    return gain
