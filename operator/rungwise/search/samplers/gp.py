@@ -9,7 +9,7 @@ import numpy as np
 
 from rungwise.search import gaussian
 from rungwise.search.samplers.parzen import Array
-from rungwise.search.samplers.tpe import Estimator, TpeSampler
+from rungwise.search.samplers.tpe import LIGHT_REPULSION, Estimator, TpeSampler
 
 NOISE = 0.1
 _OFFSET_VARIANCE = 0.3
@@ -19,7 +19,7 @@ _LEARNING_POINTS = 96
 
 class GpSampler(TpeSampler):
     candidates = 64
-    repulsion = 0.3
+    repulsion = LIGHT_REPULSION
 
     def score(self, estimator: Estimator, candidates: Array) -> Array:
         known = np.flatnonzero(~np.isnan(estimator.places))

@@ -40,6 +40,8 @@ WIDEST_AT = 8
 """Kernels widen with the number of parameters, up to this many."""
 SPREAD_PRIOR = 2
 REPULSION = 1.1
+LIGHT_REPULSION = 0.3
+"""Under the forecast rule, which has no fixed number of places for near copies to take."""
 REPULSION_RADIUS = 0.2
 CAUTION = 4
 """The power of the chance that a candidate is feasible."""
@@ -104,7 +106,7 @@ class TpeSampler(Sampler):
         # Near copies of the leader all pass their rungs, so they cost most and teach least. They also raise the
         # cut-offs until no slow starter survives.
         clearance = np.minimum(self.cube.clearance(candidates, own.points), REPULSION_RADIUS)
-        scores = self.repulsion * np.log(clearance + 1e-4)
+        scores = (LIGHT_REPULSION if history.ladder else self.repulsion) * np.log(clearance + 1e-4)
         for estimator, share in zip(estimators, shares, strict=True):
             scores += share * self.score(estimator, candidates)
         if history.weighs_paces:
