@@ -130,3 +130,33 @@ def test_a_budget_that_makes_no_sense_is_refused(world_of, spec, words):
     world = world_of(**PATIENT | spec)
     assert world.outcome == ("Failed", "InvalidSpec")
     assert words in world.status["message"]
+
+
+def test_trials_that_report_no_step_still_use_up_a_budget_of_steps(world_of):
+    world = world_of(budget={"steps": 3}, maxTrials=None, parallelism=1)
+    for index in range(3):
+        world.send(index, [{"metrics": {"loss": index}, "final": True}])
+        world.exit(index)
+        world.settle()
+    assert (world.outcome, len(world.trials)) == (("Succeeded", "BudgetSpent"), 3)
+
+
+def test_a_trial_of_unknown_length_is_not_given_up_and_started_again_in_turns(world_of):
+    world = world_of(budget={"gpuTime": "300s"}, **PATIENT | {"maxSteps": None, "parallelism": 2})
+    assert Training(world).run()["trials"]["succeeded"] == 2
+    assert max(world[index]["attempts"] for index in world.trials) <= 2
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_deleting_a_trial_beside_running_ones_leaves_the_time_spent_as_it_was(world_of, seen):
+    world = world_of(budget={"gpuTime": "2h"}, **PATIENT)
+    world.complete(0, 0.5)
+    world.settle(300)
+    before = world.status["budget"]["spent"]
+    if not seen:
+        world.kill_operator()
+    world.delete_trials(1 if seen else 0)
+    if not seen:
+        world.start_operator()
+    world.settle()
+    assert before < world.status["budget"]["spent"] < before + 3 * 25

@@ -14,7 +14,7 @@ def slow_starters_win(params, step):
 
 @pytest.mark.parametrize("saves", [False, True], ids=["from-step-0", "from-its-checkpoint"])
 def test_it_learns_that_slow_starters_win_and_goes_back_to_one_that_it_had_stopped(world_of, saves):
-    world = world_of(**SPEC)
+    world = world_of(failurePolicy={"trialTimeout": "112s"}, **SPEC)
     training = Training(world, slow_starters_win, saves)
     training.run(until=lambda: len(world.trials) > 14)
     world.restart_operator()
@@ -24,6 +24,7 @@ def test_it_learns_that_slow_starters_win_and_goes_back_to_one_that_it_had_stopp
 
     again = [world[index] for index in world.trials if world[index]["attempts"] == 2]
     assert again
+    assert status["trials"]["failed"] == 0
     for trial in again:
         (rung,) = [each for each in trial["rungs"] if "resumed" in each]
         assert rung["value"] > rung["cutoff"] if "cutoff" in rung else rung["chance"] <= rung["chanceNeeded"]

@@ -101,6 +101,8 @@ class BudgetStatus(Model):
     """spec.budget."""
     spent: float
     """How much of it has been used."""
+    by_running_attempts: float | None = None
+    """The part of that GPU time whose attempts have not ended."""
     by_deleted_trials: float | None = None
     """The part of that whose Trials have been deleted."""
 

@@ -115,10 +115,10 @@ def _confirm(target: Target, store: "Store", name: str, message: str, retries: b
         message += f" But nothing will start: {ending.message}"
     elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not retries:
         message += " But every point of its space has been tried."
-    elif (funds := budget.funds(results.state, time.time())).left < funds.training:
-        message += " But what is left of its budget cannot finish a new trial."
     elif results.tuning.spec.suspend or _is_at_rest(store, name):
         message += _needs_resume(target, name)
+    if not ending and (funds := budget.funds(results.state, time.time())).left < funds.training:
+        message += " What is left of its budget is less than one whole training."
     terminal.say(message)
 
 

@@ -107,7 +107,7 @@ class Cache:
         self._tombstones.add(uid)
         if kind is Kind.TRIAL and uid in self.index_by_uid:
             old = self.state.trials[self.index_by_uid.pop(uid)]
-            self.state.remove(old.index)
+            self.state.remove(old.index, self.clock())
             self._changed(old, None)
         elif kind is Kind.POD and (pod := self.pods.get(name)) and pod.uid == uid:
             # Its last state stays until the attempt's outcome has been drawn from it.

@@ -21,19 +21,23 @@ OVERSHOOT = 0.05
 
 
 def spent(state: TuningState, now: float) -> float:
-    budget = state.spec.budget
-    if budget is None or budget.steps:
-        return state.spent_by_deleted + state.totals.steps_used
-    under_way = sum(_held_so_far(state.trials[index].status, now) for index in state.active)
-    return state.spent_by_deleted + state.totals.held_seconds + under_way
+    return state.spent_by_deleted + state.spent_by_trials + _spent_by_open_attempts(state, now)
+
+
+def _spent_by_open_attempts(state: TuningState, now: float) -> float:
+    in_time = state.spec.budget and state.spec.budget.gpu_time
+    return sum(costs.held_so_far(state.trials[index].status, now) for index in state.active) if in_time else 0
 
 
 def summarize(state: TuningState, now: float) -> BudgetStatus | None:
     if (budget := state.spec.budget) is None:
         return None
-    deleted = round(state.spent_by_deleted, 3) or None
     return BudgetStatus(
-        unit=budget.unit, total=budget.total, spent=round(spent(state, now), 3), by_deleted_trials=deleted
+        unit=budget.unit,
+        total=budget.total,
+        spent=round(spent(state, now), 3),
+        by_running_attempts=round(_spent_by_open_attempts(state, now), 3) or None,
+        by_deleted_trials=round(state.spent_by_deleted, 3) or None,
     )
 
 
@@ -120,18 +124,14 @@ def _cost_from(state: TuningState, status: TrialStatus, now: float, born_at: flo
         return steps
     per_step = costs.pace(status) or known.per_step
     if per_step is None or not length:
-        # With nothing to go by, a trial is taken to be halfway.
-        held = _held_so_far(status, now)
-        return held if known.per_training is None else max(0, known.per_training - held)
+        held = costs.held_so_far(status, now)
+        if known.per_training is not None:
+            return max(0, known.per_training - held)
+        return held if attempt else 2 * costs.held_seconds(status)  # With nothing to go by, it is or was halfway.
     pauses = sum(rung > step for rung in state.scheduler.brackets[0]) if state.scheduler.makes_clones else 0
     if attempt and attempt.first_step is not None and attempt.first_step_at is not None:
         # From the first report, since the latest may be long ago.
         rest = (length - attempt.first_step) * per_step - costs.devices(attempt) * (now - attempt.first_step_at)
     else:
-        rest = steps * per_step + known.per_start - min(known.per_start, _held_so_far(status, now))
+        rest = steps * per_step + known.per_start - min(known.per_start, costs.held_so_far(status, now))
     return max(0, rest) + pauses * known.per_start
-
-
-def _held_so_far(status: TrialStatus, now: float) -> float:
-    attempt = status.open_attempt
-    return costs.devices(attempt) * costs.held_for(attempt, now) if attempt else 0

@@ -125,6 +125,5 @@ def _give_up(state: TuningState, trial: Trial, now: float) -> TrialStatus:
 
 def _reopen(state: TuningState, trial: Trial, now: float) -> TrialStatus:
     """It waits for a slot, or at its rung again if it was paused there."""
-    status = transitions.wait_for(trial.status, Reason.QUEUED, "The Tuning carries on. Waiting for a free slot.")
-    status.finished_at = None
+    status = transitions.take_up(trial.status, Reason.QUEUED, "The Tuning carries on. Waiting for a free slot.")
     return apply_reports(state, trial.with_status(status), [], now).status

@@ -10,7 +10,7 @@ from rungwise.lifecycle import accepted, names
 from rungwise.lifecycle.failures import FailureCount
 from rungwise.lifecycle.totals import Totals, is_healthy
 from rungwise.results import doubts
-from rungwise.results.costs import Costs
+from rungwise.results.costs import Costs, held_so_far
 from rungwise.results.ordering import Leaderboard
 from rungwise.results.savings import Savings
 from rungwise.results.search_doubts import Completions
@@ -110,6 +110,14 @@ class TuningState:
     def trials_left(self) -> int:
         return 0 if self.exhausted else max(0, (self.spec.max_trials or 2**53) - self.trials_started)
 
+    @property
+    def spent_by_trials(self) -> float:
+        """Of the budget, without deleted Trials and the time of open attempts."""
+        budget, totals = self.spec.budget, self.totals
+        if budget is None or budget.gpu_time:
+            return totals.held_seconds if budget else 0
+        return totals.steps_used + totals.stepless * min(1, self.spec.max_steps or 1)
+
     def in_search(self, trial: Trial) -> bool:
         return trial.index >= self.first_index
 
@@ -136,13 +144,15 @@ class TuningState:
         self._count(trial, +1)
         self._index(trial, present=True)
 
-    def remove(self, index: int) -> None:
+    def remove(self, index: int, now: float) -> None:
         if trial := self.trials.pop(index, None):
             self.standings.revision += 1
-            before = self._spent_by_stored_trials()
+            before = self.spent_by_trials
             self._count(trial, -1)
             self._index(trial, present=False)
-            self.spent_by_deleted += before - self._spent_by_stored_trials()
+            self.spent_by_deleted += before - self.spent_by_trials
+            if self.spec.budget and self.spec.budget.gpu_time:
+                self.spent_by_deleted += held_so_far(trial.status, now)
 
     def enter_rungs(self, trial: Trial, present: bool = True) -> None:
         """Make the rungs hold this trial's values. Called ahead of a write, so that the next judgment counts them."""
@@ -155,18 +165,13 @@ class TuningState:
             rung.losses.set(trial.index, self.spec.objective.loss(result.value) if result else None)
             _mark(rung.passed, trial.index, bool(result and result.passed))
 
-    def _spent_by_stored_trials(self) -> float:
-        """Without the time of open attempts."""
-        budget = self.spec.budget
-        return 0 if budget is None else self.totals.steps_used if budget.steps else self.totals.held_seconds
-
     def _spent_by_missing_trials(self) -> float:
         budget, recorded = self.spec.budget, self.stored.budget
         if budget is None or recorded is None or recorded.unit != budget.unit:
             return 0
         some_went_unseen = len(self.trials) < sum(self.stored.trials.to_dict().values())
-        unaccounted = recorded.spent - self._spent_by_stored_trials() if some_went_unseen else 0
-        return max(recorded.by_deleted_trials or 0, unaccounted)
+        unaccounted = recorded.spent - (recorded.by_running_attempts or 0) - self.spent_by_trials
+        return max(recorded.by_deleted_trials or 0, unaccounted if some_went_unseen else 0)
 
     def _count(self, trial: Trial, sign: int) -> None:
         self.totals.add(trial.status, self.in_search(trial), sign)

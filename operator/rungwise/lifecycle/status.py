@@ -167,9 +167,9 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
 
 def _natural_ending(state: TuningState, now: float) -> Ending | None:
     started, limit = state.trials_started, state.spec.budget
-    if state.standings.live or not state.search_is_current or not state.scheduler.is_up_to_date(state.standings):
+    if state.standings.live or not state.search_is_current or wanted_move(state, now, slot_free=True):
         return None
-    if wanted_move(state, now, slot_free=True):
+    if not (state.problem or state.scheduler.is_up_to_date(state.standings)):
         return None
     lacks_funds = bool(state.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial()))
     if (winner := state.best) is None:

@@ -15,6 +15,8 @@ class Totals:
     gpu_seconds: dict[TrialPhase, float] = field(default_factory=lambda: dict.fromkeys(TrialPhase, 0))
     held_seconds: float = 0
     """What budget.gpuTime counts."""
+    stepless: int = 0
+    """Trials that ran and reported no step. budget.steps counts one for each, or it might never be spent."""
     steps_used: float = 0
     stalls: int = 0
     disruptions: int = 0
@@ -27,6 +29,7 @@ class Totals:
         self.trials[status.phase, status.reason or ""] += sign
         self.gpu_seconds[status.phase] += sign * status.gpu_seconds
         self.held_seconds += sign * held_seconds(status)
+        self.stepless += sign * (bool(status.runs) and not status.steps_used)
         self.steps_used += sign * status.steps_used
         self.stalls += sign * status.stalls
         self.disruptions += sign * status.disruptions

@@ -181,12 +181,19 @@ def admit(status: TrialStatus) -> TrialStatus:
     return admitted
 
 
+def take_up(status: TrialStatus, reason: Reason, message: str) -> TrialStatus:
+    """For a pruned or cancelled trial. Training that it has lost does not count toward trialTimeout."""
+    status = wait_for(status, reason, message)
+    status.finished_at, status.run_seconds = None, status.run_seconds if status.restore_point else 0
+    return status
+
+
 def go_back(status: TrialStatus, why: str, to_finish: bool) -> TrialStatus:
     """The rung keeps the numbers that the trial was stopped by."""
     origin = f"its checkpoint of step {show(status.restore_point.step)}" if status.restore_point else "step 0"
-    status = wait_for(status, Reason.TAKEN_UP, f"Taken up again from {origin}: {why}.")
+    status = take_up(status, Reason.TAKEN_UP, f"Taken up again from {origin}: {why}.")
     changes = {"passed": True, "resumed": why, "to_finish": to_finish or None}
-    status.rungs, status.finished_at = [*status.rungs[:-1], status.rungs[-1].model_copy(update=changes)], None
+    status.rungs = [*status.rungs[:-1], status.rungs[-1].model_copy(update=changes)]
     return status
 
 

@@ -61,6 +61,12 @@ def held_seconds(status: TrialStatus) -> float:
     return status.gpu_seconds + (status.cpu_only_seconds or 0)
 
 
+def held_so_far(status: TrialStatus, now: float) -> float:
+    """Of the open attempt."""
+    attempt = status.open_attempt
+    return devices(attempt) * held_for(attempt, now) if attempt else 0
+
+
 def held_for(attempt: Attempt, until: float) -> float:
     return max(0, until - min(filter(None, [attempt.held_since, attempt.started_at]), default=until))
 

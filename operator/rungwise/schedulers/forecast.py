@@ -53,13 +53,13 @@ class ForecastScheduler(Asha):
         result, forecast = super().judge(standings, trial, rung, curve), self._forecast
         place, loss = self.ladder.rungs.index(rung[1]), self._projected_loss(curve)
         result.projected = self.spec.objective.loss(loss)
-        if forecast is None and place >= len(self._early_rungs):
+        is_to_finish = any(each.to_finish for each in trial.status.rungs)
+        if forecast is None and place >= len(self._early_rungs) and not is_to_finish:
             return result
         result.cutoff, result.passed = None, True
         if forecast is None or place < forecast.prices.first_cut:
             return result
         chance, needed = forecast.chances(trial.index - self._first_index, place, loss, trial.status.seconds_per_step)
-        is_to_finish = any(each.to_finish for each in trial.status.rungs)
         result.passed = chance >= needed or is_to_finish or result.rank == 1
         result.chance, result.chance_needed = (float(f"{each:.3g}") for each in (chance, needed))
         return result
@@ -104,7 +104,7 @@ class ForecastScheduler(Asha):
     def explain(self, result: RungResult) -> str:
         standing = super().explain(result)
         if result.chance is None or result.chance_needed is None:
-            return standing if result.cutoff is not None else f"{standing}; nobody is stopped this early yet"
+            return standing if result.cutoff is not None else f"{standing}; this rung stops nobody yet"
         projected = result.value if result.projected is None else result.projected
         trend = f", and its curve points to {show(projected)}" if projected != result.value else ""
         exempt = result.passed and result.chance < result.chance_needed and not (result.resumed or result.late)

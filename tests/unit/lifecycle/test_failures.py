@@ -180,7 +180,7 @@ def test_a_failed_pod_is_kept_only_if_it_will_give_up_its_gpu(sidecar, step):
 def test_deleting_healthy_trials_makes_no_streak_of_the_failed_ones():
     rig = Rig()
     for index in [rig.start() for _ in range(20)]:
-        rig.end(index, exited(1)) if index % 2 else rig.state.remove(index)
+        rig.end(index, exited(1)) if index % 2 else rig.state.remove(index, rig.now)
     assert forced_ending(rig.state, rig.now) is None
 
 

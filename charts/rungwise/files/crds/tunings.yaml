@@ -688,6 +688,9 @@ spec:
                   spent:
                     description: How much of it has been used.
                     type: number
+                  byRunningAttempts:
+                    type: number
+                    description: The part of that GPU time whose attempts have not ended.
                   byDeletedTrials:
                     type: number
                     description: The part of that whose Trials have been deleted.
