@@ -13,7 +13,7 @@ from rungwise.search.forecast import Forecast, Ladder, Prices, Stopped
 
 ENOUGH_TRIALS = 10
 """With fewer at the first regular rung, ASHA's rule decides."""
-EARLY_RUNG_AFTER = 0.4
+EARLY_RUNG_AFTER = 1 / 3
 """The share of the search in which nobody is stopped at the early rung, so that slow starters can show themselves."""
 TREND, TREND_SINCE = 0.5, 0.6
 """A trial counts with its best value, plus this share of its gain since this share of its steps."""

@@ -7,7 +7,7 @@ from rungwise.search.forecast import PACES, Forecast, Prices, RungModel, Running
 from rungwise.search.forecast.model import Model
 from rungwise.search.samplers.parzen import Array
 
-LENIENCY = 0.25
+LENIENCY = 0.35
 """A trial goes on while a step of it gains this share of what a new trial's would. Forecasts are too sure for 1."""
 _FINALS = np.linspace(-4, 6, 51)
 _RECENT_TRIALS = 30
@@ -78,7 +78,7 @@ class _Worth:
         # How much of the doubt about a final score each stretch of training clears up, for a trial still short of it.
         doubts = [model.variances[:, level].mean() for level in range(len(self._steps))]
         self._moves = [_bell(_FINALS[:, None], np.sqrt(max(cleared, 0.01))) for cleared in -np.diff(doubts)]
-        newcomers = model.slopes[0] * model.scores[model.levels >= 0, 0][-_RECENT_TRIALS:]
+        newcomers = (model.slopes[0] * model.scores[:, 0] + model.offsets[:, 0])[model.levels >= 0][-_RECENT_TRIALS:]
         newcomer = _bell(np.array([[newcomers.mean()]]), max(newcomers.std(), 0.15))
         rate = 0.0
         for _ in range(4):  # Dinkelbach's iteration, for the best gain per step that a new trial can give.

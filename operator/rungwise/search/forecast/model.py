@@ -15,9 +15,9 @@ from rungwise.search.history import Observation, Record
 from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.space import Space
 
-DECAY = 0.2
+DECAY = 0.17
 """Scores at two steps correlate at about the ratio of the steps to this power, until the data says otherwise."""
-EXPLAINED = 0.8
+EXPLAINED = 0.7
 """The share of a score's change that the parameters account for."""
 _LOG_FACTORS = np.linspace(-2.5, 2.5, 15)  # By which the power may be off. Their prior is the standard normal.
 _LEAST_VARIANCE = 0.05
