@@ -10,6 +10,7 @@ import yaml
 from rungwise.api.tuning import Tuning
 from rungwise.results.log_parser import LogParser
 from rungwise.results.search_doubts import wrong_mode
+from rungwise.sdk import Local
 from rungwise.validation.checks import check_spec, spec_advice, spec_doubts
 from tests.integration.client.local import run_locally
 from tests.integration.client.stand_in import ROOT
@@ -37,6 +38,8 @@ def test_an_unchanged_script_is_tuned(tmp_path, name):
     assert (fast["phase"], fast["step"], len(fast["curve"].split())) == ("Succeeded", 9, 9)
     assert slow["phase"] in ("Succeeded", "Pruned")
     assert fast["value"] < slow["value"]
+    (stored,) = Local(tmp_path / "results").tunings()
+    assert stored["status"]["warnings"] == []
 
 
 @pytest.mark.slow
