@@ -14,7 +14,7 @@ from rungwise.results.costs import Costs, held_so_far
 from rungwise.results.ordering import Leaderboard
 from rungwise.results.savings import Savings
 from rungwise.results.search_doubts import Completions
-from rungwise.schedulers import make_scheduler
+from rungwise.schedulers import make_scheduler, scheduler_in_force
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Ranking, Standings
 
@@ -48,7 +48,7 @@ class TuningState:
         self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
         try:
-            self.scheduler = make_scheduler(spec, None if starts_afresh else _scheduler_in_force(tuning))
+            self.scheduler = make_scheduler(spec, None if starts_afresh else scheduler_in_force(tuning))
         except SpecError as error:
             self.scheduler, self.problem = Scheduler(spec), self.problem or error
 
@@ -115,8 +115,8 @@ class TuningState:
         """Of the budget, without deleted Trials and the time of open attempts."""
         budget, totals = self.spec.budget, self.totals
         if budget is None or budget.gpu_time:
-            return totals.held_seconds if budget else 0
-        return totals.steps_used + totals.stepless * min(1, self.spec.max_steps or 1)
+            return totals.held_seconds.total if budget else 0
+        return totals.steps_used.total + totals.stepless * min(1, self.spec.max_steps or 1)
 
     def in_search(self, trial: Trial) -> bool:
         return trial.index >= self.first_index
@@ -222,11 +222,6 @@ class TuningState:
 
 def _milestones(trial: Trial) -> tuple[int, float | None]:
     return len(trial.status.rungs), trial.status.finished_at
-
-
-def _scheduler_in_force(tuning: Tuning) -> str:
-    """The first release did not record it, and had no budget to change the default."""
-    return tuning.status.scheduler or tuning.spec.model_copy(update={"budget": None}).scheduler_name
 
 
 def _refusal(tuning: Tuning) -> SpecError | None:

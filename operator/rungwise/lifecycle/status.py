@@ -80,7 +80,7 @@ def figures(state: TuningState, now: float) -> dict[str, object]:
         "trials": TrialCounts(**{phase.lower(): totals.count(phase) for phase in TrialPhase}),
         "rungs": _rungs(state),
         "best": state.best,
-        "steps_used": round(totals.steps_used, 6),
+        "steps_used": round(totals.steps_used.total, 6),
         "steps_saved": round(state.savings.steps, 6),
         "gpu_seconds": round(sum(used.values()), 1),
         "gpu_seconds_saved": round(gpu_seconds_saved(state), 1),
@@ -108,7 +108,7 @@ def waiting_for_restore(state: TuningState, obstacle: str, generation: int, now:
 
 def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     """By the present phase of the trials that used them, open attempts included."""
-    used = dict(state.totals.gpu_seconds)
+    used = {phase: seconds.total for phase, seconds in state.totals.gpu_seconds.items()}
     for index in state.active:
         attempt = state.trials[index].status.open_attempt
         if attempt:

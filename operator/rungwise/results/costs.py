@@ -2,6 +2,7 @@
 
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
+from rungwise.results.sums import Sum
 from rungwise.schedulers.standings import Ranking
 
 
@@ -9,7 +10,7 @@ class Costs:
     """In GPU seconds, with a trial that has no GPU counted as if it had one. None until a trial has shown it."""
 
     def __init__(self) -> None:
-        self._paces, self._trainings, self._lengths = _Mean(), _Mean(), _Mean()
+        self._paces, self._trainings, self._lengths = Sum(), Sum(), Sum()
         self._overheads = Ranking()
 
     def add(self, trial: Trial, sign: int) -> None:
@@ -23,7 +24,7 @@ class Costs:
 
     @property
     def per_step(self) -> float | None:
-        return self._paces.value
+        return self._paces.mean
 
     @property
     def per_start(self) -> float:
@@ -32,24 +33,11 @@ class Costs:
 
     @property
     def per_training(self) -> float | None:
-        return self._trainings.value
+        return self._trainings.mean
 
     @property
     def steps_per_training(self) -> float | None:
-        return self._lengths.value
-
-
-class _Mean:
-    def __init__(self) -> None:
-        self._count, self._sum = 0, 0.0
-
-    def add(self, number: float | None, sign: int) -> None:
-        if number is not None:
-            self._count, self._sum = self._count + sign, self._sum + sign * number
-
-    @property
-    def value(self) -> float | None:
-        return max(0, self._sum / self._count) if self._count else None
+        return self._lengths.mean
 
 
 def devices(attempt: Attempt) -> int:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import fsum
 
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import TrialStatus
+from rungwise.results.sums import Sum
 
 
 @dataclass
@@ -14,19 +16,17 @@ class _Paces:
     """Seconds per step, without start-up, of some trials."""
 
     trials: int = 0
-    timed: int = 0
-    total: float = 0
+    timed: Sum = field(default_factory=Sum)
 
     def add(self, seconds_per_step: float | None, sign: int) -> None:
         self.trials += sign
-        if seconds_per_step is not None:
-            self.timed, self.total = self.timed + sign, self.total + sign * seconds_per_step
+        self.timed.add(seconds_per_step, sign)
 
 
 class Savings:
     def __init__(self, spec: TuningSpec) -> None:
         self._spec = spec
-        self._lengths: Counter[float] = Counter()
+        self._lengths = Sum()
         self._pruned: dict[tuple[float, int], _Paces] = {}  # by step and GPUs
         self._all = _Paces()
 
@@ -43,25 +43,22 @@ class Savings:
             and status.last
             and not self._spec.objective.is_met_by(status.last.value)
         ):
-            self._lengths[min(status.last.step, self._spec.max_steps)] += sign
+            self._lengths.add(min(status.last.step, self._spec.max_steps), sign)
 
     @property
     def full_length(self) -> float:
         """The mean of the trials that ran to their end, or maxSteps until one has."""
-        count = self._lengths.total()
-        return (
-            sum(step * times for step, times in self._lengths.items()) / count if count else self._spec.max_steps or 0
-        )
+        return self._lengths.mean if self._lengths.mean is not None else self._spec.max_steps or 0
 
     @property
     def steps(self) -> float:
-        return sum(steps * paces.trials for steps, _, paces in self._avoided())
+        return fsum(steps * paces.trials for steps, _, paces in self._avoided())
 
     def seconds(self, per_gpu: bool) -> float:
         """A trial that was pruned too early to be timed counts at the others' mean pace."""
-        mean = self._all.total / self._all.timed if self._all.timed else 0
-        return sum(
-            steps * (gpus if per_gpu else 1) * max(0, paces.total + mean * (paces.trials - paces.timed))
+        mean = self._all.timed.mean or 0
+        return fsum(
+            steps * (gpus if per_gpu else 1) * (paces.timed.total + mean * (paces.trials - paces.timed.count))
             for steps, gpus, paces in self._avoided()
         )
 
