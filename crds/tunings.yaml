@@ -87,7 +87,8 @@ spec:
                 type: object
                 description: What to optimise.
               parameters:
-                description: The search space. Each entry has exactly one of float, int, choice, value and expression.
+                description: The search space. Each entry has exactly one of float, int, choice, value and expression. Ranges
+                  and choices may be edited at any time.
                 items:
                   oneOf:
                   - required:
@@ -201,7 +202,7 @@ spec:
                 maxItems: 32
                 type: array
               initialPoints:
-                description: Points to try first. What a point leaves out is sampled.
+                description: Points to try first, or next if they are added later. What a point leaves out is sampled.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -370,8 +371,8 @@ spec:
                   maxFailedTrials:
                     minimum: 0
                     type: integer
-                    description: 'Fail the Tuning when more trials than this have failed with the present template and constraints.
-                      Default: fail when its first 5 trials, or any 12 in a row, have all failed.'
+                    description: 'Fail the Tuning when more trials than this have failed with the present template, ranges
+                      and constraints. Default: fail when its first 5 trials, or any 12 in a row, have all failed.'
                   retries:
                     description: 'How often a trial is run again after Error, Stalled or StartFailed. Default: 0.'
                     maximum: 100
@@ -700,6 +701,21 @@ spec:
                 - spent
                 type: object
                 description: The budget and its use.
+              warmStart:
+                items:
+                  properties:
+                    tuning:
+                      description: An earlier Tuning.
+                      type: string
+                    results:
+                      description: How many of its results the sampler learns from.
+                      type: integer
+                  required:
+                  - tuning
+                  - results
+                  type: object
+                type: array
+                description: What spec.warmStart took over.
               warnings:
                 description: Doubts about the result, and other things that are wrong but block nothing. A healthy run has
                   none.
@@ -726,7 +742,10 @@ spec:
                 type: boolean
               searchHash:
                 type: string
-                description: A hash of those fields.
+                description: A hash of those fields, with the ranges, choices and initial points.
+              meaningHash:
+                type: string
+                description: The same without these, which may change.
               firstIndex:
                 description: The first trial of the present search. Earlier ones ran before a repair of the spec, and do not
                   count.
@@ -815,44 +834,46 @@ spec:
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.objective)
             == has(oldSelf.spec.objective) && (!has(self.spec.objective) || self.spec.objective == oldSelf.spec.objective))'
           fieldPath: .spec.objective
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
-        - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.parameters)
-            == has(oldSelf.spec.parameters) && (!has(self.spec.parameters) || self.spec.parameters == oldSelf.spec.parameters))'
-          fieldPath: .spec.parameters
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
-        - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.initialPoints)
-            == has(oldSelf.spec.initialPoints) && (!has(self.spec.initialPoints) || self.spec.initialPoints == oldSelf.spec.initialPoints))'
-          fieldPath: .spec.initialPoints
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.search)
             == has(oldSelf.spec.search) && (!has(self.spec.search) || self.spec.search == oldSelf.spec.search))'
           fieldPath: .spec.search
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.maxSteps)
             == has(oldSelf.spec.maxSteps) && (!has(self.spec.maxSteps) || self.spec.maxSteps == oldSelf.spec.maxSteps))'
           fieldPath: .spec.maxSteps
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.scheduler)
             == has(oldSelf.spec.scheduler) && (!has(self.spec.scheduler) || self.spec.scheduler == oldSelf.spec.scheduler))'
           fieldPath: .spec.scheduler
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.container)
             == has(oldSelf.spec.container) && (!has(self.spec.container) || self.spec.container == oldSelf.spec.container))'
           fieldPath: .spec.container
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.metrics)
             == has(oldSelf.spec.metrics) && (!has(self.spec.metrics) || self.spec.metrics == oldSelf.spec.metrics))'
           fieldPath: .spec.metrics
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.checkpoints)
             == has(oldSelf.spec.checkpoints) && (!has(self.spec.checkpoints) || self.spec.checkpoints == oldSelf.spec.checkpoints))'
           fieldPath: .spec.checkpoints
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.warmStart)
             == has(oldSelf.spec.warmStart) && (!has(self.spec.warmStart) || self.spec.warmStart == oldSelf.spec.warmStart))'
           fieldPath: .spec.warmStart
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.podReuse)
             == has(oldSelf.spec.podReuse) && (!has(self.spec.podReuse) || self.spec.podReuse == oldSelf.spec.podReuse))'
           fieldPath: .spec.podReuse
-          message: cannot change once results are stored; create a new Tuning, and name this one in its warmStart
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || self.spec.parameters.map(p,
+            p.name) == oldSelf.spec.parameters.map(p, p.name) && self.spec.parameters.map(p, has(p.when) ? p.when : '''')
+            == oldSelf.spec.parameters.map(p, has(p.when) ? p.when : '''') && self.spec.parameters.map(p, (has(p.float) ?
+            1 : has(p.int) ? 2 : 0) + (has(p.hidden) && p.hidden ? 4 : 0) + (has(p.fixed) && p.fixed ? 8 : 0)) == oldSelf.spec.parameters.map(p,
+            (has(p.float) ? 1 : has(p.int) ? 2 : 0) + (has(p.hidden) && p.hidden ? 4 : 0) + (has(p.fixed) && p.fixed ? 8 :
+            0)) && self.spec.parameters.filter(p, !has(p.float) && !has(p.int) && !has(dyn(p).choice)) == oldSelf.spec.parameters.filter(p,
+            !has(p.float) && !has(p.int) && !has(dyn(p).choice))'
+          fieldPath: .spec.parameters
+          message: cannot change once results are stored, except in ranges and choices. Create a new Tuning, and name this
+            one in its warmStart

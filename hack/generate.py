@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 
 from rungwise.api import GROUP, VERSION
 from rungwise.api.base import Manifest, format_duration
-from rungwise.api.spec import LOCKED_FIELDS
+from rungwise.api.spec import LOCK_REMEDY, LOCKED_FIELDS
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 
@@ -79,16 +79,32 @@ def unchanged(path: str) -> str:
     return f"(has(self.{path}) == has(oldSelf.{path}) && (!has(self.{path}) || self.{path} == oldSelf.{path}))"
 
 
+def same_parameters() -> str:
+    """Each part reads the list once, to stay within the API server's cost limit. The operator checks the rest."""
+    views = (
+        "map(p, p.name)",
+        "map(p, has(p.when) ? p.when : '')",
+        "map(p, (has(p.float) ? 1 : has(p.int) ? 2 : 0) + (has(p.hidden) && p.hidden ? 4 : 0)"
+        " + (has(p.fixed) && p.fixed ? 8 : 0))",
+        "filter(p, !has(p.float) && !has(p.int) && !has(dyn(p).choice))",
+    )
+    return " && ".join(f"self.spec.parameters.{view} == oldSelf.spec.parameters.{view}" for view in views)
+
+
 def tuning_crd() -> Manifest:
     schema = without_defaults(schema_of(Tuning), describe=False)
     unlocked = "!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked"
+    locked = [
+        (field, unchanged(f"spec.{field}"), "") for field in map(to_camel, LOCKED_FIELDS) if field != "parameters"
+    ]
+    locked.append(("parameters", same_parameters(), ", except in ranges and choices"))
     schema["x-kubernetes-validations"] = [
         {
-            "rule": f"{unlocked} || {unchanged(f'spec.{field}')}",
+            "rule": f"{unlocked} || {rule}",
             "fieldPath": f".spec.{field}",
-            "message": "cannot change once results are stored; create a new Tuning, and name this one in its warmStart",
+            "message": f"cannot change once results are stored{exception}. {LOCK_REMEDY}",
         }
-        for field in map(to_camel, LOCKED_FIELDS)
+        for field, rule, exception in locked
     ]
     schema["properties"]["spec"]["x-kubernetes-validations"] = [
         {
@@ -190,7 +206,8 @@ def reference() -> str:
         "",
         "Once an objective value is stored, these fields of a Tuning's spec are locked: "
         + ", ".join(f"`{to_camel(field)}`" for field in LOCKED_FIELDS)
-        + ". Until then, editing one starts the search afresh. All others may be edited at any time.",
+        + ". Until then, editing one starts the search afresh. The ranges and choices of `parameters`, and all other "
+        "fields, may be edited at any time.",
     ]
     for kind, model in (("Tuning", Tuning), ("TuningTrial", Trial)):
         for part, schema in schema_of(model)["properties"].items():

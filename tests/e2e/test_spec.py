@@ -65,11 +65,8 @@ def test_results_lock_the_search_and_an_invalid_edit_blocks_only_new_pods(ns):
     ns.apply(tuning("edits", HELD_SCRIPT, maxTrials=2))
     (pod,) = held_pods(ns, "edits", 1)
     ns.wait(lambda: ns.tuning("edits")["status"]["specLocked"])
-    for field, spec in {
-        "objective": {"objective": {"mode": "max"}},
-        "parameters": one(float={"min": 0, "max": 2}),
-    }.items():
-        with pytest.raises(ApiError, match=f"spec.{field}.*cannot change once results are stored"):
+    for field, spec in [("objective", {"objective": {"mode": "max"}}), ("parameters", one(int={"min": 0, "max": 2}))]:
+        with pytest.raises(ApiError, match=f"spec.{field}.*cannot change once results are stored.*warmStart"):
             ns.patch("Tuning", "edits", {"spec": spec})
     with pytest.raises(ApiError, match="only stop and retry"):
         ns.patch("TuningTrial", ns.trials()[0]["metadata"]["name"], {"spec": {"params": {"x": 7}}})

@@ -114,6 +114,12 @@ class Parameter(UserModel):
         return self._kinds()[0]
 
     @property
+    def meaning(self) -> JsonObject:
+        """All of it that may not change once there are results."""
+        settings = self.model_dump(mode="json", exclude={"float", "int", "choice", "type"}, exclude_defaults=True)
+        return settings | {"kind": self.kind, "floats": self.gives_floats}
+
+    @property
     def gives_floats(self) -> bool:
         """Kubernetes stores 1.0 as 1, so the spec cannot show this by itself."""
         if self.type or self.kind == "float":
@@ -180,7 +186,7 @@ class Gpus(UserModel):
 
 class FailurePolicy(UserModel):
     max_failed_trials: int | None = Field(default=None, ge=0)
-    """Fail the Tuning when more trials than this have failed with the present template and constraints.
+    """Fail the Tuning when more trials than this have failed with the present template, ranges and constraints.
     Default: fail when its first 5 trials, or any 12 in a row, have all failed."""
     retries: int = Field(default=0, ge=0, le=100)
     """How often a trial is run again after Error, Stalled or StartFailed."""
@@ -248,11 +254,12 @@ class TuningSpec(UserModel):
     objective: Objective
     """What to optimise."""
     parameters: list[Parameter] = Field(min_length=1, max_length=128)
-    """The search space. Each entry has exactly one of float, int, choice, value and expression."""
+    """The search space. Each entry has exactly one of float, int, choice, value and expression.
+    Ranges and choices may be edited at any time."""
     constraints: list[Expression] = Field(default=[], max_length=32)
     """Conditions that every point must meet."""
     initial_points: list[JsonObject] = Field(default=[], max_length=100)
-    """Points to try first. What a point leaves out is sampled."""
+    """Points to try first, or next if they are added later. What a point leaves out is sampled."""
     search: SearchSpec = SearchSpec()
     """The search algorithm."""
     max_steps: Step | None = Field(default=None, gt=0, le=1e15)
@@ -316,6 +323,7 @@ EDITABLE_FIELDS = frozenset(
         "ttl_after_finished",
         "failure_policy",
         "constraints",
+        "initial_points",
         "gpus",
         "shared_memory",
         "replacement_policy",
@@ -324,3 +332,5 @@ EDITABLE_FIELDS = frozenset(
     }
 )
 LOCKED_FIELDS = tuple(name for name in TuningSpec.model_fields if name not in EDITABLE_FIELDS)
+"""They give stored results their meaning. Of `parameters`, that leaves out what is inside a range or a choice."""
+LOCK_REMEDY = "Create a new Tuning, and name this one in its warmStart"

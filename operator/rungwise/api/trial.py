@@ -190,7 +190,7 @@ class TrialStatus(Model):
     runs: list[Run] = []
     """When and where the latest 8 attempts ran."""
     search_hash: str | None = None
-    """A hash of the fields that define its search. A restored Tuning adopts only Trials with its own."""
+    """The Tuning's meaningHash when it ran. A restored Tuning adopts only Trials with its own."""
     template_hash: str | None = None
     """A hash of the template, GPUs and shared memory that the latest attempt ran with."""
     constraints_hash: str | None = None

@@ -107,6 +107,13 @@ class BudgetStatus(Model):
     """The part of that whose Trials have been deleted."""
 
 
+class WarmStartSource(Model):
+    tuning: str
+    """An earlier Tuning."""
+    results: int
+    """How many of its results the sampler learns from."""
+
+
 class TuningStatus(Model):
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
@@ -136,6 +143,8 @@ class TuningStatus(Model):
     """The GPU time that stepsSaved would have taken, at the measured pace."""
     budget: BudgetStatus | None = None
     """The budget and its use."""
+    warm_start: list[WarmStartSource] | None = None
+    """What spec.warmStart took over."""
     warnings: list[str] = []
     """Doubts about the result, and other things that are wrong but block nothing. A healthy run has none."""
     advice: list[str] = []
@@ -147,7 +156,9 @@ class TuningStatus(Model):
     spec_locked: bool = False
     """True once an objective value is stored. From then on the fields that define the search cannot change."""
     search_hash: str | None = None
-    """A hash of those fields."""
+    """A hash of those fields, with the ranges, choices and initial points."""
+    meaning_hash: str | None = None
+    """The same without these, which may change."""
     first_index: int = 0
     """The first trial of the present search. Earlier ones ran before a repair of the spec, and do not count."""
     next_index: int = 0

@@ -33,8 +33,9 @@ app.command()(with_target(running.watch))
 app.command("list")(with_target(reading.list_tunings))
 for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.export, reading.report):
     app.command()(with_target(_command))
-for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.retry, steering.delete):
+for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.add, steering.retry):
     app.command()(with_target(_change))
+app.command()(with_target(steering.delete))
 for _move in (backups.backup, backups.restore):
     app.command()(with_target(_move))
 app.add_typer(importers, name="import")

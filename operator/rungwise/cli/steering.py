@@ -73,6 +73,23 @@ def extend(
         _confirm(target, store, name, f"{name} now has {now}.")
 
 
+def add(
+    target: Target,
+    words: Annotated[list[str], typer.Argument(metavar="[TUNING] NAME=VALUE...", help="What is left out is sampled.")],
+) -> None:
+    """Have a Tuning try a point of your own next, also after its end."""
+    from rungwise.cli.settings import read_settings
+    from rungwise.views import text
+
+    name, settings = (None, words) if "=" in words[0] else (words[0], words[1:])
+    if not settings:
+        raise typer.BadParameter("give the point as NAME=VALUE, such as lr=0.01.")
+    with target.open() as store:
+        parameters = store.results(name := pick_tuning(store, name)).tuning.spec.parameters
+        point = store.add(name, read_settings(settings, parameters))
+        _confirm(target, store, name, f"{name} tries {text.settings(point, point)} next.", finds_new_points=True)
+
+
 def retry(
     target: Target,
     what: Annotated[
@@ -102,7 +119,9 @@ def _is_at_rest(store: "Store", name: str) -> bool:
     return isinstance(store, Local) and not store.is_running(name)
 
 
-def _confirm(target: Target, store: "Store", name: str, message: str, retries: bool = False) -> None:
+def _confirm(
+    target: Target, store: "Store", name: str, message: str, retries: bool = False, finds_new_points: bool = False
+) -> None:
     """For a change that asks for more work: also say what keeps that work from starting."""
     from rungwise.api.reasons import Reason
     from rungwise.cli import terminal
@@ -113,8 +132,8 @@ def _confirm(target: Target, store: "Store", name: str, message: str, retries: b
     ending = forced_ending(results.state, time.time())
     if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
         message += f" But nothing will start: {ending.message}"
-    elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not retries:
-        message += " But every point of its space has been tried."
+    elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not (retries or finds_new_points):
+        message += " But every point of its space has been tried. Widen a range, or add choices."
     elif results.tuning.spec.suspend or _is_at_rest(store, name):
         message += _needs_resume(target, name)
     if not ending and (funds := budget.funds(results.state, time.time())).left < funds.training:

@@ -1,18 +1,18 @@
 """Accepts each new generation of the spec, and fills free slots."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
-from rungwise.api.tuning import Tuning
+from rungwise.api.tuning import Tuning, WarmStartSource
 from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
-from rungwise.lifecycle import learning, moves, names
+from rungwise.lifecycle import learning, moves, names, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
@@ -41,13 +41,20 @@ class Planner:
         self._space: Space | None = None
         self._search: Search | None = None
         self.unobserved: set[int] = set()
-        self.notes: list[str] = []
+        self._warm_start_notes: list[str] = []
         self.refusal: Blocker | None = None
         """What refused the latest Trial, such as a quota on their number."""
 
     @property
     def has_accepted(self) -> bool:
         return self._generation is not None
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *self._warm_start_notes,
+            *(warnings.unrun_points(self._cache.state, self._space) if self._space else ()),
+        ]
 
     @property
     def is_behind(self) -> bool:
@@ -70,7 +77,8 @@ class Planner:
             logger.exception("Cannot check a spec", extra={"namespace": cache.namespace, "tuning": cache.name})
             problem = SpecError("spec", f"cannot be checked, which is a bug in Rungwise: {error!r}")
         old = cache.state
-        tuning.status = old.stored.model_copy(update={"next_index": old.next_index, "accepted_spec": old.accepted_spec})
+        newer = {"next_index": old.next_index, "accepted_spec": old.accepted_spec}  # Than what is stored.
+        tuning.status = old.stored.model_copy(update=newer)
         state = TuningState(tuning, old.trials.values(), problem)
         state.stored = old.stored
         if (
@@ -150,33 +158,31 @@ class Planner:
         """In a thread, once the search has been told what has changed."""
         state, space = self._cache.state, self._space
         assert space is not None
-        news: dict[int, Observation] = {}
         if self._search is None:
-            news = {-place: each for place, each in enumerate(await self._warm_start(), 1)}
-            self._search = Search(state.spec, space, state.seed, state.scheduler.ladder)
+            self._search = await self._warm_search(space)
             self.unobserved = set(state.trials)
+        news: dict[int, Observation] = {}
         for index in sorted(self.unobserved):
             if (trial := state.trials.get(index)) and state.in_search(trial):
                 news[index - state.first_index] = learning.observation(state.spec.objective, trial)
         self.unobserved.clear()
         return await self._cpu.in_thread(partial(_observe_and, work, self._search, news))
 
-    async def _warm_start(self) -> list[Observation]:
-        spec, found = self._cache.state.spec, []
-        self.notes = []
+    async def _warm_search(self, space: Space) -> Search:
+        """A new Search that knows the results of the Tunings in warmStart."""
+        state, spec = self._cache.state, self._cache.state.spec
+        search, sources, notes, told = Search(spec, space, state.seed, state.scheduler.ladder), [], [], 0
         for name in spec.warm_start.tunings if spec.warm_start else ():
             earlier = None if name == self._cache.name else await self._find_state(name)
-            if earlier is None:
-                self.notes.append(f"warmStart: there is no earlier Tuning {name!r} in this namespace.")
-            elif (earlier.spec.objective.metric, earlier.spec.objective.mode) != (
-                spec.objective.metric,
-                spec.objective.mode,
-            ):
-                self.notes.append(f"warmStart: {name!r} has another objective, so its results are not used.")
-            else:
-                trials = (earlier.trials[index] for index in sorted(earlier.trials) if index >= earlier.first_index)
-                found += [learning.observation(spec.objective, trial) for trial in trials if trial.status.finished]
-        return found
+            found, problem = learning.earlier_observations(spec, name, earlier)
+            news = {-told - place: each for place, each in enumerate(found, 1)}
+            used = await self._cpu.in_thread(partial(_observe_and, partial(_count_used, news), search, news))
+            if problem or not used:
+                notes.append(f"warmStart: {problem or f'{name!r} has no result for these parameters and ranges'}.")
+            sources.append(WarmStartSource(tuning=name, results=used))
+            told += len(found)
+        state.warm_start, self._warm_start_notes = sources or None, notes
+        return search
 
     def rest(self) -> None:
         """Let go of the sampler's memory once there is nothing left to sample."""
@@ -189,3 +195,7 @@ def _observe_and(work: Callable[[Search], T], search: Search, news: dict[int, Ob
     for observed, observation in news.items():
         search.observe(observed, observation)
     return work(search)
+
+
+def _count_used(numbers: Iterable[int], search: Search) -> int:
+    return sum(map(search.learns_from, numbers))

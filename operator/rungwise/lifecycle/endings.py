@@ -42,7 +42,7 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
         message = f"{objective.metric} {show(value or 0)} meets the target of {show(objective.target or 0)}."
         return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
     if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
-        message = f"{problem} To carry on, mend the cause and retry them, or edit the template or the constraints."
+        message = f"{problem} To carry on, mend the cause and retry them, or edit the template, ranges or constraints."
         message += latest_failure(state)
         return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, message)
     if is_timed_out(state, now):

@@ -17,7 +17,7 @@ class FailureCount:
         self._streak_starts: set[int] = set()
 
     def put(self, index: int, tried: bool, failed: bool) -> None:
-        """`tried`: the trial ran with the present template and constraints."""
+        """`tried`: the trial ran with the present template and constraints, and within the present ranges."""
         self._tried.set(index, index if tried else None)
         if (index in self._failed) == (tried and failed):
             return

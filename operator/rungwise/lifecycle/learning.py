@@ -3,12 +3,13 @@
 from functools import partial
 
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.spec import Objective
+from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
 from rungwise.search import Observation
 from rungwise.search.forecast import Prices
+from rungwise.search.samplers import LEARNERS
 
 
 def observation(objective: Objective, trial: Trial) -> Observation:
@@ -23,6 +24,22 @@ def observation(objective: Objective, trial: Trial) -> Observation:
     if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG):
         return seen_as("pruned")
     return seen_as("abandoned" if status.finished else "running")
+
+
+def earlier_observations(
+    spec: TuningSpec, name: str, earlier: TuningState | None
+) -> tuple[list[Observation], str | None]:
+    """What a Tuning in warmStart has to teach, or why nothing."""
+    if earlier is None:
+        return [], f"there is no earlier Tuning {name!r} in this namespace"
+    if (earlier.spec.objective.metric, earlier.spec.objective.mode) != (spec.objective.metric, spec.objective.mode):
+        return [], f"{name!r} has another objective, so its results are not used"
+    if spec.search.algorithm not in LEARNERS:
+        return [], f"{spec.search.algorithm} search learns from no results, so {name!r} is not used"
+    trials = (earlier.trials[index] for index in sorted(earlier.trials))
+    return [
+        observation(spec.objective, each) for each in trials if earlier.in_search(each) and each.status.finished
+    ], None
 
 
 def forecast_due(state: TuningState, now: float) -> Prices | None:

@@ -8,7 +8,7 @@ from rungwise.api import API_VERSION
 from rungwise.api.base import OwnerReference
 from rungwise.api.spec import LOCKED_FIELDS, TuningSpec
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Tuning
+from rungwise.api.tuning import Tuning, TuningStatus
 
 _MAX_LABEL = 63
 _MAX_STEM = 40  # Leaves room for the hash, index and attempt within one label or host name.
@@ -55,7 +55,18 @@ def _hash_of(spec: TuningSpec, fields: set[str]) -> str:
 
 
 def search_hash(spec: TuningSpec) -> str:
-    return _hash_of(spec, set(LOCKED_FIELDS))
+    return _hash_of(spec, {*LOCKED_FIELDS, "initial_points"})
+
+
+def meaning_hash(spec: TuningSpec) -> str:
+    return digest([_hash_of(spec, set(LOCKED_FIELDS) - {"parameters"}), [each.meaning for each in spec.parameters]])
+
+
+def is_same_search(status: TuningStatus, spec: TuningSpec) -> bool:
+    """The first release stored no meaningHash."""
+    if status.meaning_hash is None:
+        return status.search_hash == search_hash(spec)
+    return status.meaning_hash == meaning_hash(spec)
 
 
 def template_hash(spec: TuningSpec) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
+from rungwise.api.spec import LOCK_REMEDY
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle import accepted, names
@@ -17,6 +18,7 @@ from rungwise.results.search_doubts import Completions
 from rungwise.schedulers import make_scheduler, scheduler_in_force
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Ranking, Standings
+from rungwise.search.given_points import within_ranges
 
 _QUEUE_REASONS = (Reason.QUEUED, Reason.SUSPENDED)
 _REJECTING_NODES_KEPT = 16
@@ -40,10 +42,11 @@ class TuningState:
         self.work_hash = names.work_hash(spec)
         self.seed = int(names.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
 
-        wanted_search = names.search_hash(spec)
-        starts_afresh = wanted_search != stored.search_hash and not self.problem
-        self.search_hash = wanted_search if starts_afresh else stored.search_hash
-        self.search_is_current = self.search_hash == wanted_search
+        starts_afresh = not self.problem and _starts_afresh(tuning, trials)
+        self.search_hash = stored.search_hash if self.problem else names.search_hash(spec)
+        self.meaning_hash = stored.meaning_hash if self.problem else names.meaning_hash(spec)
+        self.search_is_current = not self.problem or names.is_same_search(stored, spec)
+        self.warm_start = None if starts_afresh else stored.warm_start
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
         self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
@@ -203,10 +206,12 @@ class TuningState:
         interrupted = present and status.reason in INTERRUPTIONS and not trial.spec.stop
         self.interrupted.set(index, index if interrupted else None)
         self.silences.set(index, status.longest_silence if present and is_healthy(status) else None)
-        may_go_on = not trial.spec.stop and status.constraints_hash == self.constraints_hash
-        _mark(self.standings.stopped, index, present and may_go_on and status.reason == Reason.BELOW_CUTOFF)
-        ran_as_now = (status.template_hash, status.constraints_hash) == (self.template_hash, self.constraints_hash)
-        self.failures.put(index, present and ran_as_now, failed)
+        stopped = present and status.reason == Reason.BELOW_CUTOFF and not trial.spec.stop
+        is_allowed = status.constraints_hash == self.constraints_hash and (
+            not (failed or stopped) or within_ranges(self.spec.parameters, trial.spec.params)
+        )
+        _mark(self.standings.stopped, index, stopped and is_allowed)
+        self.failures.put(index, present and is_allowed and status.template_hash == self.template_hash, failed)
         if present:
             self.leaderboard.put(trial)
         else:
@@ -229,10 +234,24 @@ def _refusal(tuning: Tuning) -> SpecError | None:
         make_scheduler(tuning.spec)
     except SpecError as error:
         return error
-    if tuning.status.spec_locked and tuning.status.search_hash != names.search_hash(tuning.spec):
-        message = "the fields that define the search cannot change once results are stored. Undo the edit."
+    if tuning.status.spec_locked and not names.is_same_search(tuning.status, tuning.spec):
+        message = (
+            "this edit would change what the stored results mean, as does a choice that goes from whole numbers to "
+            f"floats (set its type). Undo it. Or: {LOCK_REMEDY}."
+        )
         return SpecError("spec", message)
     return None
+
+
+def _starts_afresh(tuning: Tuning, trials: list[Trial]) -> bool:
+    """New ranges do too, while there is nothing to keep: the old ones may be why every trial has failed."""
+    stored = tuning.status
+    if not names.is_same_search(stored, tuning.spec):
+        return True
+    if stored.spec_locked or stored.search_hash == names.search_hash(tuning.spec):
+        return False
+    statuses = (trial.status for trial in trials if trial.index >= stored.first_index)
+    return not any(each.phase is TrialPhase.RUNNING or each.value is not None for each in statuses)
 
 
 def _mark(members: set[int], index: int, is_member: bool) -> None:

@@ -54,6 +54,8 @@ def summarize(
         accepted_spec=state.accepted_spec,
         spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
         search_hash=state.search_hash,
+        meaning_hash=state.meaning_hash,
+        warm_start=state.warm_start,
         first_index=state.first_index,
         next_index=state.next_index,
         started_at=stored.started_at or (now if clock_runs else None),
@@ -66,7 +68,7 @@ def summarize(
     if not ended:
         status.tally = None
     if ended and is_at_rest(state) and len(state.trials) < sum(stored.trials.to_dict().values()):
-        kept = _FROM_TRIALS if state.problem else (*_FROM_TRIALS, "warnings")
+        kept = _FROM_TRIALS if state.problem else (*_FROM_TRIALS, "warnings", "advice")
         status.tally = stored.tally or status.tally
         return status.model_copy(update={name: getattr(stored, name) for name in kept})
     return status
@@ -155,6 +157,7 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
     summary += f" of {state.spec.max_trials}." if state.spec.max_trials else "."
     if state.spec.budget:
         summary += f" The budget is {budget.spent(state, now) / state.spec.budget.total:.0%} spent."
+    summary = " ".join([summary, *warnings.warm_start_summary(state.warm_start)])
     if blocked := blocked_trials(state):
         # Between two trials of a run that capacity only slows, nothing runs for a moment, but one is starting.
         if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.active):
@@ -184,6 +187,7 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
             f"None of {started} trials gave a result.{cause} Mend the cause, then {remedy}.{latest_failure(state)}",
         )
     message = f"Best of {started} trials: {winner.trial}, with {state.spec.objective.metric} {show(winner.value)}."
+    message = " ".join([message, *warnings.warm_start_summary(state.warm_start)])
     if limit and lacks_funds:
         used = budget.describe(limit, budget.spent(state, now))
         return Ending(TuningPhase.SUCCEEDED, Reason.BUDGET_SPENT, f"{message} Used {used}; the rest finishes no trial.")

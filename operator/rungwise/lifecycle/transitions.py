@@ -37,7 +37,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
         restore_step=status.step,
     )
     status.template_hash, status.constraints_hash = state.template_hash, state.constraints_hash
-    status.search_hash = state.search_hash
+    status.search_hash = state.meaning_hash
     status.exit_code = status.files = None
     return status
 

@@ -15,6 +15,7 @@ from rungwise.api.errors import first_problem
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
+from rungwise.lifecycle import names
 
 NAMESPACE = "local"
 
@@ -134,6 +135,10 @@ def created(manifest: Manifest) -> Manifest:
 def revised(old: Manifest, **parts: Manifest) -> Manifest:
     """The next version of an object, with these of metadata, spec and status replaced."""
     new, metadata = old | parts, old["metadata"]
+    if "spec" in parts and "searchHash" in (status := new.get("status") or {}) and old["kind"] == Kind.TUNING:
+        # The first release stored no meaningHash, and after the edit it could not be worked out.
+        if "meaningHash" not in status and names.is_same_search((was := Tuning.model_validate(old)).status, was.spec):
+            new["status"] = status | {"meaningHash": names.meaning_hash(was.spec)}
     counters = {
         "resourceVersion": str(int(metadata["resourceVersion"]) + 1),
         "generation": metadata["generation"] + (new["spec"] != old["spec"]),

@@ -36,6 +36,9 @@ class Leaderboard:
     def __iter__(self) -> Iterator[int]:
         return chain(self._completed, self._others)
 
+    def __len__(self) -> int:
+        return len(self._completed) + len(self._others)
+
     @property
     def leader(self) -> int | None:
         return next(iter(self), None)

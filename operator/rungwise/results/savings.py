@@ -1,6 +1,5 @@
 """The training that pruning avoided. It is measured against what a whole training really takes."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import fsum

@@ -14,8 +14,9 @@ from pydantic import BaseModel, ValidationError
 from rungwise.api import API_VERSION
 from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError, did_you_mean, first_problem
-from rungwise.api.spec import LOCKED_FIELDS, TuningSpec
+from rungwise.api.spec import LOCK_REMEDY, LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
+from rungwise.lifecycle import names
 from rungwise.sdk import kubeyaml, lossy
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
@@ -117,7 +118,8 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
 
 def check_size(spec: Manifest, old: Tuning | None) -> None:
     """What a stored Tuning has run with may stay."""
-    if not (old and old.status.spec_locked) and (problem := limits.search_too_large(spec)):
+    problem = limits.search_too_large(spec)
+    if problem and not (old and old.status.search_hash == names.search_hash(TuningSpec.model_validate(spec))):
         raise problem
     template = spec.get("template")
     if not (old and old.spec.template == template) and (problem := limits.template_too_large(template)):
@@ -125,12 +127,31 @@ def check_size(spec: Manifest, old: Tuning | None) -> None:
 
 
 def check_edit(old: Tuning, new: TuningSpec) -> None:
-    changed = [name for name in LOCKED_FIELDS if getattr(old.spec, name) != getattr(new, name)]
-    if old.status.spec_locked and changed:
-        raise SpecError(
-            f"spec.{TuningSpec.model_fields[changed[0]].alias}",
-            f"cannot change, because {old.name} has results. Choose another name, or discard them with --replace.",
-        )
+    if not old.status.spec_locked or names.is_same_search(old.status, new):
+        return
+    before, after = ([each.meaning for each in spec.parameters] for spec in (old.spec, new))
+    changed = (name for name in LOCKED_FIELDS if name != "parameters" and getattr(old.spec, name) != getattr(new, name))
+    remedy = f"because {old.name} has results. {LOCK_REMEDY}, or discard them with --replace."
+    if name := next(changed, None):
+        raise SpecError(f"spec.{TuningSpec.model_fields[name].alias}", f"cannot change, {remedy}")
+    if len(before) != len(after):
+        raise SpecError("spec.parameters", f"cannot be added to or removed from, {remedy}")
+    for place, (was, now) in enumerate(zip(before, after, strict=True)):
+        if was != now and was == now | {"floats": was["floats"]} and now["kind"] == "choice":
+            kind, meant = ("float", "1.0") if was["floats"] else ("mixed", "1")
+            raise SpecError(
+                f"spec.parameters[{place}]", f"has given the script {meant} for 1 so far. Set type: {kind}."
+            )
+        if was != now:
+            raise SpecError(f"spec.parameters[{place}]", f"can change only in its range or its choices, {remedy}")
+
+
+def check_new_points(checked: Checked, old: Tuning | None) -> None:
+    """A point that is there already may have been left outside by an edit. A new one must be able to run."""
+    known = old.spec.initial_points if old and old.status.spec_locked else []
+    for place, misfit in checked.space.misfits.items():
+        if checked.tuning.spec.initial_points[place] not in known:
+            raise misfit
 
 
 def _script_hint(file: str | PathLike[str]) -> str:

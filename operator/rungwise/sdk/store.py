@@ -17,6 +17,8 @@ from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.results import Results
+from rungwise.search import Params
+from rungwise.search.given_points import matches, read_point
 from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]
@@ -50,8 +52,7 @@ class Store(ABC):
         old = self._read_tuning(name)
         kept = read_tuning(old)[0] if old and not replace else None
         manifests.check_size(checked.manifest["spec"], kept)
-        if checked.tuning.spec.initial_points and not (kept and kept.status.spec_locked):
-            manifests.check(tuning)
+        manifests.check_new_points(checked, kept)
         self._submit(checked, Path(code).absolute() if code is not None else None, kept, replace and old is not None)
         return name
 
@@ -102,6 +103,28 @@ class Store(ABC):
         changes = {key: value for key, value in changes.items() if value is not None}
         manifests.check(manifest | {"spec": manifest["spec"] | changes}, started=True)
         self._edit(name, changes)
+
+    def add(self, name: str, point: Params) -> Params:
+        """Run this point next, and allow one more trial for it. Returns it as it was added to initialPoints."""
+        results = self.results(name)
+        spec, stored = results.tuning.spec, results.manifest["spec"]
+        space = manifests.check(results.manifest, started=True).space
+        given = read_point(point, spec.parameters, "the point")
+        tried = [trial for trial in results.trials if results.state.in_search(trial)]
+        if earlier := next((trial for trial in tried if matches(given, trial.spec.params)), None):
+            # That trial would count as its run, so name a whole point that is new.
+            if (new := space.untried(given, {space.key(trial.spec.params) for trial in tried})) is None:
+                raise Refused(f"That point has run already, as {earlier.name}.", 422)
+            given = {key: value for key, value in new.items() if key in space.searched} | given
+        if given in spec.initial_points:
+            raise Refused(f"That point is in the initialPoints of {name} already.", 422)
+        changes: Manifest = {"initialPoints": [*stored.get("initialPoints", []), given]}
+        if spec.max_trials:
+            changes["maxTrials"] = max(spec.max_trials, results.state.trials_started) + 1
+        edited = manifests.check(results.manifest | {"spec": stored | changes}, started=True)
+        manifests.check_new_points(edited, results.tuning)
+        self._edit(name, changes)
+        return given
 
     def stop(self, name: str, trial: int | str) -> Trial:
         found = self.results(name).trial(trial)

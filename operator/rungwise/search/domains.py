@@ -31,8 +31,8 @@ class Domain(ABC):
     def from_unit(self, unit: float) -> JsonValue: ...
 
     @abstractmethod
-    def to_unit(self, value: JsonValue) -> float | None:
-        """None if the value lies outside the domain."""
+    def to_unit(self, value: JsonValue, beyond: bool = False) -> float | None:
+        """None if the value lies outside the domain. With `beyond`, a number outside a range is at its nearer end."""
 
     @abstractmethod
     def member(self, value: JsonValue) -> JsonValue:
@@ -61,7 +61,7 @@ class Choice(Domain):
     def from_unit(self, unit: float) -> JsonValue:
         return self.options[min(int(unit * len(self.options)), len(self.options) - 1)]
 
-    def to_unit(self, value: JsonValue) -> float | None:
+    def to_unit(self, value: JsonValue, beyond: bool = False) -> float | None:
         index = self._indexes.get(identity(value))
         return None if index is None else (index + 0.5) / len(self.options)
 
@@ -88,9 +88,11 @@ class Range(Domain):
         self.low, self.high, self.log = low, high, log
         self._start, self._end = map(math.log, edges) if log else edges
 
-    def to_unit(self, value: JsonValue) -> float | None:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not self.low <= value <= self.high:
+    def to_unit(self, value: JsonValue, beyond: bool = False) -> float | None:
+        if isinstance(value, bool) or not isinstance(value, int | float):
             return None
+        if not self.low <= value <= self.high:
+            return float(value > self.high) if beyond else None
         width = self._end - self._start
         return ((math.log(value) if self.log else value) - self._start) / width if width else 0.5
 

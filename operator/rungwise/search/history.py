@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from rungwise.search.forecast import Ladder
+from rungwise.search.given_points import Backlog
 from rungwise.search.space import Space
 from rungwise.search.sweep import Sweep
 from rungwise.search.values import Params
@@ -67,6 +68,7 @@ class History:
         self._tried: Counter[str] = Counter()
         self._results, self._earlier, self._pending = _Shelf(), _Shelf(), _Shelf()
         self._sweep: Sweep | None = None
+        self.backlog = Backlog(dict(enumerate(space.initial_points)))
 
     def put(self, number: int, observation: Observation) -> None:
         old, self._model = self._records.get(number), None
@@ -76,12 +78,15 @@ class History:
         if old is not None and old.observation.params is params:
             units = old.units
         else:
-            units = self._space.units(params)
+            units = self._space.units(params, beyond=number >= 0)
             if number >= 0:
                 self._count_as_tried(params, old)
         record = self._records[number] = Record(number, observation, units)
         if shelf := self._shelf_of(record):
             shelf.add(record)
+
+    def learns_from(self, number: int) -> bool:
+        return self._shelf_of(self._records[number]) in (self._results, self._earlier)
 
     def is_new(self, params: Params) -> bool:
         return self._space.key(params) not in self._tried
@@ -116,7 +121,9 @@ class History:
 
     def _count_as_tried(self, params: Params, replaced: Record | None) -> None:
         self._tried[self._space.key(params)] += 1
-        if replaced is not None:
+        if replaced is None:
+            self.backlog.note(params)
+        else:
             key = self._space.key(replaced.observation.params)
             self._tried[key] -= 1
             if not self._tried[key]:

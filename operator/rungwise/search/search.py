@@ -31,13 +31,17 @@ class Search:
         """Inserts or replaces. Negative numbers are warmStart trials, which inform but do not count as tried."""
         self._history.put(number, observation)
 
+    def learns_from(self, number: int) -> bool:
+        """Whether the sampler has any use for that observation."""
+        return self._history.learns_from(number)
+
     def suggest(self, number: int) -> Params | None:
         """A point not yet observed, or None if there is none left. Raises SpecError if the space is at fault.
 
         It depends only on the seed, the number and the observations, so a rebuilt Search repeats it.
         """
         rng = Random(f"{self._seed}/{number}")
-        candidates = chain(self._initial(number, rng), self._proposed(number, rng), self._leftovers(rng))
+        candidates = chain(self._initial(), self._proposed(number, rng), self._leftovers(rng))
         if (params := next(filter(self._history.is_new, candidates), None)) is not None:
             return params
         if self._history.is_exhausted():
@@ -54,9 +58,11 @@ class Search:
     def _sampler(self) -> Sampler:
         return load_sampler(self._algorithm)(self._space, self._seed)
 
-    def _initial(self, number: int, rng: Random) -> Iterator[Params]:
-        if number < len(self._space.initial_points):
-            yield from self._draws(rng, DRAWS_BEFORE_SWEEP, self._space.initial_points[number])
+    def _initial(self) -> Iterator[Params]:
+        waiting = self._history.backlog.points
+        for place in [place for place in waiting if place not in self._space.misfits]:
+            yield from self._draws(Random(f"{self._seed}/{place}"), DRAWS_BEFORE_SWEEP, waiting[place])
+            del waiting[place]  # None of its draws was new, and the next time they would be the same.
 
     def _proposed(self, number: int, rng: Random) -> Iterator[Params]:
         if not self._space.searched:

@@ -9,8 +9,8 @@ from random import Random
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.search.domains import Domain
+from rungwise.search.given_points import read_point
 from rungwise.search.graph import build_graph
-from rungwise.search.initial_points import read_initial_point
 from rungwise.search.points import Draft
 from rungwise.search.sandbox import Meter
 from rungwise.search.sweep import Sweep
@@ -35,7 +35,7 @@ class Space:
     """Immutable once built, so any thread may use it."""
 
     def __init__(self, spec: TuningSpec, *, started: bool = False) -> None:
-        """Raises SpecError. Once a search has `started`, edited constraints may rule out its initial points."""
+        """Raises SpecError. Once a search has `started`, edits may rule out its initial points."""
         self._nodes = build_graph(spec)
         self._names = [parameter.name for parameter in spec.parameters]
         self._by_name = {node.name: node for node in sorted(self._nodes, key=lambda node: node.position)}
@@ -45,22 +45,29 @@ class Space:
         self.size = None if None in counts else math.prod(filter(None, counts))
         """An upper bound on the number of points; None if there is a continuous range."""
         self.initial_points = [
-            read_initial_point(point, self._by_name, f"spec.initialPoints[{index}]")
-            for index, point in enumerate(spec.initial_points)
+            read_point(point, spec.parameters, f"spec.initialPoints[{place}]")
+            for place, point in enumerate(spec.initial_points)
         ]
         if spec.search.algorithm == "grid":
             self._check_finite()
         self._check_satisfiable()
-        if not started:
-            self._check_initial_points()
+        self.misfits = self._check_initial_points()
+        """By their place, why some initial points cannot run."""
+        if self.misfits and not started:
+            raise next(iter(self.misfits.values()))
 
     def key(self, params: Params) -> str:
-        """The same for two points exactly if they are the same point."""
-        return identity({name: params[name] for name in self.searched if name in params})
+        """The same for two points exactly if they are the same point. Today's constant may have been a choice."""
+        return identity({name: params[name] for name in self.domains if name in params})
 
-    def units(self, params: Params) -> tuple[float | None, ...]:
-        """Each searched parameter's place from 0 to 1; None where it is inactive or does not fit this space."""
-        return tuple(domain.to_unit(params[name]) if name in params else None for name, domain in self.searched.items())
+    def units(self, params: Params, beyond: bool = False) -> tuple[float | None, ...]:
+        """Each searched parameter's place from 0 to 1; None where it is inactive or does not fit this space.
+
+        With `beyond`, a number outside its range counts at the nearer end, so that good ones draw the search there.
+        """
+        return tuple(
+            domain.to_unit(params[name], beyond) if name in params else None for name, domain in self.searched.items()
+        )
 
     def resolve(self, picks: Params, meter: Meter, given: Params | None = None) -> Params | Refusal:
         """The point with these values, one for each searched parameter. It must include all that is `given`."""
@@ -93,6 +100,14 @@ class Space:
             picks.update({name: self.searched[name].draw(rng) for name in culprits})
             meter.left -= 3 * len(culprits)
         return result
+
+    def untried(self, given: Params, tried: Collection[str]) -> Params | None:
+        """A point that includes what is given, and whose key is not among these."""
+        rng, meter = Random(len(tried)), Meter(CHECK_WORK)
+        while not meter.spent and not isinstance(params := self.draw(rng, meter, given), Refusal):
+            if self.key(params) not in tried:
+                return params
+        return None
 
     def sweep(self, patience: int = SUGGESTION_WORK) -> Sweep:
         return Sweep(self._nodes, self._names, patience)
@@ -158,8 +173,17 @@ class Space:
             if not meter.spent:
                 self.draw(rng, meter)
 
-    def _check_initial_points(self) -> None:
-        meter = Meter(CHECK_WORK * 2)
-        for index, given in enumerate(self.initial_points):
-            if isinstance(refusal := self.draw(Random(0), meter, given), Refusal):
-                raise SpecError(f"spec.initialPoints[{index}]", f"is ruled out by {refusal.path}.")
+    def _check_initial_points(self) -> dict[int, SpecError]:
+        """Also gives each value its domain's own form."""
+        meter, misfits = Meter(CHECK_WORK * 2), {}
+        for place, given in enumerate(self.initial_points):
+            path = f"spec.initialPoints[{place}]"
+            for name in (name for name in given if name in self.domains and place not in misfits):
+                try:
+                    given[name] = self.domains[name].member(given[name])
+                except ValueError as error:
+                    misfits[place] = SpecError(f"{path}.{name}", f"{error}.")
+            if place not in misfits and isinstance(refusal := self.draw(Random(0), meter, given), Refusal):
+                misfits[place] = SpecError(path, f"is ruled out by {refusal.path}.")
+                meter.left = max(meter.left, CHECK_WORK // 50)  # So that one hopeless point fails no other.
+        return misfits

@@ -73,7 +73,7 @@ def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: flo
         return Adoption()
     first_index = (original.status if original else stored).first_index
     if original is None and stored.search_hash is None:  # Trials from before a repair of the spec come first.
-        current = [trial.index for trial in trials if trial.status.search_hash == names.search_hash(tuning.spec)]
+        current = [trial.index for trial in trials if trial.status.search_hash == names.meaning_hash(tuning.spec)]
         earlier = [
             trial.index for trial in trials if trial.status.search_hash and trial.index < min(current, default=0)
         ]
@@ -115,7 +115,8 @@ def _restored_status(
     else:
         runs = [run for trial in trials for run in trial.status.runs]
         span = max(run.ended_at for run in runs) - min(run.started_at for run in runs) if runs else 0
-        status = TuningStatus(search_hash=names.search_hash(tuning.spec), first_index=first_index, active_seconds=span)
+        status = TuningStatus(first_index=first_index, active_seconds=span)
+        status.search_hash, status.meaning_hash = names.search_hash(tuning.spec), names.meaning_hash(tuning.spec)
     changes = {
         "origin_uid": status.origin_uid or (original and original.uid) or folder,
         "ended_with": status.ended_with or (names.work_hash(tuning.spec) if status.finished_at else None),
@@ -127,7 +128,7 @@ def _restored_status(
 
 def _misfit(tuning: Tuning, trials: list[Trial]) -> str | None:
     """A Trial from an earlier release has no hash, and is judged by its parameters and metrics."""
-    spec, search = tuning.spec, names.search_hash(tuning.spec)
+    spec, search = tuning.spec, names.meaning_hash(tuning.spec)
     if other := next((trial for trial in trials if trial.status.search_hash not in (None, search)), None):
         return f"{other.name} ran with other parameters, objective, steps or scheduler"
     if not (unmarked := [trial for trial in trials if trial.status.search_hash is None]):

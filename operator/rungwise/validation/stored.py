@@ -9,6 +9,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, first_problem
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import Tuning
+from rungwise.lifecycle.names import search_hash
 from rungwise.validation.limits import search_too_large
 
 _MAX_TEMPLATE_DEPTH = 32
@@ -85,11 +86,12 @@ class _Template(_Part):
 def read_tuning(manifest: Manifest, within_limits: bool = False) -> tuple[Tuning, SpecError | None]:
     """A stored Tuning, without the spec fields that have the wrong shape, so that its trials are still served.
 
-    `within_limits` leaves out a search that is too large as well, unless it has results and so cannot be changed.
+    `within_limits` leaves out a search that is too large as well, unless an earlier release has run it so.
     """
     spec, problem = dict(manifest.get("spec") or {}), None
-    if within_limits and not (manifest.get("status") or {}).get("specLocked") and (problem := search_too_large(spec)):
-        spec |= {"parameters": _STAND_INS["parameters"], "initialPoints": []}
+    too_large = search_too_large(spec) if within_limits else None
+    if too_large and not _has_run_so(manifest):
+        spec, problem = spec | {"parameters": _STAND_INS["parameters"], "initialPoints": []}, too_large
     while True:
         try:
             tuning = Tuning.model_validate({**manifest, "spec": spec})
@@ -108,6 +110,11 @@ def read_tuning(manifest: Manifest, within_limits: bool = False) -> tuple[Tuning
     except SpecError as error:
         problem, tuning.spec.template = problem or error, {}
     return tuning, problem
+
+
+def _has_run_so(manifest: Manifest) -> bool:
+    status = manifest.get("status") or {}
+    return bool(status.get("specLocked")) and status.get("searchHash") == search_hash(read_tuning(manifest)[0].spec)
 
 
 def template_shape(spec: TuningSpec) -> _PodSpec:

@@ -7,6 +7,7 @@ from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
 from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
+from rungwise.lifecycle.warnings import warm_start_summary
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import NoResult, Results
 from rungwise.search import Params
@@ -147,7 +148,7 @@ def savings(results: Results) -> str | None:
 def doubts(results: Results) -> list[str]:
     lines = [f"Warning: {warning}" for warning in results.warnings]
     if lines and results.tuning.status.spec_locked:
-        lines.append("To change the objective, parameters, maxSteps or metrics, use another name or `run --replace`.")
+        lines.append("To change the objective, maxSteps or metrics, use another name or `run --replace`.")
     return lines
 
 
@@ -182,6 +183,8 @@ def conclusion(results: Results, now: float) -> list[str]:
     lines[0] += f" ({status.reason}): {counts(results)}."
     if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED):
         lines.append(status.message or "")
+    else:
+        lines += warm_start_summary(status.warm_start)
     advice = [f"Advice: {each}" for each in results.advice]
     try:
         return [*lines, *filter(None, [savings(results)]), *advice, *winner(results), *doubts(results)]

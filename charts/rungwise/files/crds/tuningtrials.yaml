@@ -430,7 +430,7 @@ spec:
                 type: array
               searchHash:
                 type: string
-                description: A hash of the fields that define its search. A restored Tuning adopts only Trials with its own.
+                description: The Tuning's meaningHash when it ran. A restored Tuning adopts only Trials with its own.
               templateHash:
                 type: string
                 description: A hash of the template, GPUs and shared memory that the latest attempt ran with.

@@ -193,11 +193,14 @@ def _objective_scale(section: Element, results: Results, values: Sequence[float]
 def _parameter_axis(parameter: Parameter, trials: list[Trial]) -> tuple[Callable[[JsonValue], float], Ticks]:
     """The height of each value, and labels by height."""
     inactive: Ticks = [(_HEIGHT - 12, "unused")] * any(parameter.name not in trial.spec.params for trial in trials)
+    # An edit may have left some of them outside the range or the choices.
+    tried = [trial.spec.params[parameter.name] for trial in trials if parameter.name in trial.spec.params]
     if bounds := parameter.float or parameter.int:
-        scale = Scale.over([bounds.min, bounds.max], _BOTTOM, _TOP, bounds.log)
+        numbers = (each for each in tried if isinstance(each, int | float))
+        scale = Scale.over([bounds.min, bounds.max, *numbers], _BOTTOM, _TOP, bounds.log)
         ticks = [(scale(value), label) for value, label in scale.ticks(whole_numbers=parameter.kind == "int")]
         return lambda value: scale(value if isinstance(value, int | float) else 0), ticks + inactive
-    choices = parameter.choice or []
+    choices = list({identity(choice): choice for choice in [*(parameter.choice or ()), *tried]}.values())
     scale = Scale.over([-0.3, len(choices) - 0.7], _BOTTOM, _TOP)
     heights = {identity(choice): scale(place) for place, choice in enumerate(choices)}
     ticks = [(heights[identity(choice)], text.brief(choice, 16)) for choice in choices[:: 1 + len(choices) // 14]]

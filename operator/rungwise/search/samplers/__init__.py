@@ -17,6 +17,7 @@ SAMPLERS = {
     "sobol": "sobol:SobolSampler",
     "grid": "grid:GridSampler",
 }
+LEARNERS = ("tpe", "gp")
 
 
 class Sampler(ABC):

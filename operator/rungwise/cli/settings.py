@@ -1,0 +1,36 @@
+"""Reads NAME=VALUE from a command line."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import typer
+from pydantic import JsonValue
+
+from rungwise.api.spec import Parameter
+from rungwise.search import Params
+
+_PYTHON_SPELLINGS = {"True": "true", "False": "false", "None": "null"}
+
+
+def read_settings(words: Iterable[str], parameters: Sequence[Parameter]) -> Params:
+    by_name, settings = {parameter.name: parameter for parameter in parameters}, Params()
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not (name and equals):
+            raise typer.BadParameter(f"write NAME=VALUE, such as lr=0.01; got {word!r:.60}.")
+        if name in settings:
+            raise typer.BadParameter(f"{name} is given twice.")
+        known = by_name.get(name)
+        # A shell has taken the quotes off "1", so a text that the parameter lists stays text.
+        settings[name] = text if known and text in (known.choice or [known.value]) else _value(text)
+    return settings
+
+
+def _value(text: str) -> JsonValue:
+    """JSON, or else the text itself."""
+    try:
+        value: JsonValue = json.loads(_PYTHON_SPELLINGS.get(text, text))
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    return value
