@@ -76,6 +76,12 @@ spec:
                 - checkpoint
                 type: object
                 description: 'For a pbt clone: where it starts.'
+              repeatOf:
+                type: string
+                description: 'Under confirm: the trial whose point it runs again.'
+              baseline:
+                type: boolean
+                description: Set if it runs confirm.baseline.
               stop:
                 type: boolean
                 description: Set it to cancel the trial.
@@ -97,6 +103,12 @@ spec:
               message: cannot change; only stop and retry can
             - rule: (has(self.parent) == has(oldSelf.parent) && (!has(self.parent) || self.parent == oldSelf.parent))
               fieldPath: .parent
+              message: cannot change; only stop and retry can
+            - rule: (has(self.repeatOf) == has(oldSelf.repeatOf) && (!has(self.repeatOf) || self.repeatOf == oldSelf.repeatOf))
+              fieldPath: .repeatOf
+              message: cannot change; only stop and retry can
+            - rule: (has(self.baseline) == has(oldSelf.baseline) && (!has(self.baseline) || self.baseline == oldSelf.baseline))
+              fieldPath: .baseline
               message: cannot change; only stop and retry can
           status:
             properties:
@@ -135,6 +147,10 @@ spec:
                   checkpoint:
                     type: string
                     description: The checkpoint of this very step, if it saved one.
+                  metrics:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The metrics of subjectTo and tradeOffs at this step.
                 required:
                 - step
                 - value
@@ -151,6 +167,10 @@ spec:
                   checkpoint:
                     type: string
                     description: The checkpoint of this very step, if it saved one.
+                  metrics:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The metrics of subjectTo and tradeOffs at this step.
                 required:
                 - step
                 - value
@@ -168,6 +188,10 @@ spec:
                     checkpoint:
                       type: string
                       description: The checkpoint of this very step, if it saved one.
+                    metrics:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The metrics of subjectTo and tradeOffs at this step.
                   required:
                   - step
                   - value
@@ -190,6 +214,10 @@ spec:
                   checkpoint:
                     type: string
                     description: The checkpoint of this very step, if it saved one.
+                  metrics:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The metrics of subjectTo and tradeOffs at this step.
                 required:
                 - step
                 - value
@@ -209,6 +237,10 @@ spec:
                     value:
                       description: The first objective at or past it.
                       type: number
+                    metrics:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The metrics of subjectTo and tradeOffs there.
                     cutoff:
                       type: number
                       description: The worst value that would have passed when the trial was judged.
@@ -216,7 +248,8 @@ spec:
                       description: The trial's place at the rung when it was judged, from 1.
                       type: integer
                     of:
-                      description: How many values the rung held then, this one included.
+                      description: How many values the rung held then, this one included. With subjectTo or tradeOffs, only
+                        comparable ones.
                       type: integer
                     passed:
                       description: Whether the trial went on from this rung.
@@ -252,6 +285,10 @@ spec:
                         checkpoint:
                           type: string
                           description: The checkpoint of this very step, if it saved one.
+                        metrics:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: The metrics of subjectTo and tradeOffs at this step.
                       required:
                       - step
                       - value
@@ -288,6 +325,10 @@ spec:
                       checkpoint:
                         type: string
                         description: The checkpoint of this very step, if it saved one.
+                      metrics:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The metrics of subjectTo and tradeOffs at this step.
                     required:
                     - step
                     - value
@@ -304,6 +345,10 @@ spec:
                       checkpoint:
                         type: string
                         description: The checkpoint of this very step, if it saved one.
+                      metrics:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The metrics of subjectTo and tradeOffs at this step.
                     required:
                     - step
                     - value

@@ -133,7 +133,7 @@ def trial_crd() -> Manifest:
     schema = without_defaults(schema_of(Trial), describe=False)
     schema["properties"]["spec"]["x-kubernetes-validations"] = [
         {"rule": unchanged(field), "fieldPath": f".{field}", "message": "cannot change; only stop and retry can"}
-        for field in ("index", "params", "parent")
+        for field in ("index", "params", "parent", "repeatOf", "baseline")
     ]
     columns = [
         column("Phase", "string", ".status.phase"),

@@ -13,7 +13,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HF_HUB_OFFLINE=
 import numpy as np
 
 from benchmarks import ray_sandbox
-from benchmarks.search import methods, output, scoring
+from benchmarks.search import fronts, methods, output, scoring
 from benchmarks.search.replay import Setting
 from benchmarks.search.tables import Table, TableError, read_tables
 
@@ -22,6 +22,7 @@ SETTINGS = {
     "wide": Setting(workers=16, trainings=64),
     "start-up": Setting(workers=4, trainings=32, start_up=1),
     "timed": Setting(workers=4, trainings=32, timed=True),
+    "front": Setting(workers=4, trainings=32),
 }
 AT_HALF = replace(methods.OURS, label="Rungwise, half the budget")
 
@@ -51,8 +52,12 @@ def main() -> int:
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for name in options.settings:
             setting, seeds = SETTINGS[name], _seeds_by_entrant(name, options)
-            suitable = [table for table in tables if table.paces is not None or not setting.timed]
-            if suitable:
+            suitable = [table for table in tables if table.paces is not None or not (setting.timed or name == "front")]
+            if suitable and name == "front":
+                own = range(options.first_seed, options.first_seed + options.seeds)
+                print(f"\nHypervolume of loss and seconds after {setting.trainings} full trainings\n")
+                print(fronts.compare(pool, suitable, setting, own, options.cache), flush=True)
+            elif suitable:
                 results[name] = [_contest(pool, table, setting, seeds, options.cache) for table in suitable]
                 print(f"\nRegret after {setting.trainings} full trainings at {setting.label}\n")
                 print(output.regret_table(results[name]), flush=True)

@@ -15,6 +15,7 @@ from benchmarks.search.replay import Method, Setting, replay
 from benchmarks.search.tables import Table
 
 _DECIDING_PACKAGES = ("search", "schedulers", "results", "lifecycle")
+Measure = Callable[[Method, Table, Setting], float]
 
 
 @dataclass(frozen=True)
@@ -36,32 +37,32 @@ def _own_version() -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:10]
 
 
-def _ours(table: Table, setting: Setting, seed: int, checkpoints: bool = False, **fields: Any) -> Method:
+def ours(table: Table, setting: Setting, seed: int, checkpoints: bool = False, **fields: Any) -> Method:
     return Rungwise(tuning_for(table, setting, **fields), seed, checkpoints)
 
 
-def _peer(kind: Callable[[Table, int], Method], table: Table, _: Setting, seed: int) -> Method:
+def peer(kind: Callable[[Table, int], Method], table: Table, _: Setting, seed: int) -> Method:
     return kind(table, seed)
 
 
-OURS = Entrant("rungwise", "Rungwise, defaults", _ours)
-ASHA = Entrant("asha", "Rungwise, asha", partial(_ours, scheduler={"algorithm": "asha"}))
-RAY = Entrant("ray", "Ray ASHA", partial(_peer, RayAsha), "ray")
-OPTUNA = Entrant("optuna", "Optuna TPE + Hyperband", partial(_peer, OptunaHyperband), "optuna")
-CQR = Entrant("cqr", "Syne Tune ASHACQR", partial(_peer, SyneTuneCqr), "syne-tune")
+OURS = Entrant("rungwise", "Rungwise, defaults", ours)
+ASHA = Entrant("asha", "Rungwise, asha", partial(ours, scheduler={"algorithm": "asha"}))
+RAY = Entrant("ray", "Ray ASHA", partial(peer, RayAsha), "ray")
+OPTUNA = Entrant("optuna", "Optuna TPE + Hyperband", partial(peer, OptunaHyperband), "optuna")
+CQR = Entrant("cqr", "Syne Tune ASHACQR", partial(peer, SyneTuneCqr), "syne-tune")
 SCORED_PEERS = (RAY, OPTUNA)
 VARIANTS = (
-    Entrant("gp", "Rungwise, gp", partial(_ours, search={"algorithm": "gp"})),
-    Entrant("checkpoints", "Rungwise, with checkpoints", partial(_ours, checkpoints=True)),
-    Entrant("promote", "Rungwise, promote", partial(_ours, checkpoints=True, scheduler={"mode": "promote"})),
-    Entrant("random", "Random, no stopping", partial(_peer, RandomSearch)),
+    Entrant("gp", "Rungwise, gp", partial(ours, search={"algorithm": "gp"})),
+    Entrant("checkpoints", "Rungwise, with checkpoints", partial(ours, checkpoints=True)),
+    Entrant("promote", "Rungwise, promote", partial(ours, checkpoints=True, scheduler={"mode": "promote"})),
+    Entrant("random", "Random, no stopping", partial(peer, RandomSearch)),
 )
 
 
-def run(entrant: Entrant, table: Table, setting: Setting, folder: Path, seed: int) -> float:
-    """The final regret. It is kept in `folder`, for this version of the method."""
+def run(entrant: Entrant, table: Table, setting: Setting, folder: Path, seed: int, measure: Measure = replay) -> float:
+    """The final regret, or another measure. It is kept in `folder`, for this version of the method."""
     about = f"{setting.workers}x{setting.trainings}+{setting.start_up}{'t' * setting.timed}"
     path = folder / f"{entrant.key}-{entrant.version}-{table.digest}-{about}-{seed}"
     if not (path.exists() and path.stat().st_size):
-        path.write_text(repr(replay(entrant.build(table, setting, seed), table, setting)))
+        path.write_text(repr(measure(entrant.build(table, setting, seed), table, setting)))
     return float(path.read_text())

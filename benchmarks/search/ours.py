@@ -66,7 +66,7 @@ class Rungwise:
             return False
         is_last = job.step == state.spec.max_steps
         checkpoint = f"step-{job.step}" if self._saves_checkpoints else None
-        self._unsent[job.trial].append(Report(job.step, {"loss": loss}, checkpoint=checkpoint))
+        self._unsent[job.trial].append(Report(job.step, {"loss": loss, "pace": job.pace}, checkpoint=checkpoint))
         if math.isfinite(loss) and not is_last and job.step not in (1, *state.rungs_of(trial)):
             return True  # No verdict depends on this report, so it waits for the next, as the client lets it.
         self._learn(now)

@@ -15,12 +15,10 @@ def regret_table(contests: Sequence[Contest]) -> str:
         "{:.2f} ({:.2f} to {:.2f})".format(overall(contests, each), *interval(contests, each)) for each in entrants
     ]
     seeds = [str(len(contests[0].regrets[entrant])) for entrant in entrants]
-    return _markdown(
-        ["Table", *(entrant.label for entrant in entrants)], [*rows, ["Score", *scores], ["Seeds", *seeds]]
-    )
+    return markdown(["Table", *(entrant.label for entrant in entrants)], [*rows, ["Score", *scores], ["Seeds", *seeds]])
 
 
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
+def markdown(header: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

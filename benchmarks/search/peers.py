@@ -74,13 +74,7 @@ class OptunaHyperband:
 
     def next_job(self, now: float) -> Job:
         self._trials.append(trial := self._study.ask())
-        point = {
-            column.name: trial.suggest_int(column.name, 0, column.count - 1)
-            if column.ordered
-            else trial.suggest_categorical(column.name, range(column.count))
-            for column in self._table.columns
-        }
-        return Job(trial.number, point)
+        return _optuna_job(trial, self._table)
 
     def report(self, job: Job, loss: float, now: float) -> bool:
         trial = self._trials[job.trial]
@@ -92,6 +86,40 @@ class OptunaHyperband:
             self._study.tell(trial, state=self._pruned)
             return False
         return True
+
+
+class OptunaTwoObjectives:
+    """The loss and the seconds per step. Optuna cannot prune with two objectives, so every trial runs to its end."""
+
+    def __init__(self, table: Table, seed: int, sampler: str, **settings: int) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._table, self._failed = table, optuna.trial.TrialState.FAIL
+        self._trials: list[optuna.Trial] = []
+        chosen = getattr(optuna.samplers, sampler)(seed=seed, **settings)
+        self._study = optuna.create_study(directions=["minimize", "minimize"], sampler=chosen)
+
+    def next_job(self, now: float) -> Job:
+        self._trials.append(trial := self._study.ask())
+        return _optuna_job(trial, self._table)
+
+    def report(self, job: Job, loss: float, now: float) -> bool:
+        if not math.isfinite(loss):
+            self._study.tell(self._trials[job.trial], state=self._failed)
+        elif job.step == self._table.steps:
+            self._study.tell(self._trials[job.trial], [loss, math.log(job.pace)])
+        return math.isfinite(loss)
+
+
+def _optuna_job(trial: Any, table: Table) -> Job:
+    point = {
+        column.name: trial.suggest_int(column.name, 0, column.count - 1)
+        if column.ordered
+        else trial.suggest_categorical(column.name, range(column.count))
+        for column in table.columns
+    }
+    return Job(trial.number, point)
 
 
 class SyneTuneCqr:

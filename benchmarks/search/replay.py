@@ -41,6 +41,8 @@ class Job:
     point: Mapping[str, int]
     step: int = 0
     """How many steps are done."""
+    pace: float = 1
+    """Its row's recorded seconds per step, as a multiple of the mean. A method may read it once a step is done."""
 
 
 class Method(Protocol):
@@ -53,10 +55,14 @@ class Method(Protocol):
 
 def replay(method: Method, table: Table, setting: Setting) -> float:
     """The regret of the best trial that finished within the budget; 1 if none did."""
-    regrets, regret, left = table.regrets(), 1.0, float(setting.seconds(table))
-    paces = STEP_SECONDS * (table.paces if setting.timed and table.paces is not None else np.ones(len(regrets)))
+    return float(table.regrets()[finished_rows(method, table, setting)].min(initial=1))
+
+
+def finished_rows(method: Method, table: Table, setting: Setting) -> list[int]:
+    finished, left = list[int](), float(setting.seconds(table))
+    paces = STEP_SECONDS * (table.paces if setting.timed and table.paces is not None else np.ones(len(table.losses)))
     rows: dict[int, int] = {}
-    used = np.zeros(len(regrets), dtype=bool)
+    used = np.zeros(len(table.losses), dtype=bool)
     steps: list[tuple[float, int, float, Job]] = []  # Under way: end, trial, cost.
     now = 0.0
     while True:
@@ -68,13 +74,14 @@ def replay(method: Method, table: Table, setting: Setting) -> float:
             cost = setting.start_up * STEP_SECONDS + paces[rows[job.trial]]
             heapq.heappush(steps, (now + cost, job.trial, cost, job))
         if not steps:
-            return regret
+            return finished
         now, trial, cost, job = heapq.heappop(steps)
         if (left := left - cost) < 0:
-            return regret
+            return finished
         job.step += 1
+        job.pace = 1 if table.paces is None else float(table.paces[rows[trial]])
         goes_on = method.report(job, float(table.losses[rows[trial], job.step - 1]), now)
         if job.step == table.steps:
-            regret = min(regret, float(regrets[rows[trial]]))
+            finished.append(rows[trial])
         elif goes_on:
             heapq.heappush(steps, (now + paces[rows[trial]], trial, paces[rows[trial]], job))

@@ -27,9 +27,7 @@ class Contest:
     regrets: Mapping[Entrant, Regrets]
 
     def final(self, entrant: Entrant) -> tuple[float, float]:
-        """The mean regret, and half the width of its 95% interval."""
-        runs = self.regrets[entrant]
-        return float(runs.mean()), float(ERROR_BAR * runs.std(ddof=1) / math.sqrt(len(runs)))
+        return mean_and_bar(self.regrets[entrant])
 
     def score(self, entrant: Entrant) -> float:
         better_peer = min(self.regrets[peer].mean() for peer in SCORED_PEERS)
@@ -43,6 +41,11 @@ class Contest:
 
     def resampled(self, rng: np.random.Generator) -> "Contest":
         return Contest(self.table, {entrant: rng.choice(runs, len(runs)) for entrant, runs in self.regrets.items()})
+
+
+def mean_and_bar(runs: NDArray[np.float64]) -> tuple[float, float]:
+    """The bar is half the width of the mean's 95% interval."""
+    return float(runs.mean()), float(ERROR_BAR * runs.std(ddof=1) / math.sqrt(len(runs)))
 
 
 def overall(contests: Sequence[Contest], entrant: Entrant) -> float:

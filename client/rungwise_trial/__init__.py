@@ -33,12 +33,18 @@ __all__ = [
     "restore_from",
     "restore_step",
     "save_checkpoint",
+    "seed",
 ]
 
 
 def name() -> str | None:
     """The trial's name, or None outside a trial."""
     return os.environ.get("RUNGWISE_TRIAL") or None
+
+
+def seed(default: int = 0) -> int:
+    """The seed for this training: one for all trials of a search, and another for each repeat under `confirm`."""
+    return int(os.environ.get("RUNGWISE_SEED") or default)
 
 
 def report(

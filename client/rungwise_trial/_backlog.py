@@ -31,11 +31,11 @@ class Pending:
         self.final = False
         self.warnings: dict[str, str] | None = None
 
-    def to_wire(self, only: str | None = None) -> dict[str, object]:
+    def to_wire(self, only: tuple[str, ...] | None = None) -> dict[str, object]:
         metrics = {
             name: value if isfinite(value) else json.dumps(value)
             for name, value in self.metrics.items()
-            if only is None or name == only
+            if only is None or name in only
         }
         wire: dict[str, object] = {"step": self.step, "metrics": metrics}
         if self.checkpoint is not None:
@@ -61,9 +61,9 @@ def encode(batch: list[Pending]) -> tuple[bytes, list[Pending]]:
 
 
 class Backlog:
-    def __init__(self, objective: str | None) -> None:
+    def __init__(self, objective: str | None, *counted: str) -> None:
         self.reports: deque[Pending] = deque()
-        self._objective = objective or ""
+        self._objective, self._counted = objective or "", counted
         self._weight = 0
 
     @property
@@ -109,7 +109,7 @@ class Backlog:
             return _dumps({"rungwiseReports": [reports[number] for number in sorted(reports)]})
 
         essentials = self._essentials()
-        for only in (self._objective, None):  # other metrics get the room that the objectives leave
+        for only in ((self._objective, *self._counted), None):  # other metrics get the room that these leave
             for report in essentials:
                 larger = {**chosen, report.number: report.to_wire(only)}
                 if len(message(larger)) <= MAX_TERMINATION_BYTES:
@@ -123,6 +123,8 @@ class Backlog:
         finite = [report for report in scored if isfinite(report.metrics[self._objective])]
         saved = [report for report in reports if report.checkpoint is not None]
         essentials = [report for report in reports if report.final][-1:] + scored[-1:] + saved[-1:] + reports[-1:]
+        for name in self._counted:
+            essentials += [report for report in reports if name in report.metrics][-1:]
         essentials += [report for report in scored if not isfinite(report.metrics[self._objective])][:1]
         if finite:  # the trial is not told the objective's direction
             essentials += [pick(finite, key=lambda report: report.metrics[self._objective]) for pick in (min, max)]

@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.controller.training import Training
-
-SCHEDULERS = [{}, {"algorithm": "forecast"}, {"mode": "promote"}]
+from tests.controller.training import Training, with_each_scheduler
 
 
 def floats(low, high):
@@ -19,13 +17,7 @@ def towards(optimum):
     return lambda params, step: round((params["x"] - optimum) ** 2 + 1 / step, 5)
 
 
-def carry_on(training, **changes):
-    training.world.edit(**changes)
-    training.world.settle()
-    return training.run()
-
-
-@pytest.mark.parametrize("scheduler", SCHEDULERS, ids=["asha", "forecast", "promote"])
+@with_each_scheduler
 def test_a_wider_range_keeps_all_results_and_finds_what_lay_beyond_the_edge(world_of, scheduler):
     world = world_of(maxSteps=9, maxTrials=20, scheduler=scheduler, search={"seed": 1})
     training = Training(world, towards(1.5), saves=True)
@@ -51,7 +43,7 @@ def test_a_narrower_range_keeps_its_winner_and_learns_from_the_trials_outside(wo
     world = world_of(maxSteps=9, maxTrials=16, search={"seed": 3})
     training = Training(world, towards(0.7))
     best = training.run()["best"]
-    after = carry_on(training, parameters=floats(0, 0.3), maxTrials=20)
+    after = training.carry_on(parameters=floats(0, 0.3), maxTrials=20)
     assert after["best"] == best
     xs = [point["x"] for point in points(world, 16)]
     assert max(xs) <= 0.3 and sum(xs) / len(xs) > 0.18
@@ -64,10 +56,10 @@ def test_a_grid_runs_just_the_new_points(world_of):
     world = world_of(parameters=grid([1, 2], ["a", "b"]), search={"algorithm": "grid"}, maxTrials=None)
     training = Training(world, steps=1)
     training.run()
-    carry_on(training, parameters=grid([1, 2, 3], ["b"]))
+    training.carry_on(parameters=grid([1, 2, 3], ["b"]))
     assert points(world, 4) == [{"x": 3, "kind": "b"}]
     world.restart_operator()
-    carry_on(training, parameters=grid([3], ["a", "b"]))
+    training.carry_on(parameters=grid([3], ["a", "b"]))
     assert points(world, 5) == [{"x": 3, "kind": "a"}]
     assert world.outcome == ("Succeeded", "SpaceExhausted")
 
@@ -77,11 +69,11 @@ def test_added_points_run_next_and_once_however_often_the_operator_restarts(worl
     training = Training(world, steps=1)
     training.run()
     more = [{"x": 0.25}, {"x": 0.5}, {"x": 0.7}, points(world)[1]]
-    status = carry_on(training, initialPoints=more)
+    status = training.carry_on(initialPoints=more)
     assert status["warnings"] == ["spec.initialPoints[0] has not run, because maxTrials is used up. Raise it by 2."]
-    carry_on(training, maxTrials=4)
+    training.carry_on(maxTrials=4)
     world.restart_operator()
-    status = carry_on(training, maxTrials=7)
+    status = training.carry_on(maxTrials=7)
     xs = [point["x"] for point in points(world)]
     assert xs[3:5] == [0.25, 0.7] and len(set(xs)) == 7
     assert status["warnings"] == [] and status["best"]["params"] == {"x": 0.7}
@@ -91,8 +83,8 @@ def test_a_point_outside_the_range_is_skipped_with_a_word_unless_it_has_run(worl
     world = world_of(initialPoints=[{"x": 0.9}])
     training = Training(world, steps=1)
     training.run()
-    assert carry_on(training, parameters=floats(0, 0.5), maxTrials=3)["warnings"] == []
-    (warning,) = carry_on(training, initialPoints=[{"x": 0.9}, {"x": 7}], maxTrials=4)["warnings"]
+    assert training.carry_on(parameters=floats(0, 0.5), maxTrials=3)["warnings"] == []
+    (warning,) = training.carry_on(initialPoints=[{"x": 0.9}, {"x": 7}], maxTrials=4)["warnings"]
     assert warning.startswith("spec.initialPoints[1].x: 7 is outside the range") and "skipped" in warning
     assert world.outcome == ("Succeeded", "MaxTrialsReached")
 
@@ -131,7 +123,7 @@ def test_narrowing_away_from_the_failures_lets_a_failed_tuning_carry_on(world_of
         world.exit(index, 1)
         world.settle()
     assert world.outcome == ("Failed", "TooManyFailures")
-    carry_on(Training(world, steps=1), parameters=floats(0, 0.5))
+    Training(world, steps=1).carry_on(parameters=floats(0, 0.5))
     assert world.outcome == ("Succeeded", "MaxTrialsReached") and len(world.trials) == 5
 
 

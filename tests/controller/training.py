@@ -1,5 +1,7 @@
 """Plays the scripts of a World's trials in simulated time, and keeps its own account of the GPUs that pods hold."""
 
+import pytest
+
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.report_handler import Superseded
 from tests.controller.world import curve
@@ -12,7 +14,8 @@ def bowl(params, step):
 
 
 class Training:
-    def __init__(self, world, loss=bowl, saves=False, steps=9):
+    def __init__(self, world, loss=bowl, saves=False, steps=9, others=lambda params, step: {}, noise=lambda index: 0):
+        self.others, self.noise = others, noise
         self.world, self.loss, self.saves, self.steps = world, loss, saves, steps
         self.seconds_per_step = STEP_SECONDS
         self.steps_trained = 0
@@ -35,6 +38,17 @@ class Training:
             self.world.settle(STEP_SECONDS / 4)
         raise AssertionError(f"The Tuning does not end: {self.world.status['message']}")
 
+    def run_through_a_restart(self, when):
+        self.run(until=when)
+        assert "finishedAt" not in self.world.status
+        self.world.restart_operator()
+        return self.run()
+
+    def carry_on(self, **changes):
+        self.world.edit(**changes)
+        self.world.settle()
+        return self.run()
+
     def _advance(self, index):
         world, now = self.world, self.world.loop.wall_time()
         key = index, world[index]["attempts"]
@@ -42,9 +56,12 @@ class Training:
         if now < since + self.seconds_per_step - 0.01 or index not in world.running:
             return
         self._progress[key], self.steps_trained = (step + 1, now), self.steps_trained + 1
-        loss = self.loss(world.trials[index]["spec"]["params"], step + 1)
+        params = world.trials[index]["spec"]["params"]
+        loss = self.loss(params, step + 1) + self.noise(index)
+        reports = curve([loss], step + 1, self.saves)
+        reports[0]["metrics"] |= self.others(params, step + 1)
         try:
-            if world.send(index, curve([loss], step + 1, self.saves)) == "continue" and step + 1 == self.steps:
+            if world.send(index, reports) == "continue" and step + 1 == self.steps:
                 world.exit(index)
         except (ApiError, Superseded):
             pass
@@ -54,3 +71,7 @@ class Training:
             times = self._pods.setdefault(manifest["metadata"]["name"], [self.world.loop.wall_time(), None])
             if deleted or manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):
                 times[1] = times[1] or self.world.loop.wall_time()
+
+
+SCHEDULERS = {"asha": {"algorithm": "asha"}, "forecast": {"algorithm": "forecast"}, "promote": {"mode": "promote"}}
+with_each_scheduler = pytest.mark.parametrize("scheduler", SCHEDULERS.values(), ids=SCHEDULERS)

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     COMPLETED = "Completed"
     BELOW_CUTOFF = "BelowCutoff"
     DIVERGED = "Diverged"
+    INFEASIBLE = "Infeasible"
     ERROR = "Error"
     OUT_OF_MEMORY = "OutOfMemory"
     GPU_OUT_OF_MEMORY = "GPUOutOfMemory"

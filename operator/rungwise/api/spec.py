@@ -2,11 +2,13 @@
 
 import builtins
 import math
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from rungwise.api.base import AnyJson, Duration, FreeForm, Integer, JsonObject, Number, Step, UserModel
+from rungwise.api.conditions import Assessment, MetricCondition, parse_conditions
 from rungwise.api.report import MAX_NAME_LENGTH
 
 PARAMETER_KINDS = ("float", "int", "choice", "value", "expression")
@@ -32,6 +34,27 @@ def _not_zero(seconds: float) -> float:
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 
 
+def _is_a_condition(text: str) -> str:
+    parse_conditions(text)
+    return text
+
+
+ConditionText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_is_a_condition)]
+_NOTHING_TO_ASSESS = Assessment()
+
+
+class TradeOff(UserModel):
+    metric: MetricName
+    """The name of another metric that trials report."""
+    mode: Literal["min", "max"]
+    """Whether lower or higher is better."""
+
+    def loss(self, value: float | str | None) -> float | None:
+        if value is None or isinstance(value, str):
+            return None
+        return value if self.mode == "min" else -value
+
+
 class Objective(UserModel):
     metric: MetricName
     """The name of the metric that trials report and the search optimises."""
@@ -41,13 +64,45 @@ class Objective(UserModel):
     """A value that is good enough. The trial that meets it runs to its end, and the others are cancelled."""
     select: Literal["last", "best"] = "last"
     """Which of a trial's reports is its result."""
+    subject_to: list[ConditionText] = Field(default=[], max_length=8)
+    """Conditions on reported metrics, such as `latency_ms < 5`. A trial that breaks one never wins."""
+    settled: list[MetricName] = Field(default=[], max_length=8)
+    """Metrics of subjectTo that training does not change. A trial is stopped as soon as one breaks a condition."""
+    trade_offs: list[TradeOff] = Field(default=[], max_length=3)
+    """More objectives. The search then looks for the Pareto front; the winner is still the best in `metric`."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether one number says which of two trials is better."""
+        return not (self.subject_to or self.trade_offs)
+
+    @property
+    def conditions(self) -> list[MetricCondition]:
+        return [condition for text in self.subject_to for condition in parse_conditions(text)]
+
+    @property
+    def counted(self) -> tuple[str, ...]:
+        """The other metrics that bear on the result."""
+        names = (*(each.metric for each in self.trade_offs), *(each.metric for each in self.conditions))
+        return tuple(name for name in dict.fromkeys(names) if name != self.metric)
 
     def loss(self, value: float) -> float:
         """The value with its sign set so that lower is better. Applied twice, it gives the value back."""
         return value if self.mode == "min" else -value
 
-    def is_met_by(self, value: float) -> bool:
-        return self.target is not None and self.loss(value) <= self.loss(self.target)
+    def assess(self, metrics: Mapping[str, float | str]) -> Assessment:
+        if self.is_plain:
+            return _NOTHING_TO_ASSESS
+        conditions = self.conditions
+        excesses = [each.excess(metrics[each.metric]) for each in conditions if each.metric in metrics]
+        trade_offs = tuple(each.loss(metrics.get(each.metric)) for each in self.trade_offs)
+        return Assessment(max(excesses, default=None), len(excesses) == len(conditions), trade_offs)
+
+    def is_met_by(self, value: float, metrics: Mapping[str, float | str] | None = None) -> bool:
+        """Whether the target is, by a result with these counted metrics."""
+        if self.target is None or self.loss(value) > self.loss(self.target):
+            return False
+        return self.assess({**(metrics or {}), self.metric: value}).is_feasible
 
 
 class FloatRange(UserModel):
@@ -177,6 +232,16 @@ class Budget(UserModel):
         return self.steps or self.gpu_time or 0
 
 
+class Confirm(UserModel):
+    top: int = Field(default=3, ge=1, le=10)
+    """How many of the best trials are run again."""
+    repeats: int = Field(default=5, ge=2, le=100)
+    """How often each is, every time with a new seed."""
+    baseline: JsonObject | None = None
+    """A point to compare them with, such as today's settings. It may lie outside the ranges.
+    What it leaves out is taken from the search's winner."""
+
+
 class Gpus(UserModel):
     count: int = Field(default=1, ge=0, le=1024)
     """GPUs for each trial; 0 for CPU training. An accelerator or a resource claim in the template wins."""
@@ -267,9 +332,11 @@ class TuningSpec(UserModel):
     scheduler: SchedulerSpec = SchedulerSpec()
     """Early stopping."""
     max_trials: int | None = Field(default=None, ge=1, le=1_000_000)
-    """How many trials to start. Only a grid or a Tuning with a budget may leave it out."""
+    """How many trials to start, not counting repeats. Only a grid or a Tuning with a budget may leave it out."""
     budget: Budget | None = None
     """What the search may spend, as gpuTime or steps. It starts nothing that the rest could not finish."""
+    confirm: Confirm | None = None
+    """After the search, run the best trials again on fresh seeds. The best mean then wins."""
     parallelism: int = Field(default=1, ge=1, le=10_000)
     """How many trials may have a pod at once."""
     gpus: Gpus = Gpus()
@@ -317,6 +384,7 @@ EDITABLE_FIELDS = frozenset(
     {
         "max_trials",
         "budget",
+        "confirm",
         "parallelism",
         "suspend",
         "timeout",

@@ -10,9 +10,9 @@ from rungwise.api.reasons import FINISHED_PHASES, TrialPhase
 
 MAX_TRIAL_BYTES = 16 * 1024
 
-LatestMetrics = Annotated[
-    dict[str, float | str], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
-]
+Metrics = dict[str, float | str]
+"""NaN and infinities are strings."""
+LatestMetrics = Annotated[Metrics, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
 
 
 class Parent(Model):
@@ -31,6 +31,10 @@ class TrialSpec(Model):
     """The active parameters."""
     parent: Parent | None = None
     """For a pbt clone: where it starts."""
+    repeat_of: str | None = None
+    """Under confirm: the trial whose point it runs again."""
+    baseline: bool | None = None
+    """Set if it runs confirm.baseline."""
     stop: bool | None = None
     """Set it to cancel the trial."""
     retry: int | None = Field(default=None, ge=0)
@@ -44,6 +48,8 @@ class CurvePoint(Model):
     """The objective there."""
     checkpoint: str | None = None
     """The checkpoint of this very step, if it saved one."""
+    metrics: LatestMetrics | None = None
+    """The metrics of subjectTo and tradeOffs at this step."""
 
 
 Point = CurvePoint  # Its first name, which programs may import.
@@ -54,12 +60,14 @@ class RungResult(Model):
     """The rung."""
     value: float
     """The first objective at or past it."""
+    metrics: LatestMetrics | None = None
+    """The metrics of subjectTo and tradeOffs there."""
     cutoff: float | None = None
     """The worst value that would have passed when the trial was judged."""
     rank: int
     """The trial's place at the rung when it was judged, from 1."""
     of: int
-    """How many values the rung held then, this one included."""
+    """How many values the rung held then, this one included. With subjectTo or tradeOffs, only comparable ones."""
     passed: bool
     """Whether the trial went on from this rung."""
     late: bool | None = None
@@ -268,6 +276,11 @@ class Trial(Model):
     @property
     def index(self) -> int:
         return self.spec.index
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it runs for confirm, and so is no trial of the search."""
+        return bool(self.spec.repeat_of or self.spec.baseline)
 
     @property
     def retry_is_due(self) -> bool:

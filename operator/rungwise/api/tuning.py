@@ -8,6 +8,7 @@ from rungwise.api import API_VERSION
 from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Timestamp
 from rungwise.api.reasons import TrialPhase, TuningPhase
 from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import LatestMetrics
 
 
 class Condition(Model):
@@ -59,7 +60,7 @@ class Best(Model):
     trial: str
     """The best trial's name."""
     value: float
-    """Its result."""
+    """Its result, or under confirm the mean of its repeats."""
     step: Step
     """The step of that result."""
     params: JsonObject
@@ -68,8 +69,48 @@ class Best(Model):
     """The checkpoint of that very step, if it saved one."""
     provisional: bool
     """True until a trial has run to the end."""
+    metrics: LatestMetrics | None = None
+    """The metrics of subjectTo and tradeOffs that belong to the value."""
+    runs: int | None = None
+    """Under confirm: of how many fresh runs the value is the mean."""
     trial_deleted: bool | None = None
     """Set if its Trial was deleted after the Tuning had ended."""
+
+
+class FrontEntry(Model):
+    trial: str
+    """The trial's name."""
+    params: JsonObject
+    """Its parameters."""
+    metrics: LatestMetrics
+    """Every objective and every metric of subjectTo, at the step of its result."""
+    step: Step
+    """That step."""
+    checkpoint: str | None = None
+    """The checkpoint of that very step, if it saved one."""
+
+
+class Finalist(Model):
+    trial: str
+    """The trial whose point was run again. For the baseline, its first run."""
+    params: JsonObject
+    """That point."""
+    runs: int
+    """How many fresh runs gave a result."""
+    mean: float | None = None
+    """Their mean."""
+    low: float | None = None
+    """The lower end of the mean's 95% interval. It takes two runs."""
+    high: float | None = None
+    """Its upper end."""
+    search_value: float | None = None
+    """Its result in the search, which is no part of the mean: it was picked for being good."""
+    baseline: bool | None = None
+    """Set for confirm.baseline."""
+    diverged: int | None = None
+    """How many fresh runs diverged."""
+    infeasible: bool | None = None
+    """Set if the means of the fresh runs do not meet objective.subjectTo."""
 
 
 class OutcomeCount(Model):
@@ -133,6 +174,10 @@ class TuningStatus(Model):
     """Each rung of the scheduler."""
     best: Best | None = None
     """The winner so far. Trials that ran to the end outrank the others."""
+    front: list[FrontEntry] | None = None
+    """With tradeOffs: the finished trials that no other beats in every objective. At most 32, spread over all."""
+    confirmation: list[Finalist] | None = None
+    """Under confirm: each finalist and the baseline, the best first."""
     steps_used: Step = 0
     """Steps trained by all trials."""
     steps_saved: Step = 0
@@ -163,6 +208,10 @@ class TuningStatus(Model):
     """The first trial of the present search. Earlier ones ran before a repair of the spec, and do not count."""
     next_index: int = 0
     """The index that the next trial gets."""
+    repeats_started: int = 0
+    """How many Trials of the present search are repeats, which maxTrials does not count."""
+    search_ended_with: str | None = None
+    """The same hash as endedWith, from when the repeats began. Until it changes, the budget is theirs."""
     started_at: Timestamp | None = None
     """When the Tuning first ran."""
     finished_at: Timestamp | None = None
@@ -177,6 +226,11 @@ class TuningStatus(Model):
     """Time counted toward spec.timeout before activeSince."""
     active_since: Timestamp | None = None
     """Since when the clock of spec.timeout has been running."""
+
+    @property
+    def trials_started(self) -> int:
+        """What counts toward maxTrials."""
+        return self.next_index - self.first_index - self.repeats_started
 
     @property
     def finished(self) -> bool:

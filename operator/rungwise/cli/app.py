@@ -29,6 +29,7 @@ app.command()(authoring.init)
 app.command()(authoring.validate)
 app.command(context_settings={"ignore_unknown_options": True})(installing.install)
 app.command()(with_target(running.run))
+app.command()(with_target(running.rerun))
 app.command()(with_target(running.watch))
 app.command("list")(with_target(reading.list_tunings))
 for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.export, reading.report):

@@ -12,7 +12,7 @@ from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.cli import liveview, terminal
 from rungwise.sdk import Results
-from rungwise.views import summary, text
+from rungwise.views import standings, summary, text
 
 _MESSAGE_NAMES_PHASE = (Reason.BELOW_CUTOFF, Reason.AT_RUNG, Reason.COMPLETED, Reason.STOPPED)
 _PULSE_SECONDS = 5
@@ -76,7 +76,8 @@ def _event(results: Results, trial: Trial) -> str | None:
             return f"trial {trial.index} started as a clone of {parent.trial} at step {show(parent.step)}: {settings}"
         if status.attempts > 1:
             return f"trial {trial.index} " + (f"resumed from step {show(restored)}" if restored else "started again")
-        return f"trial {trial.index} started: {settings}"
+        role = f" ({standings.note(results, trial)})" if trial.is_repeat else ""
+        return f"trial {trial.index} started{role}: {settings}"
     if not status.message or status.reason in BLOCKERS:
         return None
     if status.phase is TrialPhase.FAILED:  # With its settings: a quick failure is never seen running.

@@ -11,7 +11,7 @@ from rich.text import Text
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.sdk import Results
-from rungwise.views import summary, text
+from rungwise.views import standings, summary, text
 
 _COLOURS = {
     TrialPhase.PENDING: "yellow",
@@ -84,6 +84,10 @@ def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> T
     if results.state.scheduler.makes_clones:
         columns["clone of"] = [_parent(trial) for trial in shown]
     listed = list(columns.items())
+    if any(notes := [standings.note(results, trial) for trial in shown]):
+        listed.append(("note", notes))
+    counted = [standings.counted_cells(results, trial) for trial in shown]
+    listed += [(name, [row[place] for row in counted]) for place, name in enumerate(spec.objective.counted)]
     for name in text.searched(spec):
         values = (trial.spec.params for trial in shown)
         listed.append((name, [text.brief(params[name], 16) if name in params else "" for params in values]))

@@ -12,7 +12,7 @@ from rungwise.sdk import kubeyaml
 from rungwise.sdk.manifests import Checked
 from rungwise.search import Observation, Params, Search
 from rungwise.validation import checks
-from rungwise.views import summary, text
+from rungwise.views import text
 
 _SITE = Site(url="http://rungwise.rungwise-system.svc:8080")
 
@@ -37,7 +37,7 @@ class Preview:
         limits += [budget.in_words(spec.budget, spec.budget.total)] if spec.budget else []
         trials = " or ".join(limits) or "every point"
         extent = "" if size is None else f" of at most {size:,} point{'' if size == 1 else 's'}"
-        samples = text.table(names, [summary.parameter_cells(point, names) for point in self.points])
+        samples = text.table(names, [text.cells(point, names) for point in self.points])
         return [
             "The pod of the first sample",
             *(f"  {line}" for line in kubeyaml.dump(self.pod).splitlines()),

@@ -50,7 +50,8 @@ def list_tunings(
         for tuning in (read_tuning(manifest)[0] for manifest in found):
             status, amounts = tuning.status, tuning.status.trials
             # A repaired spec starts the search afresh, and the earlier trials do not count toward maxTrials.
-            done = max(0, status.next_index - status.first_index - amounts.pending - amounts.running - amounts.paused)
+            ended = status.next_index - status.first_index - amounts.pending - amounts.running - amounts.paused
+            done = max(0, min(ended, status.trials_started))
             phase, reason = status.phase.value, status.reason or ""
             if isinstance(store, Local) and not status.finished and not store.is_running(tuning.name):
                 reason = "NoProcess"
@@ -73,25 +74,31 @@ def trials(
 ) -> None:
     """List a Tuning's trials, the best first."""
     from rungwise.cli import terminal
-    from rungwise.views import summary, text
+    from rungwise.views import standings, text
 
     with target.open() as store:
         results = store.results(pick_tuning(store, name))
     chosen = (results.ranked() if sort is Order.RANK else results.trials)[:top]
     if output:
         return terminal.emit(terminal.as_list(trial.to_dict() for trial in chosen), output)
-    names = text.searched(results.tuning.spec)
+    spec = results.tuning.spec
+    names, others = text.searched(spec), spec.objective.counted
     rows = [
         [
             *(trial.name, trial.status.phase.value, trial.status.reason or ""),
-            *(text.number(trial.status.value), text.number(trial.status.step)),
-            *summary.parameter_cells(trial.spec.params, names),
+            *(
+                text.number(trial.status.value),
+                *standings.counted_cells(results, trial),
+                text.number(trial.status.step),
+            ),
+            *text.cells(trial.spec.params, names),
         ]
         for trial in chosen
     ]
-    return terminal.say(
-        *text.table(["NAME", "PHASE", "REASON", results.tuning.spec.objective.metric, "STEP", *names], rows)
-    )
+    header = ["NAME", "PHASE", "REASON", spec.objective.metric, *others, "STEP", *names]
+    if any(notes := [standings.note(results, trial) for trial in chosen]):
+        header, rows = [*header, "NOTE"], [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    return terminal.say(*text.table(header, rows))
 
 
 def best(
@@ -113,7 +120,13 @@ def best(
     if output in (BestFormat.JSON, BestFormat.YAML):
         has_schedule = results.state.scheduler.makes_clones and not winner.trial_deleted
         document = winner.to_dict() | ({"schedule": results.schedule()} if has_schedule else {})
-        return terminal.emit(document | ({"warnings": results.warnings} if results.warnings else {}), Format(output))
+        more = {
+            "front": [each.to_dict() for each in results.front],
+            "confirmation": [each.to_dict() for each in results.confirmation],
+            "verdict": results.verdict,
+            "warnings": results.warnings,
+        }
+        return terminal.emit(document | {key: value for key, value in more.items() if value}, Format(output))
     for line in summary.doubts(results):
         terminal.note(line)
     if winner.provisional:

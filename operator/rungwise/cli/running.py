@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rungwise.cli.options import ExitCode, File, Format, Name, Output, Target, pick_tuning
+from rungwise.cli.options import ExitCode, File, Format, Name, Output, Target, TrialName, pick_trial, pick_tuning
 
 if TYPE_CHECKING:
     from rungwise.sdk import Store
@@ -45,6 +45,39 @@ def run(
                 follow_to_end(target, store, name, output, runs_here=target.is_local)
             elif output:
                 terminal.emit(store.results(name).manifest, output)
+
+
+def rerun(
+    target: Target,
+    trial: TrialName,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="Change a parameter, an argument of the template, or maxSteps."
+        ),
+    ] = None,
+    name: Annotated[str, typer.Option(show_default=False, help="Of the new Tuning. Default: TUNING-rerun.")] = "",
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Apply it and return.")] = False,
+    output: Output = None,
+) -> None:
+    """Train one trial's point for real, as a new Tuning of one trial."""
+    from rungwise.cli import terminal
+    from rungwise.cli.settings import read_settings
+    from rungwise.views import text
+
+    if detach and target.is_local:
+        raise typer.BadParameter("a local Tuning runs only while this command does.", param_hint="--detach")
+    with target.open() as store:
+        search, key = pick_trial(store, trial)
+        parameters = store.results(search).tuning.spec.parameters
+        name = store.rerun(search, key, read_settings(settings or (), parameters), name)
+        started = store.results(name)
+        length = f", for {text.count(steps, 'step')}" if (steps := started.tuning.spec.max_steps) else ""
+        terminal.note(f"{'Applied' if detach else 'Running'} {name} {store.place}{length}.")
+        if not detach:
+            follow_to_end(target, store, name, output, runs_here=target.is_local)
+        elif output:
+            terminal.emit(started.manifest, output)
 
 
 def watch(target: Target, name: Name = None, output: Output = None) -> None:

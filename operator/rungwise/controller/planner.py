@@ -14,7 +14,7 @@ from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle import learning, moves, names, warnings
 from rungwise.lifecycle.attempt import Blocker
-from rungwise.lifecycle.moves import Move, NewTrial
+from rungwise.lifecycle.moves import Move, NewTrial, Repeat
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.blockers import dry_run_problem
 from rungwise.schedulers.base import Clone
@@ -24,6 +24,7 @@ from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+_AHEAD_OF_THE_STATUS = ("next_index", "repeats_started", "accepted_spec")
 
 
 class Planner:
@@ -77,8 +78,7 @@ class Planner:
             logger.exception("Cannot check a spec", extra={"namespace": cache.namespace, "tuning": cache.name})
             problem = SpecError("spec", f"cannot be checked, which is a bug in Rungwise: {error!r}")
         old = cache.state
-        newer = {"next_index": old.next_index, "accepted_spec": old.accepted_spec}  # Than what is stored.
-        tuning.status = old.stored.model_copy(update=newer)
+        tuning.status = old.stored.model_copy(update={name: getattr(old, name) for name in _AHEAD_OF_THE_STATUS})
         state = TuningState(tuning, old.trials.values(), problem)
         state.stored = old.stored
         if (
@@ -135,12 +135,17 @@ class Planner:
             return
         if self.is_behind or (isinstance(move, Clone) and move.parent not in state.trials):
             return
+        if isinstance(move, Repeat):
+            state.search_ended_with = state.work_hash
         self.refusal = await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
 
     async def _choose(self, move: NewTrial) -> Params | None:
         state, space = self._cache.state, self._space
         assert space is not None
-        number = state.trials_started
+        number = state.next_index - state.first_index
+        if isinstance(move, Repeat):
+            baseline = partial(space.variant, move.params, state.confirmation.baseline, "spec.confirm.baseline", False)
+            return move.params if move.of else await self._cpu.in_thread(baseline)
         if isinstance(move, Clone):
             inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
             return await self._cpu.in_thread(partial(space.perturb, inherited, state.seed + number, chance))
@@ -163,7 +168,7 @@ class Planner:
             self.unobserved = set(state.trials)
         news: dict[int, Observation] = {}
         for index in sorted(self.unobserved):
-            if (trial := state.trials.get(index)) and state.in_search(trial):
+            if (trial := state.trials.get(index)) and state.in_search(trial) and not trial.is_repeat:
                 news[index - state.first_index] = learning.observation(state.spec.objective, trial)
         self.unobserved.clear()
         return await self._cpu.in_thread(partial(_observe_and, work, self._search, news))

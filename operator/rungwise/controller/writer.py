@@ -46,7 +46,7 @@ class Writer:
 
     async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
         """Call it while holding the trial, with no await since the status was decided."""
-        status = bounds.fit(trial, status)
+        status = bounds.fit(trial, status, self._cache.state.spec.objective.counted)
         self._cache.state.enter_rungs(trial.with_status(status))
         try:
             await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)

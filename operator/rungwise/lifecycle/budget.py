@@ -18,6 +18,8 @@ from rungwise.schedulers.base import UNLIMITED, Funds
 
 OVERSHOOT = 0.05
 """The share of the budget that trials may go over it, when they are slower than expected."""
+SEARCH_TRAININGS = 10
+"""However much the repeats need, the search gets this many whole trainings, or half of the budget if that is less."""
 
 
 def spent(state: TuningState, now: float) -> float:
@@ -60,19 +62,33 @@ def before_limit(state: TuningState, now: float) -> float:
     return budget.total * (1 + OVERSHOOT) - spent(state, now) if budget else math.inf
 
 
-def funds(state: TuningState, now: float) -> Funds:
+def funds(state: TuningState, now: float, for_repeats: bool = False) -> Funds:
+    """The search's are without what the repeats will need."""
     if (budget := state.spec.budget) is None:
         return UNLIMITED
     cost, left = partial(cost_to_finish, state, now), budget.total - spent(state, now)
+    if not for_repeats:
+        # Once repeats run, what they leave over must not buy a new finalist that nothing is left to confirm.
+        left = 0 if state.search_ended_with == state.work_hash else left - _kept_for_repeats(state, now)
     promised = {*state.active, *state.queued, *state.scheduler.must_finish(state.standings)}
     return Funds(left, left - sum(map(cost, promised)), _cost_from(state, TrialStatus(), now), cost)
+
+
+def _kept_for_repeats(state: TuningState, now: float) -> float:
+    budget, confirm = state.spec.budget, state.spec.confirm
+    if budget is None or confirm is None:
+        return 0
+    training = _cost_from(state, TrialStatus(), now)
+    due = state.confirmation.due() + confirm.repeats * max(0, confirm.top - len(state.leaderboard))
+    return min(due * training, budget.total - min(budget.total / 2, SEARCH_TRAININGS * training))
 
 
 def can_resume(state: TuningState, now: float, index: int) -> bool:
     """Beside the trials that run. Until one has finished, it may count on the overshoot."""
     if (budget := state.spec.budget) is None:
         return True
-    left = budget.total - spent(state, now) if state.standings.succeeded else before_limit(state, now)
+    kept = 0 if state.trials[index].is_repeat else _kept_for_repeats(state, now)
+    left = budget.total - spent(state, now) - kept if state.standings.succeeded else before_limit(state, now)
     return left > 0 and sum(cost_to_finish(state, now, each) for each in chain(state.active, [index])) <= left
 
 

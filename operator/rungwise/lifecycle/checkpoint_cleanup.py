@@ -12,7 +12,9 @@ def surplus(state: TuningState, candidates: set[int]) -> list[int]:
     if not keep or not candidates:
         return []
     finished = (index for index in state.leaderboard if state.trials[index].status.finished)
-    kept = {*islice(finished, keep), state.leaderboard.leader}
+    kept = {*islice(finished, keep), state.leaderboard.leader, *state.front.members}
+    for candidate in state.confirmation.candidates():  # Any of them may yet win.
+        kept.update(each.index for each in (candidate.first, *candidate.completed[:1]))
     # A failed trial may be retried, and a clone starts from its parent until it has saved a checkpoint of its own.
     kept.update(state.latest_failures(keep))
     may_go_on = [] if state.target_reached else list(state.interrupted)

@@ -33,14 +33,21 @@ def is_at_rest(state: TuningState) -> bool:
     return state.next_index == stored.next_index and state.last_finished_at <= stored.finished_at
 
 
+def target_ending(state: TuningState) -> Ending | None:
+    """It ends the search at once, and the Tuning once any repeats have run."""
+    objective = state.spec.objective
+    winner = state.search_best if state.target_reached else None
+    if not (winner or state.meeting_target):
+        return None
+    value = winner.value if winner else state.trials[min(state.meeting_target)].status.value
+    message = f"{objective.metric} {show(value or 0)} meets the target of {show(objective.target or 0)}."
+    return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
+
+
 def forced_ending(state: TuningState, now: float) -> Ending | None:
     """Derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
-    objective = state.spec.objective
-    winner = state.best if state.target_reached else None
-    if winner or state.meeting_target:
-        value = winner.value if winner else state.trials[min(state.meeting_target)].status.value
-        message = f"{objective.metric} {show(value or 0)} meets the target of {show(objective.target or 0)}."
-        return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
+    if not state.spec.confirm and (ending := target_ending(state)):
+        return ending
     if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
         message = f"{problem} To carry on, mend the cause and retry them, or edit the template, ranges or constraints."
         message += latest_failure(state)

@@ -7,6 +7,7 @@ from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
+from rungwise.results.ordering import assess_result
 from rungwise.search import Observation
 from rungwise.search.forecast import Prices
 from rungwise.search.samplers import LEARNERS
@@ -16,12 +17,15 @@ def observation(objective: Objective, trial: Trial) -> Observation:
     status = trial.status
     values = ((each.step, each.value if each.projected is None else each.projected) for each in status.rungs)
     rung_losses = tuple((step, objective.loss(value)) for step, value in values)
-    seen_as = partial(Observation, trial.spec.params, rung_losses=rung_losses, pace=status.seconds_per_step)
+    known = assess_result(objective, status)
+    seen_as = partial(
+        Observation, trial.spec.params, rung_losses=rung_losses, pace=status.seconds_per_step, assessment=known
+    )
     if status.phase is TrialPhase.SUCCEEDED and status.value is not None:
         return seen_as("completed", final_loss=objective.loss(status.value))
     if status.reason in (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
         return seen_as("infeasible")
-    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG):
+    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG, Reason.INFEASIBLE):
         return seen_as("pruned")
     return seen_as("abandoned" if status.finished else "running")
 
@@ -36,7 +40,7 @@ def earlier_observations(
         return [], f"{name!r} has another objective, so its results are not used"
     if spec.search.algorithm not in LEARNERS:
         return [], f"{spec.search.algorithm} search learns from no results, so {name!r} is not used"
-    trials = (earlier.trials[index] for index in sorted(earlier.trials))
+    trials = (earlier.trials[index] for index in sorted(earlier.trials) if not earlier.trials[index].is_repeat)
     return [
         observation(spec.objective, each) for each in trials if earlier.in_search(each) and each.status.finished
     ], None

@@ -9,7 +9,7 @@ from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
 from rungwise.lifecycle import budget, names, transitions
-from rungwise.lifecycle.endings import forced_ending, stored_ending
+from rungwise.lifecycle.endings import forced_ending, stored_ending, target_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.schedulers import base
@@ -31,8 +31,17 @@ class GiveUp:
     index: int
 
 
-Move = base.Move | Reopen | GiveUp
-NewTrial = Start | Clone
+@dataclass(frozen=True)
+class Repeat:
+    """Run a finalist or the baseline again. Without `of`, it is the baseline's first run, and `params` the winner's."""
+
+    params: Params
+    of: str | None
+    is_baseline: bool
+
+
+Move = base.Move | Reopen | GiveUp | Repeat
+NewTrial = Start | Clone | Repeat
 """The moves that need parameters."""
 
 
@@ -46,17 +55,36 @@ def next_move(state: TuningState, now: float, slots_held: int = 0) -> Move | Non
 def wanted_move(state: TuningState, now: float, slot_free: bool) -> Move | None:
     if (index := budget.unaffordable(state, now)) is not None:
         return GiveUp(index)
-    room = capacity(state, now, slot_free)
+    room, is_searching = capacity(state, now, slot_free), target_ending(state) is None
     for index in _in_turn(state, state.interrupted):  # All first, so that the scheduler sees the search as it was.
-        if room.funds.spare > 0 and room.funds.cost_to_finish(index) <= room.funds.spare:
+        is_repeat = state.trials[index].is_repeat
+        funds = budget.funds(state, now, for_repeats=True) if is_repeat else room.funds
+        if (is_repeat or is_searching) and funds.spare > 0 and funds.cost_to_finish(index) <= funds.spare:
             return Reopen(index)
     if slot_free and state.queued:
         move: base.Move | None = Resume(next(iter(_in_turn(state, state.queued))))
     else:
-        move = state.scheduler.next_move(state.standings, room)
+        move = state.scheduler.next_move(state.standings, room) if is_searching else None
     if isinstance(move, Resume) and not budget.can_resume(state, now, move.index):
         return None if state.active else GiveUp(move.index)
-    return move
+    return move or (_next_repeat(state, now) if slot_free else None)
+
+
+def _next_repeat(state: TuningState, now: float) -> Repeat | None:
+    """Once the search is over. The candidates take turns, so that a budget that runs out treats them alike."""
+    confirm = state.spec.confirm
+    if confirm is None or state.trials_under_way or not state.leaderboard:
+        return None
+    funds = budget.funds(state, now, for_repeats=True)
+    if funds.spare <= 0 or funds.spare < funds.training or not state.scheduler.is_up_to_date(state.standings):
+        return None
+    wanted = [each for each in state.confirmation.candidates() if each.is_wanted]
+    behind = min(wanted, key=lambda each: len(each.repeats))
+    if behind.repeats and state.confirmation.baseline and not any(each.is_baseline for each in wanted):
+        return Repeat(wanted[0].first.spec.params, None, is_baseline=True)
+    if len(behind.repeats) >= confirm.repeats:
+        return None
+    return Repeat(behind.first.spec.params, behind.name, behind.is_baseline)
 
 
 def capacity(state: TuningState, now: float, slot_free: bool) -> Capacity:
@@ -72,7 +100,10 @@ def carry_out(state: TuningState, move: Move, now: float, params: Params | None 
     """The Trial to store: a new one with these parameters, or one that exists with its next status."""
     if isinstance(move, NewTrial):
         assert params is not None
-        return new_trial(state, params, _parent(state, move) if isinstance(move, Clone) else None)
+        trial = new_trial(state, params, _parent(state, move) if isinstance(move, Clone) else None)
+        if isinstance(move, Repeat):
+            trial.spec.repeat_of, trial.spec.baseline = move.of, move.is_baseline or None
+        return trial
     trial = state.trials[move.index]
     match move:
         case Resume():

@@ -4,19 +4,22 @@ from collections.abc import Iterable
 
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
-from rungwise.api.spec import LOCK_REMEDY
+from rungwise.api.spec import LOCK_REMEDY, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle import accepted, names
 from rungwise.lifecycle.failures import FailureCount
 from rungwise.lifecycle.totals import Totals, is_healthy
-from rungwise.results import doubts
+from rungwise.results import counted, doubts
+from rungwise.results.confirmation import Confirmation
 from rungwise.results.costs import Costs, held_so_far
-from rungwise.results.ordering import Leaderboard
+from rungwise.results.front import Front
+from rungwise.results.ordering import Leaderboard, result_of
 from rungwise.results.savings import Savings
 from rungwise.results.search_doubts import Completions
 from rungwise.schedulers import make_scheduler, scheduler_in_force
 from rungwise.schedulers.base import Scheduler
+from rungwise.schedulers.rivals import Rival
 from rungwise.schedulers.standings import Ranking, Standings
 from rungwise.search.given_points import within_ranges
 
@@ -49,15 +52,20 @@ class TuningState:
         self.warm_start = None if starts_afresh else stored.warm_start
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
         self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
+        self.repeats_started = 0 if starts_afresh else stored.repeats_started
+        self._repeats_counted_below = stored.next_index
+        self.search_ended_with = stored.search_ended_with
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
         try:
             self.scheduler = make_scheduler(spec, None if starts_afresh else scheduler_in_force(tuning))
         except SpecError as error:
             self.scheduler, self.problem = Scheduler(spec), self.problem or error
+        self._repeat_scheduler = Scheduler(_for_repeats(spec))
 
         self.standings = Standings(self.scheduler.brackets)
         self.trials = self.standings.trials
         self.leaderboard = Leaderboard(spec.objective)
+        self.front, self.confirmation = Front(spec.objective), Confirmation(spec, self.trials, self.leaderboard)
         self.totals = Totals()
         self.savings, self.completions = Savings(spec), Completions(spec)
         self.costs, self.failures = Costs(), FailureCount()
@@ -93,21 +101,44 @@ class TuningState:
 
     @property
     def best(self) -> Best | None:
+        recorded = self._recorded_best
+        if recorded and recorded.runs and self.stored.finished_at is not None and self.lacks_trials:
+            return recorded  # The repeats that are left would give another mean.
+        return self.confirmation.winner() or self.search_best
+
+    @property
+    def search_best(self) -> Best | None:
         """The winner of a Tuning that has ended stays a candidate when its Trial is deleted."""
-        recorded, deleted, leader = self.stored.best, None, self.leaderboard.leader
-        is_kept = recorded and (recorded.trial_deleted or self.stored.finished_at is not None)
-        if recorded and is_kept and names.trial_index(recorded.trial) not in self.trials:
-            deleted = recorded.model_copy(update={"trial_deleted": True})
+        recorded, leader = self._recorded_best, self.leaderboard.leader
+        deleted = recorded if recorded and recorded.trial_deleted else None
         return self.leaderboard.winner(None if leader is None else self.trials[leader], deleted)
 
     @property
+    def _recorded_best(self) -> Best | None:
+        recorded = self.stored.best
+        if not (recorded and (recorded.trial_deleted or self.stored.finished_at is not None)):
+            return None
+        is_deleted = names.trial_index(recorded.trial) not in self.trials
+        return recorded.model_copy(update={"trial_deleted": is_deleted or None})
+
+    @property
+    def lacks_trials(self) -> bool:
+        """Whether Trials have gone since the status was stored."""
+        return len(self.trials) < sum(self.stored.trials.to_dict().values())
+
+    @property
     def target_reached(self) -> bool:
-        best = self.best if self.spec.objective.target is not None else None
-        return best is not None and not best.provisional and self.spec.objective.is_met_by(best.value)
+        best = self.search_best if self.spec.objective.target is not None else None
+        return best is not None and not best.provisional and self.spec.objective.is_met_by(best.value, best.metrics)
 
     @property
     def trials_started(self) -> int:
-        return self.next_index - self.first_index
+        return self.next_index - self.first_index - self.repeats_started
+
+    @property
+    def trials_under_way(self) -> int:
+        """Like `trials_started`, without repeats."""
+        return len(self.standings.live) - len(self.confirmation.live)
 
     @property
     def trials_left(self) -> int:
@@ -124,11 +155,18 @@ class TuningState:
     def in_search(self, trial: Trial) -> bool:
         return trial.index >= self.first_index
 
+    def scheduler_of(self, trial: Trial) -> Scheduler:
+        return self._repeat_scheduler if trial.is_repeat else self.scheduler
+
     def bracket_of(self, trial: Trial) -> int:
-        return self.scheduler.bracket(max(0, trial.index - self.first_index))
+        return self.scheduler_of(trial).bracket(max(0, trial.index - self.first_index))
 
     def rungs_of(self, trial: Trial) -> tuple[float, ...]:
-        return self.scheduler.brackets[self.bracket_of(trial)]
+        return self.scheduler_of(trial).brackets[self.bracket_of(trial)]
+
+    def seed_of(self, trial: Trial | None) -> int:
+        """Below 2^31, which every library takes. Those of repeats lie far apart, since scripts add their rank."""
+        return (self.seed + (1_000_003 * (trial.index + 1) if trial and trial.is_repeat else 0)) % 2**31
 
     def latest_failures(self, count: int) -> list[int]:
         return [self.failure_times.index(-place) for place in range(1, min(count, len(self.failure_times)) + 1)]
@@ -137,7 +175,10 @@ class TuningState:
         """Take in a Trial as it is stored."""
         if old := self.trials.get(trial.index):
             self._count(old, -1)
-        self.standings.revision += old is None or _milestones(old) != _milestones(trial)
+        if not trial.is_repeat:
+            self.standings.revision += old is None or _milestones(old) != _milestones(trial)
+        elif old is None and trial.index >= max(self._repeats_counted_below, self.first_index):
+            self.repeats_started += 1
         self.trials[trial.index] = trial
         self.next_index = max(self.next_index, trial.index + 1)
         self.last_finished_at = max(self.last_finished_at, trial.status.finished_at or 0)
@@ -159,30 +200,35 @@ class TuningState:
 
     def enter_rungs(self, trial: Trial, present: bool = True) -> None:
         """Make the rungs hold this trial's values. Called ahead of a write, so that the next judgment counts them."""
-        if not self.in_search(trial):
+        if not self.in_search(trial) or trial.is_repeat:
             return
+        objective = self.spec.objective
         status, bracket = trial.status, self.bracket_of(trial)
         results = {result.step: result for result in status.rungs} if present else {}
         for step in self.scheduler.brackets[bracket]:
             rung, result = self.standings.rungs[bracket, step], results.get(step)
-            rung.losses.set(trial.index, self.spec.objective.loss(result.value) if result else None)
+            rung.losses.set(trial.index, objective.loss(result.value) if result else None)
+            if result and not objective.is_plain:
+                rung.rivals[trial.index] = Rival(objective.loss(result.value), counted.assess(objective, result))
+            else:
+                rung.rivals.pop(trial.index, None)
             _mark(rung.passed, trial.index, bool(result and result.passed))
 
     def _spent_by_missing_trials(self) -> float:
         budget, recorded = self.spec.budget, self.stored.budget
         if budget is None or recorded is None or recorded.unit != budget.unit:
             return 0
-        some_went_unseen = len(self.trials) < sum(self.stored.trials.to_dict().values())
         unaccounted = recorded.spent - (recorded.by_running_attempts or 0) - self.spent_by_trials
-        return max(recorded.by_deleted_trials or 0, unaccounted if some_went_unseen else 0)
+        return max(recorded.by_deleted_trials or 0, unaccounted if self.lacks_trials else 0)
 
     def _count(self, trial: Trial, sign: int) -> None:
         self.totals.add(trial.status, self.in_search(trial), sign)
         if not self.in_search(trial):  # An abandoned search did cost what it used, but saved nothing.
             return
         self.costs.add(trial, sign)
-        self.savings.add(trial.status, sign)
-        self.completions.add(trial.status, sign)
+        if not trial.is_repeat:
+            self.savings.add(trial.status, sign)
+            self.completions.add(trial.status, sign)
         for code in doubts.by_code(trial.status):
             self.warned.setdefault(code, Ranking()).set(trial.index, trial.index if sign > 0 else None)
             if not self.warned[code]:
@@ -200,12 +246,20 @@ class TuningState:
             return
         _mark(self.standings.live, index, unfinished)
         _mark(self.standings.succeeded, index, present and status.phase is TrialPhase.SUCCEEDED)
-        is_finishing = present and status.final and status.open_attempt and status.value is not None
-        _mark(self.meeting_target, index, bool(is_finishing) and self.spec.objective.is_met_by(status.value or 0))
         self.queued.set(index, index if queued else None)
         interrupted = present and status.reason in INTERRUPTIONS and not trial.spec.stop
         self.interrupted.set(index, index if interrupted else None)
         self.silences.set(index, status.longest_silence if present and is_healthy(status) else None)
+        if trial.is_repeat:
+            self.confirmation.put(trial, present)
+        else:
+            self._index_result(trial, present)
+
+    def _index_result(self, trial: Trial, present: bool) -> None:
+        status, index, objective = trial.status, trial.index, self.spec.objective
+        result = result_of(objective, status) if present and status.final and status.open_attempt else None
+        _mark(self.meeting_target, index, result is not None and objective.is_met_by(result.value, result.metrics))
+        failed = present and status.phase is TrialPhase.FAILED
         stopped = present and status.reason == Reason.BELOW_CUTOFF and not trial.spec.stop
         is_allowed = status.constraints_hash == self.constraints_hash and (
             not (failed or stopped) or within_ranges(self.spec.parameters, trial.spec.params)
@@ -216,13 +270,20 @@ class TuningState:
             self.leaderboard.put(trial)
         else:
             self.leaderboard.remove(index)
+        self.front.put(trial, present)
 
         self.enter_rungs(trial, present)
         bracket = self.bracket_of(trial)
-        waits = unfinished and status.reason == Reason.AT_RUNG and status.rungs[-1]
+        waits = present and status.reason == Reason.AT_RUNG and status.rungs[-1]
         for step in self.scheduler.brackets[bracket] if self.scheduler.may_pause else ():
             waiting_loss = self.spec.objective.loss(waits.value) if waits and waits.step == step else None
             self.standings.rungs[bracket, step].waiting.set(index, waiting_loss)
+
+
+def _for_repeats(spec: TuningSpec) -> TuningSpec:
+    """Nothing stops a repeat early. Without maxSteps, though, the target may be all that ends its training."""
+    changes: dict[str, object] = {"settled": [], "target": None if spec.max_steps else spec.objective.target}
+    return spec.model_copy(update={"objective": spec.objective.model_copy(update=changes)})
 
 
 def _milestones(trial: Trial) -> tuple[int, float | None]:

@@ -7,7 +7,7 @@ from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
-from rungwise.lifecycle.endings import forced_ending, is_past_a_limit
+from rungwise.lifecycle.endings import forced_ending, is_past_a_limit, target_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import first_deadline, progress_timeout
 
@@ -72,7 +72,7 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
 
 def shared_inputs(state: TuningState, now: float) -> object:
     """What `next_step` reads of the Tuning as a whole. When it changes, every trial is due another look."""
-    ending = forced_ending(state, now)
+    ending = forced_ending(state, now) or target_ending(state)
     timeouts = progress_timeout(state), bool(state.standings.succeeded), is_past_a_limit(state, now)
     return state, state.problem, ending and ending.reason, timeouts
 
@@ -121,7 +121,8 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
         message = "The spec was repaired, and the search started afresh."
         return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
     may_save_its_model = status.final and status.open_attempt and not is_past_a_limit(state, now)
-    if not may_save_its_model and (ending := forced_ending(state, now)):
+    ending = forced_ending(state, now) or (None if trial.is_repeat else target_ending(state))
+    if ending and not may_save_its_model:
         message = f"The Tuning ended: {ending.reason}."
         return transitions.interrupt(state, status, now, TrialPhase.CANCELLED, Reason.TUNING_ENDED, message)
     if state.spec.suspend and status.phase is not TrialPhase.PAUSED:

@@ -9,15 +9,24 @@ from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
 from rungwise.lifecycle import budget, warnings
 from rungwise.lifecycle.attempt import Blocker
-from rungwise.lifecycle.endings import Ending, active_seconds, forced_ending, is_at_rest, latest_failure, stored_ending
+from rungwise.lifecycle.endings import (
+    Ending,
+    active_seconds,
+    forced_ending,
+    is_at_rest,
+    latest_failure,
+    stored_ending,
+    target_ending,
+)
 from rungwise.lifecycle.moves import capacity, wanted_move
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import bounds, costs
+from rungwise.results import bounds, costs, front, significance
 
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
-_FROM_TRIALS = ("trials", "rungs", "steps_used", "steps_saved", "gpu_seconds", "gpu_seconds_saved", "progress_timeout")
+_FROM_TRIALS = {"trials", "rungs", "front", "confirmation", "progress_timeout"}
+_FROM_TRIALS |= {"steps_used", "steps_saved", "gpu_seconds", "gpu_seconds_saved"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,10 @@ def summarize(
         warm_start=state.warm_start,
         first_index=state.first_index,
         next_index=state.next_index,
+        repeats_started=state.repeats_started,
+        search_ended_with=state.search_ended_with,
+        front=front.entries(state.spec.objective, [state.trials[index] for index in state.front.spread()]) or None,
+        confirmation=state.confirmation.finalists() or None,
         started_at=stored.started_at or (now if clock_runs else None),
         finished_at=finished_at if ended else None,
         ended_with=((stored_ending(state) and stored.ended_with) or state.work_hash) if ended else None,
@@ -67,8 +80,8 @@ def summarize(
     ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
     if not ended:
         status.tally = None
-    if ended and is_at_rest(state) and len(state.trials) < sum(stored.trials.to_dict().values()):
-        kept = _FROM_TRIALS if state.problem else (*_FROM_TRIALS, "warnings", "advice")
+    if ended and is_at_rest(state) and state.lacks_trials:
+        kept = _FROM_TRIALS if state.problem else {*_FROM_TRIALS, "warnings", "advice"}
         status.tally = stored.tally or status.tally
         return status.model_copy(update={name: getattr(stored, name) for name in kept})
     return status
@@ -153,8 +166,13 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
     if blocker:
         return _Phase(busy, blocker.reason, blocker.message)
 
-    summary = f"{running} running, {state.trials_started - len(state.standings.live)} finished"
+    summary = f"{running} running, {state.trials_started - state.trials_under_way} finished"
     summary += f" of {state.spec.max_trials}." if state.spec.max_trials else "."
+    if state.confirmation.live:
+        done = state.repeats_started - len(state.confirmation.live)
+        summary += (
+            f" Confirming the best: {done} of {state.repeats_started + state.confirmation.due()} repeats finished."
+        )
     if state.spec.budget:
         summary += f" The budget is {budget.spent(state, now) / state.spec.budget.total:.0%} spent."
     summary = " ".join([summary, *warnings.warm_start_summary(state.warm_start)])
@@ -178,6 +196,8 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
     if (winner := state.best) is None:
         diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
+        if unmet := warnings.unmet_conditions(state):
+            return Ending(TuningPhase.FAILED, Reason.NO_RESULT, unmet)
         remedy = (
             f"{'retry them or ' if state.failure_times else ''}raise {'the budget' if lacks_funds else 'maxTrials'}"
         )
@@ -186,9 +206,15 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
             Reason.NO_RESULT,
             f"None of {started} trials gave a result.{cause} Mend the cause, then {remedy}.{latest_failure(state)}",
         )
-    message = f"Best of {started} trials: {winner.trial}, with {state.spec.objective.metric} {show(winner.value)}."
-    message = " ".join([message, *warnings.warm_start_summary(state.warm_start)])
-    if limit and lacks_funds:
+    metric, target = state.spec.objective.metric, target_ending(state)
+    message = (
+        target.message if target else f"Best of {started} trials: {winner.trial}, with {metric} {show(winner.value)}."
+    )
+    verdict = significance.verdict(metric, state.confirmation.finalists()) if winner.runs else None
+    message = " ".join([message, *filter(None, [verdict]), *warnings.warm_start_summary(state.warm_start)])
+    if target:
+        return Ending(target.phase, target.reason, message)
+    if limit and (lacks_funds or state.confirmation.due()):
         used = budget.describe(limit, budget.spent(state, now))
         return Ending(TuningPhase.SUCCEEDED, Reason.BUDGET_SPENT, f"{message} Used {used}; the rest finishes no trial.")
     reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
@@ -232,7 +258,7 @@ def _rungs(state: TuningState) -> list[RungSummary]:
 
 def _warnings(state: TuningState, current: _Phase, notes: Sequence[str]) -> list[str]:
     refusal = [str(state.problem)] if state.problem and current.reason != Reason.INVALID_SPEC else []
-    return _bounded([*refusal, *warnings.result_doubts(state, current.phase is TuningPhase.SUCCEEDED), *notes])
+    return _bounded([*refusal, *warnings.result_doubts(state, current.phase, current.reason), *notes])
 
 
 def _bounded(messages: Sequence[str]) -> list[str]:

@@ -5,8 +5,9 @@ from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import bounds, costs, doubts, progress
+from rungwise.results import bounds, costs, counted, doubts, progress
 from rungwise.results.doubts import Doubt
+from rungwise.results.ordering import result_of
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
 _FROM_OUTSIDE = (Reason.DISRUPTED, Reason.STALLED, Reason.TIMED_OUT)
@@ -26,7 +27,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
     """Rewinds the results to the checkpoint that the attempt restores."""
     was_rejected = trial.status.reason == Reason.NODE_REJECTED  # That stands until a node takes a pod.
     status = trial.status.model_copy() if was_rejected else wait_for(trial.status, None)
-    checkpoint = progress.rewind(state.spec, status, trial.spec.parent)
+    checkpoint = progress.rewind(state.scheduler_of(trial).spec, status, trial.spec.parent)
     status.attempts += 1
     status.attempt = Attempt(
         pod=placement.name,
@@ -85,8 +86,13 @@ def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
 
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
     assert status.value is not None
-    message = f"Completed with {state.spec.objective.metric} {show(status.value)}."
+    objective, result = state.spec.objective, result_of(state.spec.objective, status)
+    breach = counted.breaches(objective, counted.values_of(objective, status, result))
+    message = f"Completed with {objective.metric} {show(status.value)}{f', but {breach}' if breach else ''}."
     status = end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
+    if missing := counted.never_arrived(objective, status):
+        doubts.withdraw(status, Doubt.METRIC_LATE)
+        doubts.add(status, Doubt.METRIC_MISSING, missing)
     if status.unpassed_rung:
         progress.pass_rung(status, late=True)
     return status

@@ -40,7 +40,7 @@ def apply_reports(
     has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason not in INTERRUPTIONS)
     if has_outcome or not state.in_search(trial):
         return Applied(old, _verdict(old))
-    folded = fold_reports(state.scheduler, state.standings, state.bracket_of(trial), trial, reports, may_stop)
+    folded = fold_reports(state.scheduler_of(trial), state.standings, state.bracket_of(trial), trial, reports, may_stop)
     status, decisive, attempt = folded.status, folded.decisive, old.open_attempt
     if attempt and folded.steps_after_final != (attempt.steps_after_final or []):
         status = transitions.with_attempt(status, steps_after_final=folded.steps_after_final)

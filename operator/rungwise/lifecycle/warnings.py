@@ -4,21 +4,28 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.base import show
+from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import WarmStartSource
 from rungwise.lifecycle.endings import active_seconds
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import doubts, edges
+from rungwise.results import counted, doubts, edges, significance
+from rungwise.results.ordering import result_of
 from rungwise.results.search_doubts import wrong_mode
 from rungwise.search import Space
 from rungwise.search.given_points import Backlog, matches
+from rungwise.search.values import brief
 
 _ADVISE_AFTER_SECONDS = 20  # A quick run has learned its timeout by then.
 
 
-def result_doubts(state: TuningState, succeeded: bool) -> Iterator[str]:
-    best = state.best
+def result_doubts(state: TuningState, phase: TuningPhase, reason: str) -> Iterator[str]:
+    best, succeeded = state.best, phase is TuningPhase.SUCCEEDED
+    has_ended = succeeded or (phase is TuningPhase.FAILED and reason not in (Reason.NO_RESULT, Reason.INVALID_SPEC))
+    if has_ended and (best is None or best.provisional) and (unmet := unmet_conditions(state)):
+        yield unmet
+    yield from _of_repeats(state, succeeded)
     if doubt := wrong_mode(state.spec.objective, best.value if best else None):
         yield doubt
     yield from _of_trials(state, as_advice=False)
@@ -26,12 +33,52 @@ def result_doubts(state: TuningState, succeeded: bool) -> Iterator[str]:
     any_pruned = state.totals.trials[TrialPhase.PRUNED, Reason.BELOW_CUTOFF] > 0
     yield from state.completions.doubts(rungs, any_pruned, has_ended=succeeded)
     failed = (state.trials[index] for index in state.failure_times) if succeeded else ()
-    if reasons := Counter(trial.status.reason for trial in failed if state.in_search(trial)):
+    if reasons := Counter(trial.status.reason for trial in failed if state.in_search(trial) and not trial.is_repeat):
         causes = ", ".join(f"{times} {reason}" for reason, times in reasons.most_common())
         yield (
             f"{reasons.total()} of {state.trials_started} trials failed ({causes}), so the winner was chosen without "
             "them. If their points matter, mend the cause and retry them."
         )
+
+
+def unmet_conditions(state: TuningState) -> str | None:
+    """For a Tuning in which no feasible trial ran to the end."""
+    objective, board = state.spec.objective, state.leaderboard
+    if not (board.infeasible or board.unproven):
+        return None
+    opening = f"No {'trial that ran to the end' if board else 'trial'} is feasible ({', '.join(objective.subject_to)})."
+    trial = state.trials[(board.infeasible or board.unproven).index(0)]
+    if not board.infeasible:
+        return f"{opening} {counted.never_arrived(objective, trial.status)}"
+    values = counted.values_of(objective, trial.status, result_of(objective, trial.status))
+    value = "" if trial.status.value is None else f"{objective.metric} {show(trial.status.value)}, and "
+    return (
+        f"{opening} The nearest is {trial.name}, with {value}{counted.breaches(objective, values)}: "
+        f"{brief(trial.spec.params)}. Widen the ranges and add trials, or loosen the condition in a new Tuning."
+    )
+
+
+def _of_repeats(state: TuningState, has_ended: bool) -> Iterator[str]:
+    candidates, metric = state.confirmation.ranked(), state.spec.objective.metric
+    if (has_ended or len(candidates) > 1) and significance.ignores_the_seed(state.confirmation.finalists()):
+        yield (
+            f"Every repeat of a point gave the same {metric}, so the script ignores the seed, and the repeats say "
+            "nothing about luck. Seed it with trial.seed(), $(trial.seed) or RUNGWISE_SEED."
+        )
+    for each in candidates:
+        if each.diverged:
+            yield f"{each.diverged} repeats of {each.name} diverged, so it ranks below the points with fewer that did."
+        if each.values and not each.can_win:
+            breach = counted.breaches(state.spec.objective, each.means) or "a condition's metric is missing"
+            kept = "" if candidates[0].can_win else " No finalist is feasible, so the search's winner is shown."
+            yield f"{each.name} is not feasible on fresh runs: on average, {breach}.{kept}"
+    if failed := [run for each in candidates for run in each.repeats if run.status.phase is TrialPhase.FAILED]:
+        yield (
+            f"{len(failed)} repeats failed, so their means rest on fewer runs. Mend the cause and retry them. "
+            f"Latest: {failed[-1].name}, {failed[-1].status.reason}."
+        )
+    if has_ended and (due := state.confirmation.due() + sum(state.trials[i].is_repeat for i in state.interrupted)):
+        yield f"{due} repeats of confirm have not run. Raise the budget or the timeout, and they will."
 
 
 def advice(state: TuningState, now: float) -> Iterator[str]:
@@ -52,7 +99,7 @@ def unrun_points(state: TuningState, space: Space) -> Iterator[str]:
     if state.standings.live or not (space.initial_points):
         return
     backlog = Backlog(dict(enumerate(space.initial_points)))
-    points = [state.trials[index].spec.params for index in sorted(state.trials) if index >= state.first_index]
+    points = [state.trials[index].spec.params for index in sorted(state.trials) if _is_searched(state, index)]
     for params in points:
         backlog.note(params)
     unrun = [at for at, given in backlog.points.items() if not any(matches(given, params) for params in points)]
@@ -60,6 +107,10 @@ def unrun_points(state: TuningState, space: Space) -> Iterator[str]:
         yield f"{misfit} So that point was skipped."
     if (left := [at for at in unrun if at not in space.misfits]) and not state.trials_left and not state.exhausted:
         yield f"spec.initialPoints[{left[0]}] has not run, because maxTrials is used up. Raise it by {len(left)}."
+
+
+def _is_searched(state: TuningState, index: int) -> bool:
+    return index >= state.first_index and not state.trials[index].is_repeat
 
 
 def lacks_timeout(state: TuningState) -> bool:

@@ -135,10 +135,10 @@ def created(manifest: Manifest) -> Manifest:
 def revised(old: Manifest, **parts: Manifest) -> Manifest:
     """The next version of an object, with these of metadata, spec and status replaced."""
     new, metadata = old | parts, old["metadata"]
-    if "spec" in parts and "searchHash" in (status := new.get("status") or {}) and old["kind"] == Kind.TUNING:
-        # The first release stored no meaningHash, and after the edit it could not be worked out.
-        if "meaningHash" not in status and names.is_same_search((was := Tuning.model_validate(old)).status, was.spec):
-            new["status"] = status | {"meaningHash": names.meaning_hash(was.spec)}
+    if old["kind"] == Kind.TUNING and "spec" in parts and "status" in new and "meaningHash" not in new["status"]:
+        was = Tuning.model_validate(old)  # The first release stored no such hash, and after the edit it is too late.
+        if names.is_same_search(was.status, was.spec):
+            new["status"] = new["status"] | {"meaningHash": names.meaning_hash(was.spec)}
     counters = {
         "resourceVersion": str(int(metadata["resourceVersion"]) + 1),
         "generation": metadata["generation"] + (new["spec"] != old["spec"]),

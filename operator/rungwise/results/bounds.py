@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 
 from rungwise.api.trial import MAX_TRIAL_BYTES, Trial, TrialStatus
 
@@ -54,8 +55,12 @@ def log_tail(log: str) -> str:
     return tail("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
-def fit(trial: Trial, status: TrialStatus) -> TrialStatus:
-    """Give up detail if many parts are near their own limits at once. Results and checkpoints stay whole."""
+def metric_bytes(name: str) -> int:
+    return len(name.encode()) + 28
+
+
+def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> TrialStatus:
+    """Give up detail if many parts are near their own limits at once. Results, counted metrics and checkpoints stay."""
     spec_bytes = len(trial.spec.model_dump_json(exclude_none=True))
     status_bytes = _stored_size(status.model_dump_json(exclude_none=True, by_alias=True).replace('"', "'"))
     if _METADATA_BYTES + spec_bytes + status_bytes <= MAX_TRIAL_BYTES:
@@ -64,7 +69,7 @@ def fit(trial: Trial, status: TrialStatus) -> TrialStatus:
     status.curve = pack(thin(status.points(), 8))
     status.log_tail = status.log_tail and tail(status.log_tail, 1024)
     status.message = status.message and head(status.message, 300)
-    status.metrics = dict(list(status.metrics.items())[:4])
+    status.metrics = dict(item for place, item in enumerate(status.metrics.items()) if place < 4 or item[0] in counted)
     status.runs, status.former_bests = status.runs[-1:], None
     status.warnings, status.warning_codes = status.warnings[:1], status.warning_codes and status.warning_codes[:1]
     return status

@@ -29,9 +29,11 @@ class Doubt(StrEnum):
     LOG_GAP = "LogGap"
     TOO_MANY_METRICS = "TooManyMetrics"
     GPU_UNUSED = "GPUUnused"
+    METRIC_MISSING = "MetricMissing"
+    METRIC_LATE = "MetricLate"
 
 
-ADVICE = frozenset({Doubt.TOO_MANY_METRICS, Doubt.GPU_UNUSED})
+ADVICE = frozenset({Doubt.TOO_MANY_METRICS, Doubt.GPU_UNUSED, Doubt.METRIC_LATE})
 """These say nothing against the result."""
 
 

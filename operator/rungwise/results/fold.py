@@ -9,8 +9,8 @@ from typing import NamedTuple
 from rungwise.api.base import show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
-from rungwise.api.trial import CurvePoint, RungResult, Trial, TrialStatus
-from rungwise.results import bounds, doubts, progress
+from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStatus
+from rungwise.results import bounds, counted, doubts, progress
 from rungwise.results.curve import Curve
 from rungwise.results.doubts import Doubt
 from rungwise.results.ordering import result_of
@@ -54,10 +54,11 @@ class _Fold:
     def __init__(self, scheduler: Scheduler, standings: Standings, bracket: int, trial: Trial) -> None:
         self.scheduler, self.standings, self.bracket, self.trial = scheduler, standings, bracket, trial
         self.spec, self.metric = scheduler.spec, scheduler.spec.objective.metric
+        self.counted = self.spec.objective.counted
         self.max_steps = self.spec.max_steps or math.inf
         self.status = status = trial.status.model_copy()
         self.metrics = status.metrics = dict(status.metrics)
-        self.metrics_bytes = sum(map(_metric_bytes, self.metrics))
+        self.metrics_bytes = sum(map(bounds.metric_bytes, self.metrics))
         self.curve = Curve(self.spec.objective, status)
         self.step = status.step
         self.restored_step = (status.attempt and status.attempt.restore_step) or 0
@@ -100,8 +101,13 @@ class _Fold:
             self.curve.attach(report.checkpoint, self.step or 0 if step is None else step)
 
     def stop_if_unpassed(self) -> None:
-        result = self.status.unpassed_rung
-        if result is not None and not self.outcome and not self.final:
+        result, objective = self.status.unpassed_rung, self.spec.objective
+        if self.outcome or self.final:
+            return
+        if objective.settled and (breach := counted.breaches(objective, self.metrics, only_settled=True)):
+            message = f"Stopped at step {show(self.step or 0)}: {breach}, and objective.settled says that it stays so."
+            self.outcome = Outcome(TrialPhase.PRUNED, Reason.INFEASIBLE, message)
+        elif result is not None:
             self.outcome = self._pause(result) if self.scheduler.may_pause else self._prune(result)
 
     def result(self) -> Folded:
@@ -116,7 +122,10 @@ class _Fold:
 
     def _add_other(self, report: Report) -> None:
         step = report.step
-        self._keep_metrics(report, overwrite=step is None or step >= (self.step or 0))
+        self._keep_metrics(report, (self.step or 0) if step is None else step, step is None or step >= (self.step or 0))
+        if self.counted and not self.status.closing and (last := self.curve.last):  # The target may have waited for it.
+            was_final, self.final = self.final, progress.is_final(self.spec, last.step, last.value, last.metrics)
+            self.decisive |= self.final and not was_final
         if step is None:
             return
         if step <= self.max_steps:
@@ -127,13 +136,13 @@ class _Fold:
 
     def _diverge(self, report: Report, step: float, value: float) -> None:
         self._advance(step)
-        self._keep_metrics(report, overwrite=True)
+        self._keep_metrics(report, step)
         message = f"Diverged at step {show(step)}: {self.metric} is {_storable(value)}."
         self.outcome = Outcome(TrialPhase.PRUNED, Reason.DIVERGED, message)
 
     def _add_repeat(self, report: Report, step: float, value: float) -> None:
         """A request that is sent again repeats its steps with the same values, and that is no doubt."""
-        self._keep_metrics(report, overwrite=False)
+        self._keep_metrics(report, None, overwrite=False)
         (at, first), last = self.curve.at(step) or (None, 0), self.curve.last_step or 0
         differs = not doubts.same_number(first, value) if at == step else self.curve.is_whole
         if not differs or step <= self.restored_step > 0 or doubts.has(self.status, Doubt.TWO_KINDS_OF_LINE):
@@ -146,14 +155,14 @@ class _Fold:
     def _close(self, report: Report, value: float | None) -> None:
         """Without the objective, it makes the result so far the closing one."""
         status, step = self.status, (self.step or 0) if report.step is None else report.step
-        self._keep_metrics(report, overwrite=True)
+        self._keep_metrics(report, None)
         if value is not None and not math.isfinite(value):
             self._diverge(report, min(step, self.max_steps), value)
             return
         self.curve.write_back()
         closing = result_of(self.spec.objective, status)
         if value is not None:
-            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint)
+            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint, metrics=self._counted() or None)
             doubts.withdraw(status, Doubt.AFTER_FINAL)
         if closing is None:
             return
@@ -162,6 +171,8 @@ class _Fold:
         doubts.withdraw(status, Doubt.NO_OBJECTIVE_YET)
         self.decisive |= status.closing is None
         status.closing, self.final = closing, True
+        if news := self._counted_in(report):
+            status.closing = closing.model_copy(update={"metrics": counted.merged(closing.metrics, news, True)})
         if status.unpassed_rung:
             progress.pass_rung(status, late=True)
 
@@ -170,7 +181,7 @@ class _Fold:
         if step > max([self.max_steps, *after]) and len(after) < STEPS_AFTER_FINAL:
             after.append(step)
         if value is None:
-            self._keep_metrics(report, overwrite=True)
+            self._keep_metrics(report, step)
         elif not doubts.has(self.status, Doubt.AFTER_FINAL):
             self.curve.write_back()
             result = result_of(self.spec.objective, self.status)
@@ -180,9 +191,9 @@ class _Fold:
     def _add_after_target(self, report: Report, step: float, value: float) -> None:
         """The trial runs on, so that it gets to save its model. A value that misses the target takes nothing back."""
         self._advance(step)
-        if math.isfinite(value) and self.spec.objective.is_met_by(value):
-            self._keep_metrics(report, overwrite=True)
-            self.curve.add(step, value)
+        if math.isfinite(value) and self.spec.objective.is_met_by(value, self._counted() | self._counted_in(report)):
+            self._keep_metrics(report, step)
+            self.curve.add(step, value, self._counted())
             doubts.withdraw(self.status, Doubt.TARGET_LOST)
         else:
             self.doubts.target_lost(self.curve.last_step or 0, step, value)
@@ -202,17 +213,18 @@ class _Fold:
         elif rung and last >= rung.step:
             self.trained_past_rung = True
             can_wait = report.checkpoint or progress.has_saved_at_rung(self.status)
-            if self.scheduler.may_pause and not can_wait and not progress.is_final(self.spec, step, value):
+            is_final = progress.is_final(self.spec, step, value, self._counted() | self._counted_in(report))
+            if self.scheduler.may_pause and not can_wait and not is_final:
                 message = (
                     f"The trial must pause at step {show(rung.step)}, but reported no checkpoint there, so it could "
                     "only start again from nothing. Save and report one at each of RUNGWISE_DECISION_STEPS."
                 )
                 self.outcome = Outcome(TrialPhase.FAILED, Reason.NO_CHECKPOINT, message)
                 return
-        self._keep_metrics(report, overwrite=True)
+        self._keep_metrics(report, step)
         self._advance(step)
-        self.curve.add(step, value)
-        if progress.is_final(self.spec, step, value):
+        self.curve.add(step, value, others := self._counted())
+        if progress.is_final(self.spec, step, value, others):
             self.final = self.decisive = True
             if rung:
                 progress.pass_rung(self.status, late=True)
@@ -223,9 +235,11 @@ class _Fold:
         status = self.status
         if status.unpassed_rung:
             progress.pass_rung(status, late=True)
-        self.trained_past_rung, self.decisive = False, True
+        self.trained_past_rung, self.decisive, others = False, True, self._counted()
+        if late := next((name for name in self.counted if name not in others), None):
+            self.doubts.metric_is_late(late)
         for rung in self.scheduler.rungs_entered(self.rungs_ahead[: bisect_right(self.rungs_ahead, step)]):
-            result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), self.curve.points)
+            result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), self.curve.points, others)
             status.rungs = [*status.rungs, result]
             del self.rungs_ahead[: bisect_right(self.rungs_ahead, rung)]
             if not result.passed:
@@ -249,21 +263,29 @@ class _Fold:
         if self.step is None or step > self.step:
             self.step = step
 
-    def _keep_metrics(self, report: Report, overwrite: bool) -> None:
+    def _counted(self) -> Metrics:
+        """Their latest values."""
+        return {name: self.metrics[name] for name in self.counted if name in self.metrics}
+
+    def _counted_in(self, report: Report) -> Metrics:
+        return {name: _storable(report.metrics[name]) for name in self.counted if name in report.metrics}
+
+    def _keep_metrics(self, report: Report, step: float | None, overwrite: bool = True) -> None:
+        """`step`: the results of that step take the counted metrics as their own."""
         for name, value in report.metrics.items():
             if name not in self.metrics:
-                if self.metrics_bytes + _metric_bytes(name) > bounds.MAX_METRICS_BYTES and name != self.metric:
+                is_full = self.metrics_bytes + bounds.metric_bytes(name) > bounds.MAX_METRICS_BYTES
+                if is_full and name != self.metric and name not in self.counted:
                     message = f"Not every metric is kept: status.metrics is full, and {name!r} was the first left out."
                     doubts.add(self.status, Doubt.TOO_MANY_METRICS, message)
                     continue
-                self.metrics_bytes += _metric_bytes(name)
+                self.metrics_bytes += bounds.metric_bytes(name)
             elif not overwrite:
                 continue
             self.metrics[name] = _storable(value)
-
-
-def _metric_bytes(name: str) -> int:
-    return len(name.encode()) + 28
+        if self.counted and (news := self._counted_in(report)):
+            self.curve.note(news, step)
+            counted.note(self.status, news, step)
 
 
 def _storable(value: float) -> float | str:

@@ -1,7 +1,7 @@
 """Finds the step and the metrics in one line of a log, by itself."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -77,8 +77,10 @@ class Reading:
 class LineReader:
     max_length = MAX_LINE_LENGTH
 
-    def __init__(self, objective: str, step_name: str) -> None:
+    def __init__(self, objective: str, step_name: str, counted: Sequence[str]) -> None:
         self._objective, self._step_name = objective, step_name
+        self._wanted = sorted([objective, *counted], key=len, reverse=True)
+        self._leaves = [name.rpartition(".")[2] for name in self._wanted]
 
     def read(self, line: str) -> list[Reading]:
         readings = [Reading(text, part) for text, part in _pieces(line, self.max_length)]
@@ -89,8 +91,9 @@ class LineReader:
         return [reading for reading in readings if reading.is_valid]
 
     def may_hold_objective(self, lines: list[str]) -> bool:
-        """A quick look at several lines. Nested keys are joined with dots, so only the last part must be there."""
-        return self._objective.rpartition(".")[2] in "\n".join(lines)
+        """Or a counted metric. Nested keys are joined with dots, so only the last part must be there."""
+        text = "\n".join(lines)
+        return any(leaf in text for leaf in self._leaves)
 
     def _fill(self, readings: list[Reading]) -> None:
         raise NotImplementedError
@@ -117,18 +120,17 @@ class LineReader:
 class CommonReader(LineReader):
     """`name=value`, `name: value`, JSON and printed dicts. Nested keys are joined with dots."""
 
-    def __init__(self, objective: str, step_name: str) -> None:
-        super().__init__(objective, step_name)
+    def __init__(self, objective: str, step_name: str, counted: Sequence[str]) -> None:
+        super().__init__(objective, step_name, counted)
         start = rf"(?<!{_NAME_CHARACTER})"
-        leaf = re.escape(objective.rpartition(".")[2])
-        self._named = re.compile(rf"{leaf}(?<![\w/@-]{leaf})")
+        self._named = re.compile("|".join(rf"{leaf}(?<![\w/@-]{leaf})" for leaf in map(re.escape, self._leaves)))
         self._tokens = re.compile(
             rf"""["']([^"']{{1,{MAX_NAME_LENGTH}}}+)["'] ?: *+(?:(\{{)|["']?{_VALUE})"""
             # `Epoch 3/10` and `Epoch [3/10]`: the step needs no separator.
             rf"|{start}(?i:{re.escape(step_name)})(?: *+[=:] *+| ++|(?=\[))[\[#]? *+(?>({_NUMBER}))(?!\w|[.:-]\d)"
-            # Only the objective may hold spaces, do without one after its colon, or have nothing but a space before
-            # its value: `train.py:42` and `took 3` are no metrics.
-            rf"|{start}(?:({re.escape(objective)})(?: *+([=:])|[ \t])"
+            # Only the objective and counted metrics may hold spaces, do without one after the colon, or have nothing
+            # but a space before their value: `train.py:42` and `took 3` are no metrics.
+            rf"|{start}(?:({'|'.join(map(re.escape, self._wanted))})(?: *+([=:])|[ \t])"
             rf"|-{{0,2}}+([^\W\d]{_NAME_CHARACTER}*+) *+(?:=|:\s))\s*+{_VALUE}"
             r"|([{}])"
         )
@@ -151,7 +153,7 @@ class CommonReader(LineReader):
                 elif key:
                     if len(parents) <= _MAX_NESTING and self._add(reading, "".join(parents) + key, key_value):
                         reading.separator, reading.before_objective = ":", reading.text[: match.start()]
-                elif (separator or not objective or reading.separator in ("", " ")) and self._add(
+                elif (separator or objective != self._objective or reading.separator in ("", " ")) and self._add(
                     reading, objective or name, value
                 ):
                     reading.separator, reading.before_objective = separator or " ", reading.text[: match.start()]
@@ -162,8 +164,8 @@ class PatternReader(LineReader):
 
     max_length = MAX_PATTERN_LINE_LENGTH
 
-    def __init__(self, objective: str, step_name: str, pattern: str) -> None:
-        super().__init__(objective, step_name)
+    def __init__(self, objective: str, step_name: str, counted: Sequence[str], pattern: str) -> None:
+        super().__init__(objective, step_name, counted)
         self._regex = compile_pattern(pattern, "pattern")
         self._in_any_line = compile_pattern(f"(?m){pattern}", "pattern")
         self._size: int = self._regex.programsize

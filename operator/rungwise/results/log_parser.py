@@ -54,9 +54,9 @@ class LogParser:
         self._max_steps = spec.max_steps or MAX_STEP
         self._step_name = metrics.step
         self._reader = (
-            PatternReader(self._objective, metrics.step, metrics.pattern)
+            PatternReader(self._objective, metrics.step, spec.objective.counted, metrics.pattern)
             if metrics.pattern
-            else CommonReader(self._objective, metrics.step)
+            else CommonReader(self._objective, metrics.step, spec.objective.counted)
         )
         self._lines = compile_pattern(metrics.lines, "lines") if metrics.lines else None
         self._final_line = compile_pattern(metrics.final_line, "finalLine") if metrics.final_line else None

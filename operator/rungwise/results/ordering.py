@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from rungwise.api.reasons import TrialPhase
+from rungwise.api.conditions import Assessment
+from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
 from rungwise.api.trial import CurvePoint, Trial, TrialStatus
 from rungwise.api.tuning import Best
+from rungwise.results.counted import values_of
 from rungwise.schedulers.standings import Ranking
 
 
@@ -15,23 +17,35 @@ def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
     return status.closing or (status.best if objective.select == "best" else status.last)
 
 
+def assess_result(objective: Objective, status: TrialStatus) -> Assessment:
+    return objective.assess({} if objective.is_plain else values_of(objective, status, result_of(objective, status)))
+
+
 class Leaderboard:
-    """The indexes of the trials that have a result and have not failed, best first. Ties go to the earlier trial."""
+    """The indexes of the feasible trials that have a result and have not failed, best first. Ties go to the earlier."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._completed, self._others = Ranking(), Ranking()
+        self.unproven = Ranking()
+        """By their result, those for which the metric of a condition has not arrived."""
+        self.infeasible = Ranking()
+        """By how far they break a condition."""
 
     def put(self, trial: Trial) -> None:
-        status = trial.status
-        loss = None if status.value is None or status.phase is TrialPhase.FAILED else self._objective.loss(status.value)
-        is_complete = status.phase is TrialPhase.SUCCEEDED
-        self._completed.set(trial.index, loss if is_complete else None)
-        self._others.set(trial.index, None if is_complete else loss)
+        status, assessment = trial.status, assess_result(self._objective, trial.status)
+        self.remove(trial.index)
+        if status.phase is TrialPhase.FAILED or status.reason == Reason.DIVERGED:
+            return
+        if assessment.is_broken:
+            self.infeasible.set(trial.index, assessment.excess)
+        elif status.value is not None:
+            feasible = self._completed if status.phase is TrialPhase.SUCCEEDED else self._others
+            (feasible if assessment.is_known else self.unproven).set(trial.index, self._objective.loss(status.value))
 
     def remove(self, index: int) -> None:
-        self._completed.set(index, None)
-        self._others.set(index, None)
+        for ranking in (self._completed, self._others, self.unproven, self.infeasible):
+            ranking.set(index, None)
 
     def __iter__(self) -> Iterator[int]:
         return chain(self._completed, self._others)
@@ -55,6 +69,7 @@ class Leaderboard:
                     params=leader.spec.params,
                     checkpoint=point.checkpoint,
                     provisional=leader.index not in self._completed,
+                    metrics=point.metrics,
                 )
             )
         return min(candidates, key=lambda best: (best.provisional, self._objective.loss(best.value)), default=None)

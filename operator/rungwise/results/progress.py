@@ -1,20 +1,20 @@
 """How far a trial has come: its result, its rungs, and what a new attempt goes back to."""
 
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Parent, TrialStatus
+from rungwise.api.trial import Metrics, Parent, TrialStatus
 from rungwise.results import bounds
 from rungwise.results.ordering import result_of
 
 
-def is_final(spec: TuningSpec, step: float, value: float) -> bool:
-    return (spec.max_steps is not None and step >= spec.max_steps) or spec.objective.is_met_by(value)
+def is_final(spec: TuningSpec, step: float, value: float, counted: Metrics | None) -> bool:
+    return (spec.max_steps is not None and step >= spec.max_steps) or spec.objective.is_met_by(value, counted)
 
 
 def settle_value(spec: TuningSpec, status: TrialStatus) -> None:
     """Set `value` and `final` from `closing`, `last` and `best`."""
     result, last = result_of(spec.objective, status), status.last
     status.value = result.value if result else None
-    status.final = True if status.closing or (last and is_final(spec, last.step, last.value)) else None
+    status.final = True if status.closing or (last and is_final(spec, last.step, last.value, last.metrics)) else None
 
 
 def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str | None:
@@ -26,7 +26,7 @@ def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str 
     status.last, status.best = (point.last, point.best) if point else (None, None)
     status.curve = bounds.pack([pair for pair in status.points() if point and pair[0] <= point.step])
     status.step, status.former_bests, status.closing = step, None, None
-    status.metrics = {spec.objective.metric: status.last.value} if status.last else {}
+    status.metrics = {spec.objective.metric: status.last.value} | (status.last.metrics or {}) if status.last else {}
     settle_value(spec, status)
     return checkpoint
 

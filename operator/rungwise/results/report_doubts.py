@@ -19,6 +19,10 @@ class ReportDoubts:
             message = f"A rung has passed without the objective: {missing_objective(self._spec, self._status)}"
             doubts.add(self._status, Doubt.NO_OBJECTIVE_YET, message)
 
+    def metric_is_late(self, name: str) -> None:
+        message = f"{name} had not come by a rung, so few trials can be stopped there. Report it with the first step."
+        doubts.add(self._status, Doubt.METRIC_LATE, message)
+
     def steps_start_again(self, step: float, value: float, last_step: float) -> None:
         closing = "metrics.finalLine" if self._prints else "trial.finish()"
         message = (

@@ -40,7 +40,7 @@ class Savings:
         elif (
             status.phase is TrialPhase.SUCCEEDED
             and status.last
-            and not self._spec.objective.is_met_by(status.last.value)
+            and not self._spec.objective.is_met_by(status.last.value, status.last.metrics)
         ):
             self._lengths.add(min(status.last.step, self._spec.max_steps), sign)
 

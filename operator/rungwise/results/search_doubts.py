@@ -47,7 +47,9 @@ class Completions:
 
     def add(self, status: TrialStatus, sign: int) -> None:
         """With a sign of -1, takes the trial out again."""
-        if status.phase is not TrialPhase.SUCCEEDED or self._spec.objective.is_met_by(status.value or 0):
+        if status.phase is not TrialPhase.SUCCEEDED or self._spec.objective.is_met_by(
+            status.value or 0, status.metrics
+        ):
             return
         steps = [float(pair.partition(":")[0]) for pair in (status.curve or "").rsplit(" ", 2)[-2:] if pair]
         self._trials += sign

@@ -8,7 +8,8 @@ from itertools import islice, takewhile
 from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import RungResult, Trial, TrialStatus
+from rungwise.api.trial import Metrics, RungResult, Trial, TrialStatus
+from rungwise.schedulers.rivals import Rival, rank_among
 from rungwise.schedulers.standings import Ranking, Rung, RungKey, Standings
 from rungwise.search.forecast import Forecast, Ladder, Prices
 
@@ -115,10 +116,15 @@ class Scheduler:
         # Paused at an earlier rung, a trial would enter the later ones with values from later steps than its peers'.
         return reached[-1:] if self.may_pause else reached
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points) -> RungResult:
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, counted: Metrics) -> RungResult:
         """The verdict on a trial whose last point has reached a rung. The standings do not hold its value yet."""
         objective, others, value = self.spec.objective, standings.rungs[rung].losses, curve[-1][1]
         loss = objective.loss(value)
+        if not objective.is_plain:
+            own = Rival(loss, objective.assess(counted | {objective.metric: value}))
+            rank, of = rank_among(standings.rungs[rung].rivals, trial.index, own)
+            passed = self._places(len(others) + 1) > 0 and rank <= max(1, self._places(of))
+            return RungResult(step=rung[1], value=value, metrics=counted or None, rank=rank, of=of, passed=passed)
         cutoff = self._cutoff_loss(others, loss)
         return RungResult(
             step=rung[1],
@@ -152,22 +158,32 @@ class Scheduler:
         return ()
 
     def cutoff(self, rung: Rung) -> float | None:
-        """The worst value that is good enough now. None if none is."""
-        loss = self._cutoff_loss(rung.losses)
+        """The worst value that is good enough now. None if none is, or if it depends on other metrics."""
+        loss = self._cutoff_loss(rung.losses) if self.spec.objective.is_plain else None
         return None if loss is None else self.spec.objective.loss(loss)
 
     def made_cutoff(self, result: RungResult) -> bool:
         loss = self.spec.objective.loss
+        if not self.spec.objective.is_plain:
+            return result.rank <= max(1, self._places(result.of))
         return result.cutoff is not None and loss(result.value) <= loss(result.cutoff)
 
     def explain(self, result: RungResult) -> str:
         """A verdict in words, with its numbers."""
-        standing = f"{self.spec.objective.metric} {show(result.value)} ranks {result.rank} of {result.of}"
-        if result.cutoff is None:
-            return standing
-        places = self._places(result.of)
+        if result.cutoff is None and self.spec.objective.is_plain:
+            return self._standing(result)
+        places = max(1, self._places(result.of))
         who = "only the best continues" if places == 1 else f"the best {places} continue"
-        return f"{standing}; {who} (cut-off {show(result.cutoff)})"
+        return f"{self._standing(result)}; {who}" + (
+            "" if result.cutoff is None else f" (cut-off {show(result.cutoff)})"
+        )
+
+    def _standing(self, result: RungResult) -> str:
+        objective = self.spec.objective
+        others = ", ".join(f"{name} {show(float(value))}" for name, value in (result.metrics or {}).items())
+        among = "" if objective.is_plain else " comparable trials"
+        with_others = f" with {others}" if others else ""
+        return f"{objective.metric} {show(result.value)}{with_others} ranks {result.rank} of {result.of}{among}"
 
     def _places(self, count: int) -> int:
         """How many of `count` trials pass a rung, ties aside."""

@@ -5,7 +5,7 @@ import sys
 from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import RungResult, Trial
+from rungwise.api.trial import Metrics, RungResult, Trial
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, GoBack, Move, Points
 from rungwise.schedulers.standings import Rung, RungKey, Standings
@@ -34,6 +34,7 @@ class ForecastScheduler(Asha):
         self._early_rungs = (early,) if spec.scheduler.min_steps is None and early < spec.min_steps else ()
         self.brackets = ((*self._early_rungs, *self.brackets[0]),)
         self.ladder: Ladder = Ladder(self.brackets[0], spec.max_steps or 0)
+        self._leader = "the leader among those as good in tradeOffs" if spec.objective.trade_offs else "the leader"
         self._forecast: Forecast | None = None
         self._first_index, self._revision = 0, -1
 
@@ -49,17 +50,20 @@ class ForecastScheduler(Asha):
     def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
         self._forecast, self._first_index, self._revision = forecast, first_index, revision
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points) -> RungResult:
-        result, forecast = super().judge(standings, trial, rung, curve), self._forecast
-        place, loss = self.ladder.rungs.index(rung[1]), self._projected_loss(curve)
-        result.projected = self.spec.objective.loss(loss)
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, counted: Metrics) -> RungResult:
+        result, forecast = super().judge(standings, trial, rung, curve, counted), self._forecast
+        objective, place, loss = self.spec.objective, self.ladder.rungs.index(rung[1]), self._projected_loss(curve)
+        result.projected = objective.loss(loss)
         is_to_finish = any(each.to_finish for each in trial.status.rungs)
-        if forecast is None and place >= len(self._early_rungs) and not is_to_finish:
+        leader = forecast.leader_for(objective.assess(counted | {objective.metric: result.value})) if forecast else None
+        is_early = place < (forecast.prices.first_cut if forecast else len(self._early_rungs))
+        if leader is None and not is_early and not is_to_finish:
             return result
         result.cutoff, result.passed = None, True
-        if forecast is None or place < forecast.prices.first_cut:
+        if forecast is None or leader is None or is_early:
             return result
-        chance, needed = forecast.chances(trial.index - self._first_index, place, loss, trial.status.seconds_per_step)
+        number, pace = trial.index - self._first_index, trial.status.seconds_per_step
+        chance, needed = forecast.chances(number, place, loss, pace, leader)
         result.passed = chance >= needed or is_to_finish or result.rank == 1
         result.chance, result.chance_needed = (float(f"{each:.3g}") for each in (chance, needed))
         return result
@@ -80,10 +84,10 @@ class ForecastScheduler(Asha):
         if costs and funds.left < LAST_TRAININGS * funds.training:
             index = max(costs, key=lambda index: stopped[index].gain / max(costs[index], 1e-9))
             why = "the budget is nearly spent, and no stopped trial promises more for its cost"
-            return GoBack(index, f"{why} ({_percent(stopped[index].chance)} to beat the leader)", to_finish=True)
+            return GoBack(index, f"{why} ({_percent(stopped[index].chance)} to beat {self._leader})", to_finish=True)
         surplus = {index: self._surplus(standings.trials[index], stopped[index], forecast) for index in costs}
         if surplus and surplus[index := max(surplus, key=surplus.__getitem__)] > 0:
-            why = f"its chance to beat the leader is now {_percent(stopped[index].chance)}, which is worth its cost"
+            why = f"its chance to beat {self._leader} is now {_percent(stopped[index].chance)}, which is worth its cost"
             return GoBack(index, why, to_finish=False)
         return super().next_move(standings, capacity)
 
@@ -102,15 +106,18 @@ class ForecastScheduler(Asha):
         """There is none for all: it depends on a trial's parameters."""
 
     def explain(self, result: RungResult) -> str:
-        standing = super().explain(result)
+        standing = self._standing(result)
         if result.chance is None or result.chance_needed is None:
-            return standing if result.cutoff is not None else f"{standing}; this rung stops nobody yet"
+            was_open = result.cutoff is None and result.passed and not (result.resumed or result.late)
+            if was_open and (self.spec.objective.is_plain or not super().made_cutoff(result)):
+                return f"{standing}; this rung stops nobody yet"
+            return super().explain(result)
         projected = result.value if result.projected is None else result.projected
         trend = f", and its curve points to {show(projected)}" if projected != result.value else ""
         exempt = result.passed and result.chance < result.chance_needed and not (result.resumed or result.late)
         anyway = "; but the best at a rung, and a trial taken up to finish, always go on" if exempt else ""
         return (
-            f"{standing}{trend}; its chance to beat the leader is {_percent(result.chance)}, and "
+            f"{standing}{trend}; its chance to beat {self._leader} is {_percent(result.chance)}, and "
             f"{_percent(result.chance_needed)} would be worth its remaining steps{anyway}"
         )
 

@@ -22,6 +22,10 @@ class Pbt(Scheduler):
     def __init__(self, spec: TuningSpec) -> None:
         super().__init__(spec)
         self.brackets = (rungs_below_max(spec, (spec.min_steps * times for times in count(1))),)
+        if spec.confirm:
+            raise SpecError("spec.confirm", "cannot run a pbt member again: its result comes from a whole schedule.")
+        if not spec.objective.is_plain:
+            raise SpecError("spec.objective", "subjectTo and tradeOffs cannot be combined with the scheduler pbt.")
         self.population = spec.scheduler.population
 
     def check_max_trials(self) -> None:

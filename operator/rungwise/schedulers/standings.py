@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rungwise.api.trial import Trial
+from rungwise.schedulers.rivals import Rival
 
 RungKey = tuple[int, float]
 """A bracket and a step."""
@@ -54,6 +55,8 @@ class Rung:
     waiting: Ranking = field(default_factory=Ranking)
     """Those that are paused here."""
     passed: set[int] = field(default_factory=set)
+    rivals: dict[int, Rival] = field(default_factory=dict)
+    """The same trials as in `losses`, if the objective has conditions or trade-offs."""
 
 
 class Standings:

@@ -112,6 +112,18 @@ class Cluster(Store):
         if stored["spec"].get("suspend") and not checked.tuning.spec.suspend:
             self.resume(name)
 
+    def _submit_beside(self, original: Results, manifest: Manifest) -> None:
+        """Shipped code is copied, since it goes when its own Tuning does."""
+        name = manifests.check(manifest).tuning.name
+        copies = [snapshot.holding(name, each["binaryData"]) for each in self._shipped_code(original.tuning.name)]
+        for config_map in copies:
+            volumes = manifest["spec"]["template"]["spec"]["volumes"]
+            volume = next(each for each in volumes if each["name"] == snapshot.VOLUME)
+            volume["configMap"]["name"] = self.apply(config_map)["metadata"]["name"]
+        self.submit(manifest)
+        for config_map in copies:
+            self._give_to(self._require(name), config_map)
+
     def _checkpoint_root(self, name: str) -> str:
         return Site.checkpoint_root
 

@@ -63,11 +63,7 @@ class Local(Store):
         super().resume(name)
         if not self.is_running(name):
             stored = self._require(name)
-            workdir = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")
-            if not Path(workdir).is_dir():
-                advice = f"Carry on from its new place with `rungwise run {self._flag} FILE`."
-                raise ManifestError(f"{name} ran in {workdir}, which is gone. {advice}")
-            self.submit(stored, code=workdir)
+            self.submit(stored, code=self._workdir(stored))
 
     def is_running(self, name: str) -> bool:
         self._require(name)
@@ -134,6 +130,16 @@ class Local(Store):
             folder.save(files.revised(stored, spec=spec, metadata=stored["metadata"] | {"annotations": annotations}))
             self._runners[folder.name] = Runner(folder, lock, machine)
             unless_started.pop_all()
+
+    def _submit_beside(self, original: Results, manifest: Manifest) -> None:
+        self.submit(manifest, code=self._workdir(original.manifest))
+
+    def _workdir(self, stored: Manifest) -> str:
+        workdir: str = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")
+        if not Path(workdir).is_dir():
+            advice = f"Carry on from its new place with `rungwise run {self._flag} FILE`."
+            raise ManifestError(f"{stored['metadata']['name']} ran in {workdir}, which is gone. {advice}")
+        return workdir
 
     def _checkpoint_root(self, name: str) -> str:
         return str(self._folder(name).checkpoints)

@@ -9,10 +9,11 @@ from rungwise.api.base import Manifest, whole
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Best, Tuning
+from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.placeholders import typed_params
-from rungwise.results.ordering import result_of
+from rungwise.results import front, significance
+from rungwise.results.ordering import assess_result, result_of
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
 from rungwise.validation.stored import read_tuning
@@ -63,6 +64,30 @@ class Results:
         return best.model_copy(update={"params": typed_params(self.tuning.spec, best.params)})
 
     @property
+    def front(self) -> list[FrontEntry]:
+        """With tradeOffs: each finished trial that no other beats in all objectives, by the main one."""
+        state, spec = self.state, self.tuning.spec
+        whole_front = front.entries(spec.objective, [state.trials[index] for index in state.front.members])
+        found = (self.tuning.status.front or []) if state.lacks_trials else whole_front
+        return [each.model_copy(update={"params": typed_params(spec, each.params)}) for each in found]
+
+    @property
+    def confirmation(self) -> list[Finalist]:
+        """Under confirm: each finalist and the baseline, with the mean and the interval of its fresh runs."""
+        found = (
+            (self.tuning.status.confirmation or []) if self.state.lacks_trials else self.state.confirmation.finalists()
+        )
+        return [each.model_copy(update={"params": typed_params(self.tuning.spec, each.params)}) for each in found]
+
+    @property
+    def verdict(self) -> str | None:
+        """Under confirm: whether the winner can be told from the runner-up and from the baseline."""
+        best = self.state.best
+        return (
+            significance.verdict(self.tuning.spec.objective.metric, self.confirmation) if best and best.runs else None
+        )
+
+    @property
     def warnings(self) -> list[str]:
         """Doubts about the result, each with its remedy. Read them before you use the winner."""
         return self.tuning.status.warnings
@@ -73,9 +98,11 @@ class Results:
         return self.tuning.status.advice
 
     def ranked(self) -> list[Trial]:
-        """Those that ran to the end, best first; then the others that have a value; then the rest."""
-        state = self.state
-        order = dict.fromkeys(chain(state.leaderboard, state.trials))
+        """Those that ran to the end, best first; then the others that have a value; the infeasible; the rest."""
+        state, board = self.state, self.state.leaderboard
+        confirmed = [each.first.index for each in state.confirmation.ranked() if each.can_win]
+        leaders = confirmed if confirmed and state.confirmation.winner() else []
+        order = dict.fromkeys(chain(leaders, board, board.unproven, board.infeasible, state.trials))
         return [state.trials[index] for index in order]
 
     def trial(self, key: int | str) -> Trial:
@@ -111,15 +138,30 @@ class Results:
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each trial, all with the same keys: `pandas.DataFrame(results.rows())`."""
         metrics = sorted({name for trial in self.trials for name in trial.status.metrics})
-        return [self._row(trial, metrics) for trial in self.trials]
+        on_front = set(self.state.front.members)
+        return [self._row(trial, metrics) | self._standing(trial, on_front) for trial in self.trials]
 
     @cached_property
     def _by_name(self) -> dict[str, Trial]:
         return {trial.name: trial for trial in self.trials}
 
+    def _standing(self, trial: Trial, on_front: set[int]) -> dict[str, Any]:
+        """The columns that only some Tunings have."""
+        objective, columns = self.tuning.spec.objective, dict[str, Any]()
+        if objective.subject_to:
+            assessment = assess_result(objective, trial.status)
+            columns["feasible"] = assessment.is_feasible if assessment.is_known or assessment.is_broken else None
+        if objective.trade_offs:
+            columns["front"] = trial.index in on_front
+        if self.state.repeats_started:
+            seed = self.state.seed_of(trial)
+            columns |= {"repeatOf": trial.spec.repeat_of, "baseline": bool(trial.spec.baseline), "seed": seed}
+        return columns
+
     def _row(self, trial: Trial, metrics: list[str]) -> dict[str, Any]:
         status, params = trial.status, self.params(trial)
         result = result_of(self.tuning.spec.objective, status)
+        values = status.metrics | ((result.metrics if result else None) or {})
         return {
             "trial": trial.name,
             "index": trial.index,
@@ -128,7 +170,7 @@ class Results:
             "value": status.value,
             "step": None if status.step is None else whole(status.step),
             **{f"params.{each.name}": params.get(each.name) for each in self.tuning.spec.parameters},
-            **{f"metrics.{name}": status.metrics.get(name) for name in metrics},
+            **{f"metrics.{name}": values.get(name) for name in metrics},
             "attempts": status.attempts,
             "seconds": status.run_seconds,
             "gpuSeconds": status.gpu_seconds,

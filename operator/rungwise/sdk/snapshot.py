@@ -25,6 +25,7 @@ MAX_PACKED_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
 _MAX_UNPACKED_BYTES = 50_000_000
 _CODE = "/rungwise-code"
 _ARCHIVE = "/rungwise-archive"
+_FILE = "code.tar.gz"
 _NOT_SOURCE = ("__pycache__", "node_modules")
 
 
@@ -35,10 +36,13 @@ def config_map(tuning: Tuning, folder: Path, notify: Callable[[str], None]) -> M
         raise ManifestError(f"{folder} holds no file to ship.")
     archive = base64.b64encode(packed := _pack(folder, files)).decode()
     notify(f"Shipping {len(files)} files of {folder.name}/ and the client: {len(packed) / 1000:.0f} kB.")
-    name = f"{tuning.name[:200].rstrip('.-')}-code-{names.digest([tuning.name, archive])}"
-    metadata = {"name": name, "labels": {TUNING_LABEL: names.label_value(tuning.name), LABEL: "true"}}
-    content: Manifest = {"immutable": True, "binaryData": {"code.tar.gz": archive}}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, **content}
+    return holding(tuning.name, {_FILE: archive})
+
+
+def holding(tuning_name: str, binary_data: dict[str, str]) -> Manifest:
+    name = f"{tuning_name[:200].rstrip('.-')}-code-{names.digest([tuning_name, binary_data[_FILE]])}"
+    metadata = {"name": name, "labels": {TUNING_LABEL: names.label_value(tuning_name), LABEL: "true"}}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "binaryData": binary_data}
 
 
 def with_code(given: Manifest, config_map_name: str) -> Manifest:
@@ -49,7 +53,7 @@ def with_code(given: Manifest, config_map_name: str) -> Manifest:
     unpack: Manifest = {
         **{key: training[key] for key in ("image", "imagePullPolicy", "securityContext") if key in training},
         "name": "rungwise-code",
-        "command": ["tar", "-xzof", f"{_ARCHIVE}/code.tar.gz", "-C", _CODE],
+        "command": ["tar", "-xzof", f"{_ARCHIVE}/{_FILE}", "-C", _CODE],
         "volumeMounts": [mount, {"name": VOLUME, "mountPath": _ARCHIVE, "readOnly": True}],
         # A quota may demand them. They cost nothing: a pod needs the larger of its init and main containers' amounts.
         "resources": {

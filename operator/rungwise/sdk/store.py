@@ -4,6 +4,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
+from rungwise.sdk.rerun import rerun_manifest
 from rungwise.sdk.results import Results
 from rungwise.search import Params
 from rungwise.search.given_points import matches, read_point
@@ -97,7 +99,7 @@ class Store(ABC):
             if (limit := manifest["spec"].get("maxTrials")) is None:
                 why = "ends with its budget; raise that" if tuning.spec.budget else "runs its whole grid already"
                 raise SpecError("spec.maxTrials", f"is not set, so {name} {why}.")
-            changes["maxTrials"] = max(limit, tuning.status.next_index - tuning.status.first_index) + trials
+            changes["maxTrials"] = max(limit, tuning.status.trials_started) + trials
         if gpu_time or steps:
             changes["budget"] = _raised_budget(tuning, gpu_time, steps)
         changes = {key: value for key, value in changes.items() if value is not None}
@@ -110,7 +112,7 @@ class Store(ABC):
         spec, stored = results.tuning.spec, results.manifest["spec"]
         space = manifests.check(results.manifest, started=True).space
         given = read_point(point, spec.parameters, "the point")
-        tried = [trial for trial in results.trials if results.state.in_search(trial)]
+        tried = [trial for trial in results.trials if results.state.in_search(trial) and not trial.is_repeat]
         if earlier := next((trial for trial in tried if matches(given, trial.spec.params)), None):
             # That trial would count as its run, so name a whole point that is new.
             if (new := space.untried(given, {space.key(trial.spec.params) for trial in tried})) is None:
@@ -125,6 +127,20 @@ class Store(ABC):
         manifests.check_new_points(edited, results.tuning)
         self._edit(name, changes)
         return given
+
+    def rerun(self, name: str, trial: int | str = "best", settings: Params | None = None, new_name: str = "") -> str:
+        """Submit a new Tuning that trains this trial's point, with these changes, to its end. Returns its name."""
+        results, taken = self.results(name), {each["metadata"]["name"] for each in self.tunings()}
+        if new_name in taken:
+            raise Refused(f"There is already a Tuning {new_name} {self.place}.", 422)
+        numbered = (f"{name[:240].rstrip('.-')}-rerun{f'-{number}' if number > 1 else ''}" for number in count(1))
+        new_name = new_name or next(each for each in numbered if each not in taken)
+        found = None if trial == "best" and results.best.trial_deleted else results.trial(trial)
+        if found and found.spec.parent:
+            self._notify(f"{found.name} is a pbt clone. Only its own parameters are used, not its whole schedule.")
+        params, seed = found.spec.params if found else results.best.params, results.state.seed_of(found)
+        self._submit_beside(results, rerun_manifest(results.manifest["spec"], new_name, params, seed, settings or {}))
+        return new_name
 
     def stop(self, name: str, trial: int | str) -> Trial:
         found = self.results(name).trial(trial)
@@ -198,6 +214,10 @@ class Store(ABC):
     @abstractmethod
     def _submit(self, checked: manifests.Checked, code: Path | None, old: Tuning | None, replace: bool) -> None:
         """`old` is the Tuning that this one updates. With `replace` there is one to delete, once all checks pass."""
+
+    @abstractmethod
+    def _submit_beside(self, original: Results, manifest: Manifest) -> None:
+        """Submit a new Tuning with the code that this one runs."""
 
     @abstractmethod
     def _updates(self, name: str) -> Iterator[Results]:

@@ -96,6 +96,10 @@ class Range(Domain):
         width = self._end - self._start
         return ((math.log(value) if self.log else value) - self._start) / width if width else 0.5
 
+    def takes(self, value: JsonValue) -> bool:
+        """Whether a value is of its type, inside the bounds or not."""
+        return type(value) is int or (type(value) is float and (value.is_integer() or type(self.low) is float))
+
     def _stretch(self, unit: float) -> float:
         position = self._start + unit * (self._end - self._start)
         return math.exp(position) if self.log else position

@@ -11,7 +11,10 @@ from rungwise.search.samplers.parzen import Array, Cube, erf
 
 LENGTH = 0.35
 """The root-mean-square gap at which two points are about half alike."""
+OFFSET_VARIANCE = 0.3
 _ABSENT_GAP = 0.3
+_LEARNING_STEPS = 6
+_LEARNING_POINTS = 96
 
 Indexes = NDArray[np.intp]
 
@@ -46,6 +49,24 @@ def predict(kernel: Array, known: Indexes, values: Array, noise: float) -> tuple
     cross = kernel[:, known]
     weights = cross @ np.linalg.inv(cross[known] + noise * np.eye(len(known)))
     return weights @ values, np.maximum(kernel.diagonal() - (weights * cross).sum(axis=1), 0)
+
+
+def learn(coordinates: Array, owners: Indexes, scores: Array, prior_noise: float) -> tuple[Array, float]:
+    """How much each parameter matters, and the noise: a few steps up the marginal likelihood, from the prior."""
+    coordinates, scores = coordinates[-_LEARNING_POINTS:], scores[-_LEARNING_POINTS:]
+    logs, log_noise = np.zeros(owners.max() + 1), math.log(prior_noise)
+    for step in range(_LEARNING_STEPS):
+        scaled = coordinates * np.exp(logs[owners])
+        distance = distances(scaled)
+        inverse = np.linalg.inv(matern(distance) + math.exp(log_noise) * np.eye(len(scores)) + OFFSET_VARIANCE)
+        misfit = np.outer(inverse @ scores, inverse @ scores) - inverse
+        pull = misfit * np.exp(-distance)
+        by_coordinate = (scaled * (pull @ scaled)).sum(axis=0) - pull.sum(axis=1) @ scaled**2
+        noise_slope = np.trace(misfit) * math.exp(log_noise) / 2 - log_noise + math.log(prior_noise)
+        size = 0.5 * 0.8**step
+        logs += size * np.clip((np.bincount(owners, by_coordinate) - logs) / 1.5, -1, 1)
+        log_noise += size * np.clip(noise_slope / 3, -1, 1)
+    return np.exp(logs), math.exp(log_noise)
 
 
 def normal_scores(losses: Array) -> Array:

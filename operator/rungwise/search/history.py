@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from rungwise.api.conditions import Assessment
 from rungwise.search.forecast import Ladder
 from rungwise.search.given_points import Backlog
 from rungwise.search.space import Space
@@ -31,6 +32,7 @@ class Observation:
     final_loss: float | None = None
     pace: float | None = None
     """Seconds per step."""
+    assessment: Assessment = field(default_factory=Assessment)
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ class History:
     def _shelf_of(self, record: Record) -> _Shelf | None:
         observation = record.observation
         teaches = observation.rung_losses or observation.final_loss is not None or observation.state == "infeasible"
+        teaches = teaches or observation.assessment.is_broken
         if record.number < 0:
             return self._earlier if teaches and any(unit is not None for unit in record.units) else None
         if teaches:
@@ -147,9 +150,11 @@ def _recency(record: Record) -> int:
 def _merit(record: Record) -> tuple[int, float, float, int]:
     """Finished trials first, then those that got furthest."""
     observation = record.observation
+    if observation.assessment.is_broken:
+        return 2, 0, observation.assessment.excess or 0, record.number
     if observation.final_loss is not None:
         return 0, 0, observation.final_loss, record.number
     if observation.rung_losses and observation.state != "infeasible":
         step, loss = observation.rung_losses[-1]
         return 1, -step, loss, record.number
-    return 2, 0, 0, record.number
+    return 3, 0, 0, record.number

@@ -8,7 +8,7 @@ from random import Random
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.search.domains import Domain
+from rungwise.search.domains import Domain, Range
 from rungwise.search.given_points import read_point
 from rungwise.search.graph import build_graph
 from rungwise.search.points import Draft
@@ -100,6 +100,27 @@ class Space:
             picks.update({name: self.searched[name].draw(rng) for name in culprits})
             meter.left -= 3 * len(culprits)
         return result
+
+    def variant(self, base: Params, given: Params, path: str, is_strict: bool = True) -> Params:
+        """`base` with these changes, which no range or constraint limits. What they newly activate takes its middle.
+
+        `is_strict`: raise SpecError if a given parameter is inactive there.
+        """
+        draft = Draft(Meter(CHECK_WORK))
+        for node in self._nodes:
+            name, source = node.name, node.source
+            if not draft.is_active(node):
+                if name in given and is_strict:
+                    raise SpecError(f"{path}.{name}", "is not active there. Give what its `when` depends on too.")
+            elif name in given:
+                if isinstance(source, Range) and not source.takes(given[name]):
+                    raise SpecError(f"{path}.{name}", f"is not the kind of number that {node.path} gives.")
+                draft.values[name] = given[name]
+            elif isinstance(source, Domain):
+                draft.values[name] = base[name] if name in base else source.from_unit(0.5)
+            else:
+                draft.derive(name, source)
+        return draft.finish(self._names)
 
     def untried(self, given: Params, tried: Collection[str]) -> Params | None:
         """A point that includes what is given, and whose key is not among these."""

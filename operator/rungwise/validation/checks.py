@@ -1,8 +1,10 @@
 """Checks of meaning that the CRD's schema cannot make. The API server checks the rest of the template, by dry run."""
 
+from random import Random
+
 from rungwise.api.base import Manifest, show
 from rungwise.api.errors import SpecError, did_you_mean
-from rungwise.api.spec import TuningSpec
+from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.attempt import Placement
@@ -10,10 +12,14 @@ from rungwise.lifecycle.moves import new_trial
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods import accelerators, build, template
 from rungwise.pods.placeholders import check_placeholders, passes_parameters, undelivered
+from rungwise.results import counted, significance
+from rungwise.results.confirmation import read_baseline
 from rungwise.results.log_parser import LogParser
 from rungwise.runtimes import runtime_type
 from rungwise.schedulers import make_scheduler
 from rungwise.search import Params, Space
+from rungwise.search.sandbox import Meter
+from rungwise.search.space import CHECK_WORK, CHECKED_POINTS, Refusal
 from rungwise.validation import quantities
 from rungwise.validation.stored import template_shape
 
@@ -35,9 +41,42 @@ def check_spec(
         LogParser(spec)
     elif given := spec.metrics.to_dict().keys() & {"pattern", "stepPattern", "lines", "finalLine"}:
         raise SpecError(f"spec.metrics.{min(given)}", "is used only with source: stdout.")
+    _check_objective(spec.objective, rungs=len(scheduler.brackets[0]))
     _check_template(spec, allowed_service_accounts)
     runtime_type(spec).check(spec)
-    return Space(spec, started=started)
+    space = Space(spec, started=started)
+    if spec.confirm:
+        _check_baseline(spec, space)
+        significance.critical_t(1)  # scipy is slow to load, and the status is worked out on the event loop.
+    return space
+
+
+def _check_objective(objective: Objective, rungs: int) -> None:
+    metrics = [objective.metric]
+    for place, each in enumerate(objective.trade_offs):
+        if each.metric in metrics:
+            raise SpecError(f"spec.objective.tradeOffs[{place}].metric", f"{each.metric!r} is an objective already.")
+        metrics.append(each.metric)
+    limited = {each.metric for each in objective.conditions} - {objective.metric}
+    for place, name in enumerate(objective.settled):
+        if name not in limited:
+            message = f"must be a metric of subjectTo, other than the objective.{did_you_mean(name, limited)}"
+            raise SpecError(f"spec.objective.settled[{place}]", message)
+    if (size := counted.stored_bytes(objective, rungs)) > counted.MAX_BYTES:
+        raise SpecError(
+            "spec.objective",
+            f"the metrics of subjectTo and tradeOffs are stored at every rung, which would take {size} bytes of a "
+            f"Trial; the limit is {counted.MAX_BYTES}. Use fewer metrics, shorter names or fewer rungs.",
+        )
+
+
+def _check_baseline(spec: TuningSpec, space: Space) -> None:
+    """It must make sense beside any winner."""
+    given, rng, meter = read_baseline(spec), Random(0), Meter(CHECK_WORK)
+    for _ in range(CHECKED_POINTS if given else 0):
+        if meter.spent or isinstance(winner := space.draw(rng, meter), Refusal):
+            return
+        space.variant(winner, given, "spec.confirm.baseline")
 
 
 def _check_template(spec: TuningSpec, allowed_service_accounts: frozenset[str]) -> None:

@@ -94,5 +94,6 @@ def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
     else:
         status = transitions.succeed(state, status, 0)
     state.put(trial.with_status(status))
-    doubts = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_doubts(state, succeeded=not problem)]
+    ending = (TuningPhase.FAILED, Reason.NO_RESULT) if problem else (TuningPhase.SUCCEEDED, Reason.COMPLETED)
+    doubts = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_doubts(state, *ending)]
     return LogPreview(metric, rows, count, status, doubts, problem)

@@ -9,16 +9,16 @@ from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.lifecycle.warnings import warm_start_summary
 from rungwise.pods.placeholders import as_text
+from rungwise.results import counted
 from rungwise.sdk import NoResult, Results
-from rungwise.search import Params
-from rungwise.views import text
+from rungwise.views import standings, text
 
 
 def progress(results: Results) -> tuple[int, int | None]:
     """How many trials have ended, and of how many."""
     state = results.state
     started = state.trials_started
-    done = started - len(state.standings.live)
+    done = started - state.trials_under_way
     return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
 
 
@@ -70,8 +70,8 @@ def _time_for_budget(results: Results, now: float) -> float | None:
 
 
 def search_trials(results: Results) -> list[Trial]:
-    """Without those that were abandoned when the spec was repaired."""
-    return [trial for trial in results.trials if results.state.in_search(trial)]
+    """Without those that were abandoned when the spec was repaired, and without repeats."""
+    return [trial for trial in results.trials if results.state.in_search(trial) and not trial.is_repeat]
 
 
 def steps_used(results: Results) -> float:
@@ -92,7 +92,11 @@ def time_saved(results: Results) -> tuple[float, float, str]:
 
 def counts(results: Results) -> str:
     amounts = Counter(trial.status.phase for trial in search_trials(results))
-    return ", ".join(f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]) or "no trials yet"
+    parts, state = [f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]], results.state
+    if started := state.repeats_started:
+        done, planned = started - len(state.confirmation.live), started + state.confirmation.due()
+        parts.append(f"{done} repeats" if done == planned else f"{done} of {planned} repeats")
+    return ", ".join(parts) or "no trials yet"
 
 
 def blocker(results: Results, now: float) -> str | None:
@@ -131,7 +135,8 @@ def savings(results: Results) -> str | None:
         return None
     pruned = [trial.status.reason for trial in trials if trial.status.phase is TrialPhase.PRUNED]
     diverged = pruned.count(Reason.DIVERGED)
-    also = f" and {diverged} diverged" if diverged else ""
+    also = f" ({infeasible} as infeasible)" if (infeasible := pruned.count(Reason.INFEASIBLE)) else ""
+    also += f" and {diverged} diverged" if diverged else ""
     line = (
         f"{scheduler.stopping_rule} stopped {len(pruned) - diverged} of {text.count(len(trials), 'trial')} early{also}"
     )
@@ -155,33 +160,36 @@ def doubts(results: Results) -> list[str]:
 def winner(results: Results) -> list[str]:
     best, metric = results.best, results.tuning.spec.objective.metric
     title = "Best so far (no trial has run to the end)" if best.provisional else "Best"
-    lines = [f"{title}: {best.trial}, with {metric} {show(best.value)} at step {show(best.step)}"]
+    figures = counted.in_words({metric: best.value} | (best.metrics or {}))
+    when = f"as the mean of {text.count(best.runs, 'fresh run')}" if best.runs else f"at step {show(best.step)}"
+    lines = [f"{title}: {best.trial}, with {figures} {when}"]
     lines += [f"  {name} = {as_text(value)}" for name, value in best.params.items()]
     lines += [f"Checkpoint: {best.checkpoint}"] if best.checkpoint else []
     trial = next((each for each in results.trials if each.name == best.trial), None)
     if trial and trial.spec.parent:
         lines += ["Its weights were trained with this schedule:", *_indented(schedule(results, trial))]
-    return lines
+    if results.front:
+        title = "The front: no finished trial beats one of these in every objective"
+        lines += [title, *_indented(text.table(*standings.front_table(results)))]
+    if results.confirmation:
+        lines += ["On fresh seeds", *_indented(text.table(*standings.confirmation_table(results)))]
+    return [*lines, *filter(None, [results.verdict])]
 
 
 def schedule(results: Results, trial: Trial) -> list[str]:
     names = text.searched(results.tuning.spec)
     rows = [
-        [f"{stage['fromStep']}-{stage['toStep']}", stage["trial"], *parameter_cells(stage["params"], names)]
+        [f"{stage['fromStep']}-{stage['toStep']}", stage["trial"], *text.cells(stage["params"], names)]
         for stage in results.schedule(trial.name)
     ]
     return text.table(["STEPS", "TRIAL", *names], rows)
-
-
-def parameter_cells(params: Params, names: list[str]) -> list[str]:
-    return [text.brief(params[name]) if name in params else "" for name in names]
 
 
 def conclusion(results: Results, now: float) -> list[str]:
     status = results.tuning.status
     lines = [f"{results.tuning.name} {status.phase.lower()} after {text.duration(elapsed(results, now))}"]
     lines[0] += f" ({status.reason}): {counts(results)}."
-    if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED):
+    if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED) and not results.verdict:
         lines.append(status.message or "")
     else:
         lines += warm_start_summary(status.warm_start)
@@ -218,6 +226,9 @@ def explanation(results: Results, trial: Trial) -> list[str]:
     if not results.state.in_search(trial):
         lines.append("It ran before the spec was repaired, and is no part of the search now.")
     lines += ["", "Parameters", *(f"  {name} = {as_text(value)}" for name, value in results.params(trial).items())]
+    if trial.is_repeat:
+        what = "the baseline" if trial.spec.baseline else trial.spec.repeat_of
+        lines += ["", f"A fresh run of {what} for confirm, with the seed {results.state.seed_of(trial)}"]
     if parent:
         lines += ["", f"A clone of {parent.trial}, from its checkpoint of step {show(parent.step)}"]
         lines += _indented(schedule(results, trial))

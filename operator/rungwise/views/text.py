@@ -20,6 +20,14 @@ def number(value: float | None) -> str:
     return "" if value is None else show(value)
 
 
+def metric(value: float | str | None) -> str:
+    return value if isinstance(value, str) else number(value)
+
+
+def cells(params: Mapping[str, JsonValue], names: Iterable[str]) -> list[str]:
+    return [brief(params[name]) if name in params else "" for name in names]
+
+
 def brief(value: JsonValue, longest: int = 40) -> str:
     """A parameter's value for a table."""
     text = f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else as_text(value)

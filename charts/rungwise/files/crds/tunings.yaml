@@ -81,6 +81,45 @@ spec:
                     - last
                     - best
                     type: string
+                  subjectTo:
+                    description: Conditions on reported metrics, such as `latency_ms < 5`. A trial that breaks one never wins.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 8
+                    type: array
+                  settled:
+                    description: Metrics of subjectTo that training does not change. A trial is stopped as soon as one breaks
+                      a condition.
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    maxItems: 8
+                    type: array
+                  tradeOffs:
+                    description: More objectives. The search then looks for the Pareto front; the winner is still the best
+                      in `metric`.
+                    items:
+                      properties:
+                        metric:
+                          description: The name of another metric that trials report.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        mode:
+                          description: Whether lower or higher is better.
+                          enum:
+                          - min
+                          - max
+                          type: string
+                      required:
+                      - metric
+                      - mode
+                      type: object
+                    maxItems: 3
+                    type: array
                 required:
                 - metric
                 - mode
@@ -293,7 +332,8 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
-                description: How many trials to start. Only a grid or a Tuning with a budget may leave it out.
+                description: How many trials to start, not counting repeats. Only a grid or a Tuning with a budget may leave
+                  it out.
               budget:
                 oneOf:
                 - required:
@@ -313,6 +353,25 @@ spec:
                     minimum: 0
                 type: object
                 description: What the search may spend, as gpuTime or steps. It starts nothing that the rest could not finish.
+              confirm:
+                properties:
+                  top:
+                    description: 'How many of the best trials are run again. Default: 3.'
+                    maximum: 10
+                    minimum: 1
+                    type: integer
+                  repeats:
+                    description: 'How often each is, every time with a new seed. Default: 5.'
+                    maximum: 100
+                    minimum: 2
+                    type: integer
+                  baseline:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A point to compare them with, such as today's settings. It may lie outside the ranges. What
+                      it leaves out is taken from the search's winner.
+                type: object
+                description: After the search, run the best trials again on fresh seeds. The best mean then wins.
               parallelism:
                 description: 'How many trials may have a pod at once. Default: 1.'
                 maximum: 10000
@@ -636,7 +695,7 @@ spec:
                     description: The best trial's name.
                     type: string
                   value:
-                    description: Its result.
+                    description: Its result, or under confirm the mean of its repeats.
                     type: number
                   step:
                     description: The step of that result.
@@ -651,6 +710,13 @@ spec:
                   provisional:
                     description: True until a trial has run to the end.
                     type: boolean
+                  metrics:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The metrics of subjectTo and tradeOffs that belong to the value.
+                  runs:
+                    type: integer
+                    description: 'Under confirm: of how many fresh runs the value is the mean.'
                   trialDeleted:
                     type: boolean
                     description: Set if its Trial was deleted after the Tuning had ended.
@@ -662,6 +728,76 @@ spec:
                 - provisional
                 type: object
                 description: The winner so far. Trials that ran to the end outrank the others.
+              front:
+                items:
+                  properties:
+                    trial:
+                      description: The trial's name.
+                      type: string
+                    params:
+                      description: Its parameters.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    metrics:
+                      description: Every objective and every metric of subjectTo, at the step of its result.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    step:
+                      description: That step.
+                      type: number
+                    checkpoint:
+                      type: string
+                      description: The checkpoint of that very step, if it saved one.
+                  required:
+                  - trial
+                  - params
+                  - metrics
+                  - step
+                  type: object
+                type: array
+                description: 'With tradeOffs: the finished trials that no other beats in every objective. At most 32, spread
+                  over all.'
+              confirmation:
+                items:
+                  properties:
+                    trial:
+                      description: The trial whose point was run again. For the baseline, its first run.
+                      type: string
+                    params:
+                      description: That point.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    runs:
+                      description: How many fresh runs gave a result.
+                      type: integer
+                    mean:
+                      type: number
+                      description: Their mean.
+                    low:
+                      type: number
+                      description: The lower end of the mean's 95% interval. It takes two runs.
+                    high:
+                      type: number
+                      description: Its upper end.
+                    searchValue:
+                      type: number
+                      description: 'Its result in the search, which is no part of the mean: it was picked for being good.'
+                    baseline:
+                      type: boolean
+                      description: Set for confirm.baseline.
+                    diverged:
+                      type: integer
+                      description: How many fresh runs diverged.
+                    infeasible:
+                      type: boolean
+                      description: Set if the means of the fresh runs do not meet objective.subjectTo.
+                  required:
+                  - trial
+                  - params
+                  - runs
+                  type: object
+                type: array
+                description: 'Under confirm: each finalist and the baseline, the best first.'
               stepsUsed:
                 description: Steps trained by all trials.
                 type: number
@@ -753,6 +889,12 @@ spec:
               nextIndex:
                 description: The index that the next trial gets.
                 type: integer
+              repeatsStarted:
+                description: How many Trials of the present search are repeats, which maxTrials does not count.
+                type: integer
+              searchEndedWith:
+                type: string
+                description: The same hash as endedWith, from when the repeats began. Until it changes, the budget is theirs.
               startedAt:
                 format: date-time
                 type: string

@@ -10,7 +10,7 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import Parameter
 from rungwise.api.trial import Run, Trial
 from rungwise.cli.html_report.drawing import Scale, Ticks, add, axes, canvas, mark, path_through
-from rungwise.results.ordering import Leaderboard
+from rungwise.results.ordering import Leaderboard, result_of
 from rungwise.sdk import Results
 from rungwise.search.values import identity
 from rungwise.views import text
@@ -55,6 +55,7 @@ def best_over_time(section: Element, results: Results) -> None:
         (trial.status.finished_at - began, trial.index, trial.status.value, trial)
         for trial in results.ranked()[: 4 * MOST_LINES]
         if trial.status.finished_at and trial.status.value is not None and trial.status.phase is not TrialPhase.FAILED
+        if not trial.is_repeat
     )
     if not ended:
         add(section, "p", "No trial has ended with a value yet.", class_="note")
@@ -73,6 +74,38 @@ def best_over_time(section: Element, results: Results) -> None:
         add(svg, "path", d=path_through((x(moment), y(value)) for moment, value in stairs), class_="best")
     for moment, _, value, trial in ended:
         mark(svg, "circle", trial, _hint(results, trial), cx=x(moment), cy=y(value), r=4)
+
+
+def trade_off(section: Element, results: Results, name: str) -> None:
+    """Every trial's result against a counted metric, with the bounds of subjectTo and the front."""
+    objective, state = results.tuning.spec.objective, results.state
+    found = (
+        (other, result.value, trial)
+        for trial in results.ranked()
+        if state.in_search(trial) and not trial.is_repeat and trial.status.value is not None
+        if (result := result_of(objective, trial.status))
+        and isinstance(other := (result.metrics or {}).get(name), float)
+    )
+    on_front = set(state.front.members)
+    points = sorted(found, key=lambda point: point[2].index not in on_front)[: 4 * MOST_LINES]
+    if not points:
+        add(section, "p", f"No trial has both {objective.metric} and {name} yet.", class_="note")
+        return
+    limits = [each for each in objective.conditions if each.metric == name]
+    others = [*(other for other, _, _ in points), *(each.bound for each in limits)]
+    x = Scale.over(others, _LEFT, _HALF - 14, log=max(others) > 50 * min(others))
+    y = _objective_scale(section, results, [value for _, value, _ in points])
+    svg = canvas(section, f"{objective.metric} against {name}", _HALF, _HEIGHT)
+    axes(svg, x, x.ticks(), text.brief(name), y, y.ticks())
+    for each in limits:
+        add(svg, "line", x1=x(each.bound), x2=x(each.bound), y1=_TOP - 6, y2=_BOTTOM + 6, class_="rung")
+        add(svg, "text", f"{each.comparison} {show(each.bound)}", x=x(each.bound), y=_TOP - 10, text_anchor="middle")
+    if on_front and [each.metric for each in objective.trade_offs] == [name]:
+        line = sorted((x(other), y(value)) for other, value, trial in points if trial.index in on_front)
+        add(svg, "path", d=path_through(line), class_="best")
+    for other, value, trial in reversed(points):
+        kind, hint = "best" if trial.index in on_front else "", f"{_hint(results, trial)}; {name} {show(other)}"
+        mark(svg, "circle", trial, hint, kind, cx=x(other), cy=y(value), r=4)
 
 
 def parallel_coordinates(section: Element, results: Results) -> None:

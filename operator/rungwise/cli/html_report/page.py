@@ -13,7 +13,7 @@ from rungwise.api.trial import Trial
 from rungwise.cli.html_report import charts
 from rungwise.cli.html_report.drawing import add
 from rungwise.sdk import NoResult, Results
-from rungwise.views import summary, text
+from rungwise.views import standings, summary, text
 
 _MOST_ROWS = 1000
 _FAILURES_SHOWN_PER_REASON = 5
@@ -34,6 +34,14 @@ def render(results: Results, now: float) -> str:
 
     _summary(add(body, "header"), results, now)
     main, metric = add(body, "main"), results.tuning.spec.objective.metric
+    _front(main, results)
+    if results.confirmation:
+        section, (header, rows) = (
+            _section(main, "confirmation", "On fresh seeds", "full"),
+            standings.confirmation_table(results),
+        )
+        add(section, "p", results.verdict)
+        _table(section, header, ((None, row) for row in rows))
     charts.learning_curves(_section(main, "curves", f"Learning curves: {metric}"), results)
     charts.best_over_time(_section(main, "best", "Results, and the best over time"), results)
     charts.parallel_coordinates(_section(main, "parallel", "Parallel coordinates", "full"), results)
@@ -94,6 +102,16 @@ def _summary(header: Element, results: Results, now: float) -> None:
         add(legend, "span", f"{state.totals.count(phase)} {phase.lower()}", class_=phase.value)
 
 
+def _front(main: Element, results: Results) -> None:
+    objective, by_name = results.tuning.spec.objective, {trial.name: trial for trial in results.trials}
+    for place, name in enumerate(objective.counted):
+        charts.trade_off(_section(main, f"trade-off-{place}", f"{objective.metric} against {name}"), results, name)
+    if results.front:
+        header, rows = standings.front_table(results)
+        section = _section(main, "front", "The front", "half" if len(objective.counted) % 2 else "full")
+        _table(section, header, ((by_name.get(row[0]), row) for row in rows))
+
+
 def _schedule(main: Element, results: Results) -> None:
     leader = next(iter(results.ranked()), None)
     if not results.state.scheduler.makes_clones or leader is None:
@@ -102,7 +120,7 @@ def _schedule(main: Element, results: Results) -> None:
     rows = (
         (
             None,
-            [f"{each['fromStep']} to {each['toStep']}", each["trial"], *summary.parameter_cells(each["params"], names)],
+            [f"{each['fromStep']} to {each['toStep']}", each["trial"], *text.cells(each["params"], names)],
         )
         for each in results.schedule(leader.name)
     )
@@ -139,10 +157,19 @@ def _trials(section: Element, results: Results) -> None:
     def cells(trial: Trial) -> list[str]:
         status, parent = trial.status, trial.spec.parent
         origin = [f"{parent.trial} at step {show(parent.step)}" if parent else ""] * has_clones
-        numbers = [text.number(status.value), text.number(status.step), text.duration(status.run_seconds)]
-        return [trial.name, text.state(trial), *numbers, *origin, *summary.parameter_cells(trial.spec.params, names)]
+        numbers = [text.number(status.value), *standings.counted_cells(results, trial), text.number(status.step)]
+        state = ", ".join(filter(None, [text.state(trial), standings.note(results, trial)]))
+        return [
+            trial.name,
+            state,
+            *numbers,
+            text.duration(status.run_seconds),
+            *origin,
+            *text.cells(trial.spec.params, names),
+        ]
 
-    header = ["trial", "state", spec.objective.metric, "step", "ran for", *["clone of"] * has_clones, *names]
+    metrics = [spec.objective.metric, *spec.objective.counted]
+    header = ["trial", "state", *metrics, "step", "ran for", *["clone of"] * has_clones, *names]
     _table(section, header, ((trial, cells(trial)) for trial in ranked[:_MOST_ROWS]))
 
 

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from rungwise.api.conditions import Assessment
+
 _NORMAL = NormalDist()
 PACES = (0.25, 0.5, 1, 2, 4)
 """What a trial's step costs, as a multiple of the mean. Each has its own cut-offs."""
@@ -85,15 +87,24 @@ class Forecast:
     """The most promising few."""
     mean_pace: float | None
     prices: Prices
+    finished: Sequence[tuple[float, Assessment]] | None = None
+    """With conditions or trade-offs: the feasible trials that ran to the end, by score, the best first."""
 
-    def chances(self, number: int, place: int, loss: float, pace: float | None) -> tuple[float, float]:
-        """For a trial that arrives at a rung: its chance to beat the leader, and the least that is worth going on."""
+    def leader_for(self, own: Assessment) -> float | None:
+        """The score that a trial has to beat. None if no finished trial could take its place."""
+        if self.finished is None:
+            return self.leader
+        rivals = () if own.is_broken else self.finished
+        return next((score for score, other in rivals if other.costs_no_more(own)), None)
+
+    def chances(self, number: int, place: int, loss: float, pace: float | None, leader: float) -> tuple[float, float]:
+        """For a trial that arrives at a rung: its chance to beat its leader, and the least that is worth going on."""
         rung, known = self.rungs[place], self.running.get(number)
         before = known.scores[place - 1] if known and 0 < place <= len(known.scores) else None
         offset, deviation = (known.offsets[place], known.deviations[place]) if known else (0, rung.deviation)
         final = rung.slope * rung.score(loss, before) + offset
         cutoff = min(self.leader, rung.cutoffs[pace_class(pace, self.mean_pace)])
-        return _NORMAL.cdf((final - self.leader) / deviation), _NORMAL.cdf((cutoff - self.leader) / deviation)
+        return _NORMAL.cdf((final - leader) / deviation), _NORMAL.cdf((cutoff - self.leader) / deviation)
 
 
 def pace_class(pace: float | None, mean_pace: float | None) -> int:

@@ -1,7 +1,10 @@
 """Which trials are worth their remaining steps, beside what a new trial would gain from the same steps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from rungwise.api.conditions import Assessment
 from rungwise.search import gaussian
 from rungwise.search.forecast import PACES, Forecast, Prices, RungModel, Running, Stopped, pace_class
 from rungwise.search.forecast.model import Model
@@ -18,17 +21,22 @@ def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
     observations = [record.observation for record in model.records]
     states, levels = np.array([each.state for each in observations]), model.levels
     means, deviations = model.finals()
-    best = means[states == "completed"].max(initial=-np.inf)
-    if best == -np.inf:
-        leader, best = means[(states == "running") | (states == "pruned")].max(initial=0), -3
+    assessments = [each.assessment for each in observations]
+    may_win = np.array([not each.is_broken for each in assessments], dtype=bool)
+    has_finished = (states == "completed") & np.array([each.is_feasible for each in assessments], dtype=bool)
+    finished = [(float(means[row]), assessments[row]) for row in np.argsort(-means) if has_finished[row]]
+    if finished:
+        leader = best = finished[0][0]
     else:
-        leader = best
-    worth = _Worth(model, prices, leader)
+        leader, best = means[((states == "running") | (states == "pruned")) & may_win].max(initial=0), -3
+    head_starts = _head_starts(finished, assessments)
+    means = means + head_starts
+    worth = _Worth(model, prices, leader, np.where(may_win, head_starts, np.nan))
     paces = [each.pace for each in observations if each.pace and weighs_paces]
     mean_pace = sum(paces) / len(paces) if paces else None
 
     surplus = np.full(len(observations), -np.inf)
-    pruned = np.flatnonzero((states == "pruned") & (levels >= 0))
+    pruned = np.flatnonzero((states == "pruned") & (levels >= 0) & may_win)
     classes = np.array([pace_class(observations[row].pace, mean_pace) if paces else PACES.index(1) for row in pruned])
     for level, pace in set(zip(levels[pruned].tolist(), classes.tolist(), strict=True)):
         rows = pruned[(levels[pruned] == level) & (classes == pace)]
@@ -47,7 +55,19 @@ def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
         ],
         mean_pace=mean_pace,
         prices=prices,
+        finished=None if all(each == Assessment() for each in assessments) else finished,
     )
+
+
+def _head_starts(finished: Sequence[tuple[float, Assessment]], assessments: Sequence[Assessment]) -> Array:
+    """With trade-offs, a trial need beat only the finished trials that are as good in those."""
+    if not finished or not finished[0][1].trade_offs:
+        return np.zeros(len(assessments))
+    scores = np.array([score for score, _ in finished])
+    theirs = np.array([each.trade_offs for _, each in finished], dtype=float)
+    own = np.array([each.trade_offs for each in assessments], dtype=float)
+    starts: Array = scores[0] - np.where((theirs <= own[:, None]).all(axis=2), scores, scores[-1]).max(axis=1)
+    return starts
 
 
 def _running(model: Model, row: int) -> Running:
@@ -72,13 +92,15 @@ def _rung_model(model: Model, level: int, cutoffs: list[float]) -> RungModel:
 class _Worth:
     """A dynamic programme over a trial's forecast, in which it can be stopped at each later rung."""
 
-    def __init__(self, model: Model, prices: Prices, leader: float) -> None:
+    def __init__(self, model: Model, prices: Prices, leader: float, head_starts: Array) -> None:
+        """`head_starts` is NaN for a trial that cannot win."""
         self._steps, self._first_cut = np.diff([0, *model.ladder.rungs, model.ladder.max_steps]), prices.first_cut
         self._gain = np.maximum(_FINALS - leader, 0)[:, None]
         # How much of the doubt about a final score each stretch of training clears up, for a trial still short of it.
         doubts = [model.variances[:, level].mean() for level in range(len(self._steps))]
         self._moves = [_bell(_FINALS[:, None], np.sqrt(max(cleared, 0.01))) for cleared in -np.diff(doubts)]
-        newcomers = (model.slopes[0] * model.scores[:, 0] + model.offsets[:, 0])[model.levels >= 0][-_RECENT_TRIALS:]
+        forecasts = model.slopes[0] * model.scores[:, 0] + model.offsets[:, 0] + head_starts
+        newcomers = forecasts[~np.isnan(forecasts)][-_RECENT_TRIALS:] if np.isfinite(forecasts).any() else np.zeros(1)
         newcomer = _bell(np.array([[newcomers.mean()]]), max(newcomers.std(), 0.15))
         rate = 0.0
         for _ in range(4):  # Dinkelbach's iteration, for the best gain per step that a new trial can give.

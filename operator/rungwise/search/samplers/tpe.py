@@ -17,6 +17,7 @@ from rungwise.search.domains import Choice
 from rungwise.search.history import History, Record
 from rungwise.search.ranking import places
 from rungwise.search.samplers import Sampler
+from rungwise.search.samplers.objectives import log_chance_feasible, places_for_all
 from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import CHECK_WORK, Refusal, Space
@@ -93,12 +94,13 @@ class TpeSampler(Sampler):
         if len(results) + len(earlier) < STARTUP_RESULTS:
             yield self.at(self._startup_point(number))
             return
-        own = self._fit(results, _places(history, results), pending)
+        own = self._fit(results, places_for_all(_places(history, results), results, generator), pending)
         estimators, shares = [own], [1.0]
         if earlier:
             # Their losses may be on another scale, so they are ranked apart, and they fade as results come in.
             trust = min(len(earlier), STARTUP_RESULTS) / (min(len(earlier), STARTUP_RESULTS) + len(results))
-            estimators, shares = [own, self._fit(earlier, np.array(places(earlier)), [])], [1 - trust, trust]
+            theirs = self._fit(earlier, places_for_all(np.array(places(earlier)), earlier, generator), [])
+            estimators, shares = [own, theirs], [1 - trust, trust]
         found = self._candidates(estimators, shares, history, generator)
         if not found:
             return
@@ -109,6 +111,7 @@ class TpeSampler(Sampler):
         scores = (LIGHT_REPULSION if history.ladder else self.repulsion) * np.log(clearance + 1e-4)
         for estimator, share in zip(estimators, shares, strict=True):
             scores += share * self.score(estimator, candidates)
+        scores += log_chance_feasible(self.cube, [*earlier, *results], candidates)
         if history.weighs_paces:
             scores -= THRIFT * self._log_paces(results, candidates)
         yield found[scores.argmax()][1]

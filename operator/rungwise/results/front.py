@@ -1,0 +1,76 @@
+"""The Pareto front: the feasible trials that ran to the end, and that no other beats in every objective."""
+
+from collections.abc import Sequence
+
+from rungwise.api.reasons import TrialPhase
+from rungwise.api.spec import Objective
+from rungwise.api.trial import Trial
+from rungwise.api.tuning import FrontEntry
+from rungwise.results.ordering import assess_result, result_of
+from rungwise.schedulers.rivals import Rival
+
+MAX_STORED = 32
+
+
+class Front:
+    """Of trials that tie in every objective, it holds the first."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._finished: dict[int, Rival] = {}
+        self._members: list[int] = []
+        self._unjudged: set[int] = set()
+
+    def put(self, trial: Trial, present: bool) -> None:
+        status, index, new = trial.status, trial.index, None
+        if self._objective.trade_offs and present and status.phase is TrialPhase.SUCCEEDED:
+            assessment = assess_result(self._objective, status)
+            if status.value is not None and assessment.is_feasible and None not in assessment.trade_offs:
+                new = Rival(self._objective.loss(status.value), assessment)
+        if new == self._finished.get(index):
+            return
+        if self._finished.pop(index, None) and index in self._members:  # Those that it beat may come back.
+            self._members, self._unjudged = [], set(self._finished)
+        self._unjudged.discard(index)
+        if new:
+            self._finished[index] = new
+            self._unjudged.add(index)
+
+    @property
+    def members(self) -> list[int]:
+        """The best in the main metric first."""
+        if self._unjudged:
+            rivals, old, kept = self._finished, set(self._members), list[int]()
+            for index in sorted(
+                old | self._unjudged, key=lambda i: (rivals[i].loss, rivals[i].assessment.trade_offs, i)
+            ):
+                challengers = (each for each in reversed(kept) if index not in old or each not in old)
+                if not any(rivals[each].is_as_good_as(rivals[index]) for each in challengers):
+                    kept.append(index)
+            self._members, self._unjudged = kept, set()
+        return self._members
+
+    def spread(self, most: int = MAX_STORED) -> list[int]:
+        """The best in each objective, and members at even distances between."""
+        members, rivals = self.members, self._finished
+        if len(members) <= most:
+            return members
+        axes = range(len(self._objective.trade_offs))
+        chosen = {min(members, key=lambda index: rivals[index].assessment.trade_offs[axis] or 0) for axis in axes}
+        room = most - len(chosen)
+        chosen.update(members[place * len(members) // room] for place in range(room))
+        return [index for index in members if index in chosen]
+
+
+def entries(objective: Objective, trials: Sequence[Trial]) -> list[FrontEntry]:
+    return [
+        FrontEntry(
+            trial=trial.name,
+            params=trial.spec.params,
+            metrics={objective.metric: result.value} | (result.metrics or {}),
+            step=result.step,
+            checkpoint=result.checkpoint,
+        )
+        for trial in trials
+        if (result := result_of(objective, trial.status))
+    ]

@@ -1,0 +1,47 @@
+"""The Pareto front and the confirmation as tables, and where one trial stands in them."""
+
+from rungwise.api.trial import Trial
+from rungwise.results.counted import values_of
+from rungwise.results.ordering import result_of
+from rungwise.sdk import Results
+from rungwise.views import text
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def front_table(results: Results) -> Table:
+    spec = results.tuning.spec
+    metrics, names = [spec.objective.metric, *spec.objective.counted], text.searched(spec)
+    rows = [
+        [each.trial, *(text.metric(each.metrics.get(name)) for name in metrics), *text.cells(each.params, names)]
+        for each in results.front
+    ]
+    return ["TRIAL", *metrics, *names], rows
+
+
+def confirmation_table(results: Results) -> Table:
+    names = text.searched(results.tuning.spec)
+    rows = [
+        [
+            each.trial + " (baseline)" * bool(each.baseline) + " (infeasible)" * bool(each.infeasible),
+            *(str(each.runs), text.number(each.mean)),
+            "" if each.low is None or each.high is None else f"{each.low:.4g} to {each.high:.4g}",
+            *(text.number(each.search_value), *text.cells(each.params, names)),
+        ]
+        for each in results.confirmation
+    ]
+    return ["TRIAL", "RUNS", "MEAN", "95% INTERVAL", "IN THE SEARCH", *names], rows
+
+
+def counted_cells(results: Results, trial: Trial) -> list[str]:
+    objective = results.tuning.spec.objective
+    values = values_of(objective, trial.status, result_of(objective, trial.status))
+    return [text.metric(values.get(name)) for name in objective.counted]
+
+
+def note(results: Results, trial: Trial) -> str:
+    if trial.is_repeat:
+        return "baseline" if trial.spec.baseline else f"repeat of {(trial.spec.repeat_of or '').rpartition('-')[2]}"
+    if trial.index in results.state.leaderboard.infeasible:
+        return "infeasible"
+    return "front" if trial.index in results.state.front.members else ""
