@@ -12,8 +12,22 @@ def blocks(page, *languages):
     return [block for language, block in found if language in languages]
 
 
-def write_files(folder):
+def write_files(folder, chosen=PAGES):
     """Each Python or YAML block is a file, named in its first line."""
-    for page in PAGES:
+    for page in chosen:
         for block in blocks(page, "python", "yaml"):
             (folder / block.splitlines()[0].removeprefix("# ")).write_text(block)
+
+
+def check_recipes(store, said):
+    """`said`: what each shell block of docs/recipes.md printed."""
+    first, wider, confirmed, rerun, limited, _ = said
+    assert "crowd the upper edge of lr" in first and "add 0.1," in first and "edge of lr" not in wider
+    assert "is better than the baseline" in confirmed and "at step 100" in rerun and "The front" in limited
+    search, again, limits, folds = map(store.results, ("search", "search-rerun", "limits", "folds"))
+    assert (len(search.trials), [each.runs for each in search.confirmation]) == (10 + 9, [3, 3, 3])
+    assert again.best.params == search.best.params
+    assert limits.trials[2].status.reason == "Infeasible" or limits.trials[2].status.final
+    assert limits.best.metrics["latency_ms"] < 5 and limits.front[-1].metrics["size_mb"] == 2
+    assert folds.trial("best").status.closing.step == 5
+    assert [each.warnings for each in (search, again, limits, folds)] == [[]] * 4

@@ -22,7 +22,7 @@ DEFAULTS = {
     "epochs": 27,
     "epoch_size": 4096,  # images in one epoch: few, so that a search takes minutes on a CPU
     "validation_size": 5000,
-    "seed": 0,
+    "seed": trial.seed(),
 }
 DATA = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -32,13 +32,17 @@ def main() -> int:
     parser.add_argument("curves", type=Path, help="a folder of tables, as docs/search-quality.md describes")
     parser.add_argument("--seeds", type=int, default=30, help="runs in the main setting (default: %(default)s)")
     parser.add_argument("--other-seeds", type=int, default=10, help="in the other settings (default: %(default)s)")
+    parser.add_argument("--front-seeds", type=int, default=100, help="with two objectives (default: %(default)s)")
     parser.add_argument("--cqr-seeds", type=int, default=2, help="of Syne Tune, which is slow; 0 leaves it out")
     parser.add_argument("--first-seed", type=int, default=0, help="tune on other seeds than the reported ones")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS), help="default: all")
     parser.add_argument("--variants", nargs="+", choices=[each.key for each in methods.VARIANTS], default=[])
     parser.add_argument("--cache", type=Path, default=Path("build/search-runs"), help="default: %(default)s")
     options = parser.parse_args()
-    if min(options.seeds, options.other_seeds, options.cqr_seeds or 2) < 2 or options.first_seed < 0:
+    if (
+        min(options.seeds, options.other_seeds, options.front_seeds, options.cqr_seeds or 2) < 2
+        or options.first_seed < 0
+    ):
         parser.error("error bars need 2 seeds or more, and --first-seed may not be negative.")
     ray_sandbox.enter()
     try:
@@ -54,7 +58,7 @@ def main() -> int:
             setting, seeds = SETTINGS[name], _seeds_by_entrant(name, options)
             suitable = [table for table in tables if table.paces is not None or not (setting.timed or name == "front")]
             if suitable and name == "front":
-                own = range(options.first_seed, options.first_seed + options.seeds)
+                own = range(options.first_seed, options.first_seed + options.front_seeds)
                 print(f"\nHypervolume of loss and seconds after {setting.trainings} full trainings\n")
                 print(fronts.compare(pool, suitable, setting, own, options.cache), flush=True)
             elif suitable:

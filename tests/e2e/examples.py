@@ -8,7 +8,7 @@ from tests.e2e.harness import ROOT, TRAINER
 def example(name, *, constants=None, **changes):
     """An example that uses the trainer image. `constants` pins parameters; `changes` replaces fields of the spec."""
     manifest = yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text())
-    spec, constants = manifest["spec"], constants or {}
+    spec, constants = manifest["spec"], {"seed": 0} | constants if constants else {}
     spec["template"]["spec"]["containers"][0]["image"] = TRAINER
     spec["parameters"] = [parameter for parameter in spec["parameters"] if parameter["name"] not in constants]
     spec["parameters"] += [{"name": name, "value": value} for name, value in constants.items()]

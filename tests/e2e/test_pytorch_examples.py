@@ -22,7 +22,7 @@ def test_the_transformer_gets_its_derived_width_and_nested_dropouts(ns):
 @pytest.mark.slow
 @pytest.mark.exclusive
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", ["fashion", "transformer", "promote", "pbt", "pod-reuse"])
+@pytest.mark.parametrize("name", ["fashion", "transformer", "promote", "pbt", "pod-reuse", "latency"])
 def test_an_example_runs_as_it_is_and_learns(ns, name):
     ns.claim("checkpoints")
     ns.apply(example(name))
@@ -31,6 +31,7 @@ def test_an_example_runs_as_it_is_and_learns(ns, name):
     assert (status["trials"]["pruned"] > 0, status["warnings"]) == (True, [])
     winner = ns.get("TuningTrial", status["best"]["trial"])
     assert winner["status"]["metrics"]["accuracy"] > 0.7
+    assert (len(status.get("front", ())) > 1) == (name == "latency")
 
 
 @pytest.mark.slow

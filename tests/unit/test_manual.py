@@ -14,7 +14,15 @@ from tests.unit.lifecycle.rig import manifest
 ALL_PAGES = [pages.DOCS.parent / "README.md", *sorted(pages.DOCS.glob("*.md"))]
 FRAGMENTS = [
     block
-    for page in ("../README", "schedulers", "search-spaces", "writing-a-trial", "printed-metrics")
+    for page in (
+        "../README",
+        "schedulers",
+        "search-spaces",
+        "writing-a-trial",
+        "printed-metrics",
+        "confirming",
+        "objectives",
+    )
     for block in pages.blocks(page, "yaml")
 ]
 
