@@ -14,7 +14,7 @@ from rungwise.pods import template
 from rungwise.pods.placeholders import as_text, escape, has_placeholder, passes_parameters
 from rungwise.search import Params, Space
 
-_FOR_THE_SEARCH = {"scheduler", "budget", "confirm", "constraints", "initialPoints", "warmStart", "podReuse"}
+_FOR_THE_SEARCH = {"scheduler", "budget", "confirm", "constraints", "initialPoints", "warmStart"}
 _FOR_THE_SEARCH |= {"parallelism", "timeout", "suspend", "ttlAfterFinished"}
 _LENGTH = re.compile(
     r"(?i)((^|[._-])(n|num|max|total|train|training|boost)|^|\.)[_-]?(epoch|step|iter|round|estimator)\w*$"

@@ -100,8 +100,8 @@ class Results:
     def ranked(self) -> list[Trial]:
         """Those that ran to the end, best first; then the others that have a value; the infeasible; the rest."""
         state, board = self.state, self.state.leaderboard
-        confirmed = [each.first.index for each in state.confirmation.ranked() if each.can_win]
-        leaders = confirmed if confirmed and state.confirmation.winner() else []
+        confirmed = [each.first for each in state.confirmation.ranked() if each.can_win and state.confirmation.winner()]
+        leaders = [each.index for place, each in enumerate(confirmed) if place == 0 or not each.is_repeat]
         order = dict.fromkeys(chain(leaders, board, board.unproven, board.infeasible, state.trials))
         return [state.trials[index] for index in order]
 

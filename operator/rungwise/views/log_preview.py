@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rungwise.api.base import Manifest, show, whole
-from rungwise.api.reasons import TrialPhase
+from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
 from rungwise.api.report import Report
 from rungwise.api.trial import TrialStatus
 from rungwise.api.tuning import Tuning

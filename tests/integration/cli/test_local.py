@@ -226,7 +226,7 @@ def test_results_lock_the_search_until_they_are_replaced_and_can_warm_start_anot
     with pytest.raises(SpecError, match=r"spec\.objective: cannot change"):
         project.store.run(changed)
     project.store.extend("demo", trials=1)
-    later = project.store.run(project.write(CURVE, name="later", warmStart={"tunings": ["demo", "absent"]}))
+    later = project.store.run(project.write(CURVE, name="later", search={}, warmStart={"tunings": ["demo", "absent"]}))
     assert [each for each in later.tuning.status.warnings if "warmStart" in each] == [
         "warmStart: there is no earlier Tuning 'absent' in this namespace."
     ]
