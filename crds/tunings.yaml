@@ -373,17 +373,29 @@ spec:
                 type: object
                 description: After the search, run the best trials again on fresh seeds. The best mean then wins.
               parallelism:
-                description: 'How many trials may have a pod at once. Default: 1.'
+                description: 'How many trials may run at once. Default: 1.'
                 maximum: 10000
+                minimum: 1
+                type: integer
+              nodes:
+                description: 'How many pods each trial has, for distributed training. They find each other, and end together.
+                  Default: 1.'
+                maximum: 256
                 minimum: 1
                 type: integer
               gpus:
                 properties:
                   count:
-                    description: 'GPUs for each trial; 0 for CPU training. An accelerator or a resource claim in the template
+                    description: 'GPUs for each pod; 0 for CPU training. An accelerator or a resource claim in the template
                       wins. Default: 1.'
                     maximum: 1024
                     minimum: 0
+                    type: integer
+                  trialsPerGpu:
+                    description: 'Run this many Python trials side by side in one reused pod. Above 1, it implies podReuse.
+                      Default: 1.'
+                    maximum: 64
+                    minimum: 1
                     type: integer
                   resource:
                     description: 'The GPU''s resource name. Pods tolerate the taint of the same name. Default: nvidia.com/gpu.'
@@ -391,7 +403,7 @@ spec:
                     minLength: 1
                     type: string
                 type: object
-                description: The GPU request of each trial.
+                description: The GPU request of each pod.
               template:
                 description: An ordinary pod template. Placeholders work in each container's command, args and env values.
                 type: object
@@ -458,6 +470,11 @@ spec:
                     type: string
                     description: 'End a trial whose training container has not started this long after its pod got a node.
                       Default: 10m while the node reports an error, otherwise 2h.'
+                  placementTimeout:
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
+                    type: string
+                    description: 'With nodes: how long some pods of a trial may wait for the others to get a node, before
+                      all are released. Default: 30s, or 10m with a Kueue queue.'
                   trialTimeout:
                     pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
                     type: string
@@ -563,6 +580,10 @@ spec:
                       type: string
                     maxItems: 32
                     type: array
+                  autoPreload:
+                    description: 'Also preload the installed packages that the script imports before it does anything else.
+                      Default: true.'
+                    type: boolean
                 type: object
                 description: Run several short Python trials in one pod, each in a new process.
             required:
@@ -811,6 +832,9 @@ spec:
               gpuSecondsSaved:
                 description: The GPU time that stepsSaved would have taken, at the measured pace.
                 type: number
+              trainingShare:
+                type: number
+                description: The share of the ended trials' GPU time that went to training steps, from 0 to 1.
               budget:
                 properties:
                   unit:
@@ -988,6 +1012,10 @@ spec:
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.scheduler)
             == has(oldSelf.spec.scheduler) && (!has(self.spec.scheduler) || self.spec.scheduler == oldSelf.spec.scheduler))'
           fieldPath: .spec.scheduler
+          message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.nodes)
+            == has(oldSelf.spec.nodes) && (!has(self.spec.nodes) || self.spec.nodes == oldSelf.spec.nodes))'
+          fieldPath: .spec.nodes
           message: cannot change once results are stored. Create a new Tuning, and name this one in its warmStart
         - rule: '!has(oldSelf.status) || !has(oldSelf.status.specLocked) || !oldSelf.status.specLocked || (has(self.spec.container)
             == has(oldSelf.spec.container) && (!has(self.spec.container) || self.spec.container == oldSelf.spec.container))'

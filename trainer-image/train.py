@@ -34,7 +34,7 @@ def read_idx(name: str, header_bytes: int) -> Tensor:
     if not (DATA / name).exists():
         sys.exit(f"{DATA / name} is missing: install Debian's dataset-fashion-mnist, or set FASHION_MNIST_DIR.")
     content = bytearray(gzip.decompress((DATA / name).read_bytes()))
-    return torch.frombuffer(content, dtype=torch.uint8, offset=header_bytes).to(DEVICE)
+    return torch.frombuffer(content, dtype=torch.uint8, offset=header_bytes)
 
 
 def build_model(params: Params) -> nn.Module:
@@ -69,8 +69,9 @@ def evaluate(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[float, f
 
 
 def fit(model: nn.Module, params: Params) -> None:
-    images = read_idx("train-images-idx3-ubyte.gz", 16).view(-1, 28, 28)
-    labels = read_idx("train-labels-idx1-ubyte.gz", 8).long()
+    # With podReuse, only a pod's first trial unpacks the files.
+    images = trial.shared(read_idx, "train-images-idx3-ubyte.gz", 16).view(-1, 28, 28).to(DEVICE)
+    labels = trial.shared(read_idx, "train-labels-idx1-ubyte.gz", 8).long().to(DEVICE)
     held_out = params["validation_size"]
     model.to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), lr=params["lr"], weight_decay=params["weight_decay"])

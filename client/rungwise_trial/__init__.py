@@ -12,6 +12,7 @@ from rungwise_trial import _process, _values
 from rungwise_trial._checkpoints import restore_from, restore_step, save_checkpoint
 from rungwise_trial._folders import output_dir
 from rungwise_trial._params import params
+from rungwise_trial._shared import shared
 from rungwise_trial._verdicts import Paused, Stopped
 
 TYPE_CHECKING = False  # importing `typing` would double the cost of importing this package
@@ -34,6 +35,7 @@ __all__ = [
     "restore_step",
     "save_checkpoint",
     "seed",
+    "shared",
 ]
 
 

@@ -36,7 +36,7 @@ class Backend(Protocol):
     """Objects are Kubernetes manifests, with a uid and a resourceVersion that counts up. Failures are ApiErrors."""
 
     async def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
-        """A Trial, a pod or an Event. 409 if the name is taken."""
+        """A Trial, a pod, a Service or an Event. 409 if the name is taken."""
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         """From the store itself, never from a cache."""

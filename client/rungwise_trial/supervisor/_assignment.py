@@ -10,7 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_SUPERVISOR_VARIABLES = ("RUNGWISE_WORK_URL", "RUNGWISE_PRELOAD", "RUNGWISE_SHARED_MEMORY_DIR")
+_SUPERVISOR_VARIABLES = [
+    f"RUNGWISE_{name}" for name in ("WORK_URL", "PRELOAD", "PRELOAD_FOR", "SLOTS", "SHARED_MEMORY_DIR")
+]
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 

@@ -43,7 +43,8 @@ class _Poll(threading.Thread):
 
 
 class Supervisor:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, slot: int | None = None) -> None:
+        self._slot = slot
         self._transport = Transport(url, _POLL_TIMEOUT)
         self._poll: _Poll | None = None
         self._next_poll_at = 0.0
@@ -72,6 +73,7 @@ class Supervisor:
                 continue
             if self._poll is None and time.monotonic() >= self._next_poll_at:
                 state = {"running": self._trial.id if self._trial else None, "finished": self._finished}
+                state |= {} if self._slot is None else {"slot": self._slot}
                 self._poll = _Poll(self._transport, state, self._wake)
             self._sleep()
 
@@ -100,6 +102,8 @@ class Supervisor:
         outcome = trial.outcome()
         if outcome is None:
             return
+        if self._terminating and self._slot is not None:  # the pod's end cannot stand for one trial of several
+            sys.exit(0)
         if self._terminating:  # the container's end now stands for the trial's
             with contextlib.suppress(KeyError, OSError), open(os.environ["RUNGWISE_TERMINATION_FILE"], "wb") as file:
                 file.write(trial.termination_message.encode())
@@ -145,7 +149,7 @@ class Supervisor:
             self._let_go(log, output)
         else:
             os.close(output)
-            self._trial = RunningTrial(assignment, pid, log, oom_kills)
+            self._trial = RunningTrial(assignment, pid, log, oom_kills, has_neighbours=self._slot is not None)
             self._finished, self._next_poll_at = None, 0.0
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return pid == 0

@@ -26,21 +26,26 @@ _THREAD_EXIT_SECONDS = 1.0
 class Refused(Exception):
     def __init__(self, module: str, cause: str) -> None:
         super().__init__(f"podReuse.preload: {module} is refused because {cause}. Import it in the script instead.")
+        self.module, self.cause = module, cause
 
 
-def preload(modules: list[str]) -> None:
+def preload(listed: list[str], guessed: list[str]) -> None:
+    """A guessed name need not be a module at all."""
     importlib.import_module("rungwise_trial._reporter")
     earlier = set(sys.modules)
     shared: list[str] = []
     atexit.register(_spare_from_teardown, shared)  # before the modules' own exit handlers, so that it runs after them
     _process.preloading = True
-    for module in modules:
+    for module in [*listed, *guessed]:
+        count = len(sys.modules)
         try:
             importlib.import_module(module)
         except (Exception, SystemExit) as error:
+            if module in guessed and isinstance(error, ModuleNotFoundError) and module.startswith(error.name or "?"):
+                continue
             traceback.print_exc()
             raise Refused(module, f"importing it failed ({type(error).__name__}: {error})") from None
-        if cause := _fork_hazard():
+        if len(sys.modules) != count and (cause := _fork_hazard()):
             raise Refused(module, cause)
     _process.preloading = False
     shared += sys.modules.keys() - earlier

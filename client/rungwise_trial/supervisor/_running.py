@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import time
 from math import inf
@@ -16,7 +17,7 @@ _KILL_AGAIN_SECONDS = 0.05
 
 
 class RunningTrial:
-    def __init__(self, assignment: Assignment, pid: int, log: int, oom_kills_before: int) -> None:
+    def __init__(self, assignment: Assignment, pid: int, log: int, oom_kills_before: int, has_neighbours: bool) -> None:
         self.id = assignment.id
         self.log: int | None = log
         self.kill_at = inf
@@ -25,7 +26,8 @@ class RunningTrial:
         self._assignment = assignment
         self._pid = pid
         self._oom_kills_before = oom_kills_before
-        self._tail = b""
+        self._tail = self._unfinished_line = b""
+        self._prefix = f"[{assignment.env.get('RUNGWISE_TRIAL', self.id)}] ".encode() if has_neighbours else b""
         self._signalled = False
         os.set_blocking(log, False)
 
@@ -48,10 +50,21 @@ class RunningTrial:
             self._close_log()
             return False
         self._tail = (self._tail + piece)[-_TAIL_BYTES:]
-        with contextlib.suppress(OSError):
-            while piece:
-                piece = piece[os.write(1, piece) :]
+        if self._prefix:
+            self._write_lines(piece)
+        else:
+            _write(piece)
         return True
+
+    def _write_lines(self, piece: bytes) -> None:
+        """A pipe keeps a write in one piece only up to PIPE_BUF, so a longer line is cut."""
+        *lines, self._unfinished_line = (self._unfinished_line + piece).split(b"\n")
+        room = select.PIPE_BUF - len(self._prefix) - 1
+        if len(self._unfinished_line) >= room:
+            lines, self._unfinished_line = [*lines, self._unfinished_line], b""
+        for line in lines:
+            for start in range(0, len(line) or 1, room):
+                _write(self._prefix + line[start : start + room] + b"\n")
 
     def outcome(self) -> dict[str, object] | None:
         """None until every process of the trial is gone."""
@@ -83,3 +96,11 @@ class RunningTrial:
         if self.log is not None:
             os.close(self.log)
             self.log = None
+        if self._unfinished_line:
+            self._write_lines(b"\n")
+
+
+def _write(piece: bytes) -> None:
+    with contextlib.suppress(OSError):
+        while piece:
+            piece = piece[os.write(1, piece) :]

@@ -66,6 +66,7 @@ class Reason(StrEnum):
     SLOW_START = "SlowStart"
     NODE_REJECTED = "NodeRejected"
     CLAIM_PENDING = "ClaimPending"
+    GANG_INCOMPLETE = "GangIncomplete"
 
     # The Tuning's own.
     STARTING = "Starting"
@@ -92,6 +93,7 @@ CAPACITY_BLOCKERS = frozenset(
         Reason.SLOW_START,
         Reason.NODE_REJECTED,
         Reason.CLAIM_PENDING,
+        Reason.GANG_INCOMPLETE,
     }
 )
 BLOCKERS = CAPACITY_BLOCKERS | {

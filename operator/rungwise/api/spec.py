@@ -244,7 +244,9 @@ class Confirm(UserModel):
 
 class Gpus(UserModel):
     count: int = Field(default=1, ge=0, le=1024)
-    """GPUs for each trial; 0 for CPU training. An accelerator or a resource claim in the template wins."""
+    """GPUs for each pod; 0 for CPU training. An accelerator or a resource claim in the template wins."""
+    trials_per_gpu: int = Field(default=1, ge=1, le=64)
+    """Run this many Python trials side by side in one reused pod. Above 1, it implies podReuse."""
     resource: ObjectName = "nvidia.com/gpu"
     """The GPU's resource name. Pods tolerate the taint of the same name."""
 
@@ -265,6 +267,9 @@ class FailurePolicy(UserModel):
     start_timeout: Timeout | None = None
     """End a trial whose training container has not started this long after its pod got a node.
     Default: 10m while the node reports an error, otherwise 2h."""
+    placement_timeout: Timeout | None = None
+    """With nodes: how long some pods of a trial may wait for the others to get a node, before all are released.
+    Default: 30s, or 10m with a Kueue queue."""
     trial_timeout: Timeout | None = None
     """End a trial whose training container has run this long, over all its attempts."""
 
@@ -313,6 +318,8 @@ class PodReuse(UserModel):
         default=[], max_length=32
     )
     """Modules that are imported once in each pod, before the trials' processes are forked."""
+    auto_preload: bool = True
+    """Also preload the installed packages that the script imports before it does anything else."""
 
 
 class TuningSpec(UserModel):
@@ -338,9 +345,11 @@ class TuningSpec(UserModel):
     confirm: Confirm | None = None
     """After the search, run the best trials again on fresh seeds. The best mean then wins."""
     parallelism: int = Field(default=1, ge=1, le=10_000)
-    """How many trials may have a pod at once."""
+    """How many trials may run at once."""
+    nodes: int = Field(default=1, ge=1, le=256)
+    """How many pods each trial has, for distributed training. They find each other, and end together."""
     gpus: Gpus = Gpus()
-    """The GPU request of each trial."""
+    """The GPU request of each pod."""
     template: FreeForm
     """An ordinary pod template. Placeholders work in each container's command, args and env values."""
     arguments: Arguments = Arguments()
@@ -374,6 +383,20 @@ class TuningSpec(UserModel):
         asks_for_asha = self.scheduler.mode == "promote" or self.scheduler.brackets > 1
         with_rungs = "forecast" if self.budget and not asks_for_asha else "asha"
         return self.scheduler.algorithm or (with_rungs if self.max_steps else "none")
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether Kueue admits its pods."""
+        return "kueue.x-k8s.io/queue-name" in ((self.template.get("metadata") or {}).get("labels") or ())
+
+    @property
+    def reuses_pods(self) -> bool:
+        return self.pod_reuse is not None or self.gpus.trials_per_gpu > 1
+
+    @property
+    def reuse_is_implied(self) -> bool:
+        """Then trialsPerGpu decides how attempts run, which cannot change under them."""
+        return self.reuses_pods and self.pod_reuse is None
 
     @property
     def min_steps(self) -> float:

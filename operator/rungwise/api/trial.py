@@ -97,9 +97,17 @@ class RestorePoint(Model):
 
 class Attempt(Model):
     pod: str
-    """The pod's name."""
+    """The pod's name. Further pods have their rank behind it."""
+    nodes: int | None = None
+    """How many pods it has, if several."""
+    placed: bool | None = None
+    """Set once all of those have a node."""
+    slot: int | None = None
+    """Under trialsPerGpu: its place in the pod, from 0."""
+    share: float | None = None
+    """Under trialsPerGpu: its part of the GPU's time. It is an estimate until the attempt has ended."""
     gpus: int = 0
-    """The GPUs that it asks for."""
+    """The GPUs that its pods ask for."""
     created_at: Timestamp
     """When the attempt was decided on."""
     started_at: Timestamp | None = None
@@ -124,6 +132,8 @@ class Attempt(Model):
     """The step of its first objective, from which secondsPerStep is measured."""
     first_step_at: Timestamp | None = None
     """When that was stored."""
+    startup_seconds: float | None = None
+    """How long it held its GPU before it began to train. It takes two reports to tell."""
     final_at: Timestamp | None = None
     """When its final result was stored."""
     steps_after_final: list[Step] | None = None
@@ -137,6 +147,18 @@ class Attempt(Model):
     log_saved: bool | None = None
     """Whether logTail is from this attempt, so that its pod may go."""
 
+    @property
+    def pods(self) -> list[str]:
+        return [self.pod, *(f"{self.pod}-{rank}" for rank in range(1, self.nodes or 1))]
+
+    @property
+    def gpus_per_pod(self) -> int:
+        return self.gpus // (self.nodes or 1)
+
+    @property
+    def gpus_held(self) -> float:
+        return self.gpus * (self.share or 1)
+
 
 class Run(Model):
     started_at: Timestamp
@@ -147,6 +169,8 @@ class Run(Model):
     """Where it ran."""
     reason: str
     """Why it ended."""
+    startup_seconds: float | None = None
+    """How long it held its GPU before it began to train."""
 
 
 class Rejection(Model):
@@ -219,6 +243,10 @@ class TrialStatus(Model):
     """Attempts that were disrupted."""
     rejection: Rejection | None = None
     """Set while nodes reject the trial's pods, until one starts."""
+    releases: int | None = None
+    """How many attempts in a row were released because only some of their pods got a node."""
+    runs_alone: bool | None = None
+    """Set once it has run out of memory beside other trials. Later attempts have a pod to themselves."""
     stalls: int = 0
     """Attempts that stalled."""
     observed_retry: int = 0

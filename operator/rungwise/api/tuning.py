@@ -186,6 +186,8 @@ class TuningStatus(Model):
     """GPU time used by all trials."""
     gpu_seconds_saved: float = 0
     """The GPU time that stepsSaved would have taken, at the measured pace."""
+    training_share: float | None = None
+    """The share of the ended trials' GPU time that went to training steps, from 0 to 1."""
     budget: BudgetStatus | None = None
     """The budget and its use."""
     warm_start: list[WarmStartSource] | None = None

@@ -143,6 +143,7 @@ def logs(
     target: Target,
     trial: TrialName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while it runs.")] = False,
+    pod: Annotated[int, typer.Option(min=0, help="For a trial of several pods: which one, by its rank.")] = 0,
 ) -> None:
     """Print a trial's log, or its stored end once its pod is gone."""
     from rungwise.cli import formats, terminal
@@ -154,7 +155,7 @@ def logs(
             found = results.trial(key)
             if not follow or found.status.phase != "Pending":
                 break
-        log, is_empty = store.log(name, found, follow), True
+        log, is_empty = store.log(name, found, follow, pod), True
         for chunk in formats.log_for_terminal(log) if sys.stdout.isatty() else log:
             is_empty = is_empty and not chunk
             sys.stdout.buffer.write(chunk)

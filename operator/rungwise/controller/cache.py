@@ -55,6 +55,10 @@ def version_of(manifest: Manifest) -> int:
     return int(manifest["metadata"]["resourceVersion"])
 
 
+def _pod_names(trial: Trial | None) -> list[str]:
+    return trial.status.attempt.pods if trial and trial.status.attempt else []
+
+
 def _unchecked(manifest: Manifest, trials: Iterable[Trial]) -> TuningState:
     tuning = read_tuning(manifest, within_limits=True)[0]
     return TuningState(tuning, trials, SpecError("spec", "has not been checked yet."))
@@ -130,6 +134,10 @@ class Cache:
         """The pod of its latest attempt."""
         return self.pods.get(trial.status.attempt.pod) if trial.status.attempt else None
 
+    def pods_of(self, trial: Trial) -> list[PodView | None]:
+        """All of them, by rank."""
+        return list(map(self.pods.get, _pod_names(trial)))
+
     def users_of(self, pod: str) -> Set[int]:
         """The trials whose latest attempt names this pod."""
         return self._pod_users.get(pod, frozenset())
@@ -160,12 +168,14 @@ class Cache:
         self._changed(old, new)
 
     def _changed(self, old: Trial | None, new: Trial | None) -> None:
-        if old and old.status.attempt:
-            self._pod_users[old.status.attempt.pod].discard(old.index)
-        if new and new.status.attempt:
-            self._pod_users[new.status.attempt.pod].add(new.index)
-        if old and old.status.attempt:
-            self._drop_if_unused(old.status.attempt.pod)
+        trial = old or new
+        assert trial is not None
+        for name in _pod_names(old):
+            self._pod_users[name].discard(trial.index)
+        for name in _pod_names(new):
+            self._pod_users[name].add(trial.index)
+        for name in _pod_names(old):
+            self._drop_if_unused(name)
         self._listener.trial_changed(old, new)
 
     def _observe_pod(self, manifest: Manifest) -> None:

@@ -151,7 +151,8 @@ class Controller:
         reconciler, index = self.find_attempt(tuning_uid, trial_uid, attempt)
         status = reconciler.cache.state.trials[index].status
         assert status.attempt is not None
-        if _check_caller(reconciler.cache, caller, status.attempt.pod) is None and status.open_attempt:
+        pod = caller.pod if caller.pod in status.attempt.pods else status.attempt.pod
+        if _check_caller(reconciler.cache, caller, pod) is None and status.open_attempt:
             raise ApiError(503, "The trial's pod is not known yet.")
 
     def check_poller(self, caller: Caller, tuning_uid: str, pod_name: str) -> PodView:

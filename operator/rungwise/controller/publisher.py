@@ -15,7 +15,7 @@ LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
 _PROGRESS_SECONDS = 10
 _AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally"})
-_PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "budget", "best"})
+_PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "trainingShare", "budget", "best"})
 
 
 class Publisher:

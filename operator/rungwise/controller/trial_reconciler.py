@@ -75,11 +75,11 @@ class TrialReconciler:
                 case Wait():
                     return soonest(step.seconds, runtime.refresh_after(trial))
                 case Operation.LAUNCH if just_refused:
-                    return REFUSED_RETRY_SECONDS if index == min(self.refused) else None
+                    return REFUSED_RETRY_SECONDS if index == min(self.refused) or view else None
                 case Operation.LAUNCH:
                     if blocker := await runtime.launch(trial):
                         self.refused[index], just_refused = blocker, True
-                case Operation.READ_LOG if index in self._followers and not self._followers[index].task.done():
+                case Operation.READ_LOG if self._is_still_read(index, view):
                     return None  # The last lines may hold the objective. The follower wakes us.
                 case Operation.READ_LOG:
                     logs[trial.status.attempts] = await runtime.read_log(trial)
@@ -93,6 +93,11 @@ class TrialReconciler:
     @property
     def trouble(self) -> str | None:
         return next((follower.trouble for follower in self._followers.values() if follower.trouble), None)
+
+    def _is_still_read(self, index: int, view: AttemptView | None) -> bool:
+        """The log of a gang that has been cut short may never end by itself."""
+        follower = self._followers.get(index)
+        return follower is not None and not follower.task.done() and not (view and view.is_cut_short)
 
     def _observe(self, index: int, view: AttemptView | None) -> Observed:
         heard_at = max(self._report_handler.heard_at.get(index, 0), self._listening_since())
@@ -118,7 +123,7 @@ class TrialReconciler:
         index = trial.index
         if not trial.status.open_attempt:
             self._let_go(index)
-        elif view:
+        elif view and not (view.shortfall and view.shortfall.lacks_pods):
             self._no_longer_waits_for_a_pod(index)
             prints_metrics = self._cache.state.spec.metrics.source == "stdout" and view.started_at is not None
             follower = self._followers.get(index)

@@ -27,6 +27,7 @@ _GROUPS = {
     "TuningTrial": f"apis/{API_VERSION}",
     "Pod": "api/v1",
     "Event": "api/v1",
+    "Service": "api/v1",
     "Lease": "apis/coordination.k8s.io/v1",
     "TokenReview": "apis/authentication.k8s.io/v1",
 }

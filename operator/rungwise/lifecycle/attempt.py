@@ -27,6 +27,20 @@ class Placement(NamedTuple):
     name: str
     gpus: int
     held_since: float | None = None
+    nodes: int | None = None
+    slot: int | None = None
+    share: float | None = None
+
+
+class Shortfall(NamedTuple):
+    """Of an attempt of several pods, while some have no node."""
+
+    placed: int
+    wanted: int
+    lacks_pods: bool
+    """Some have not been created."""
+    since: float | None
+    """Since when it has held a part of what it needs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +78,12 @@ class AttemptView:
     """The end of its log, once that has been read."""
     failure: Failure | None
     """Why it ended, if not by exiting 0. Known only with the log."""
+    is_cut_short: bool = False
+    """One of its pods has failed, and others still run."""
+    shortfall: Shortfall | None = None
+    share: float | None = None
+    """Its part of the GPU's time so far, if it shares one."""
 
     @property
     def has_ended(self) -> bool:
-        return self.exit is not None or self.released
+        return self.exit is not None or self.released or self.is_cut_short

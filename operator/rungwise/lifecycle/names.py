@@ -55,11 +55,12 @@ def _hash_of(spec: TuningSpec, fields: set[str]) -> str:
 
 
 def search_hash(spec: TuningSpec) -> str:
-    return _hash_of(spec, {*LOCKED_FIELDS, "initial_points"})
+    return _hash_of(spec, {*LOCKED_FIELDS, "initial_points"}) + "r" * spec.reuse_is_implied
 
 
 def meaning_hash(spec: TuningSpec) -> str:
-    return digest([_hash_of(spec, set(LOCKED_FIELDS) - {"parameters"}), [each.meaning for each in spec.parameters]])
+    others = _hash_of(spec, set(LOCKED_FIELDS) - {"parameters"})
+    return digest([others, [each.meaning for each in spec.parameters], spec.reuse_is_implied])
 
 
 def is_same_search(status: TuningStatus, spec: TuningSpec) -> bool:

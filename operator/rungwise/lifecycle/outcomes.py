@@ -29,11 +29,11 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
         status.exit_code = ending.code if ending else None
     if status.reason == Reason.NODE_REJECTED:  # Nothing ran, so there is no log.
         return transitions.with_attempt(status, log_saved=True)
-    return with_log(status, view.log or "")
+    return with_log(status, view.log or "", view.share)
 
 
-def with_log(status: TrialStatus, log: str) -> TrialStatus:
-    status = transitions.with_attempt(status, log_saved=True)
+def with_log(status: TrialStatus, log: str, share: float | None = None) -> TrialStatus:
+    status = transitions.with_attempt(transitions.settle_share(status, share) if share else status, log_saved=True)
     status.log_tail = bounds.log_tail(log) or None
     return status
 
@@ -70,6 +70,9 @@ def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     if failure and failure.refused_null and not (status.omit_null or state.spec.arguments.omit_null):
         nulls = [name for name, value in trial.spec.params.items() if value is None]
         return transitions.retry_without_null(status, now, failure.message, nulls)
+    had_neighbours = view.share is not None and view.share < 1 and not status.runs_alone
+    if failure and had_neighbours and failure.reason in (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
+        return transitions.retry_alone(status, now, failure.reason)
     if failure:
         return transitions.fail_attempt(state, status, now, failure.reason, failure.message)
     if status.value is None:

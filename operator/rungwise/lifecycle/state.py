@@ -297,8 +297,8 @@ def _refusal(tuning: Tuning) -> SpecError | None:
         return error
     if tuning.status.spec_locked and not names.is_same_search(tuning.status, tuning.spec):
         message = (
-            "this edit would change what the stored results mean, as does a choice that goes from whole numbers to "
-            f"floats (set its type). Undo it. Or: {LOCK_REMEDY}."
+            "this edit would change what the stored results mean, or whether pods are reused. So does a choice "
+            f"that goes from whole numbers to floats (set its type). Undo it. Or: {LOCK_REMEDY}."
         )
         return SpecError("spec", message)
     return None

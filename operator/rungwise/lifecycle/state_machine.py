@@ -9,7 +9,7 @@ from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
 from rungwise.lifecycle.endings import forced_ending, is_past_a_limit, target_ending
 from rungwise.lifecycle.state import TuningState
-from rungwise.lifecycle.timeouts import first_deadline, progress_timeout
+from rungwise.lifecycle.timeouts import first_deadline, placement_timeout, progress_timeout
 
 FAILED_ATTEMPTS_KEPT = 3
 SETTLE_SECONDS = 6  # A successor waits a moment for its predecessor's GPU; that is not worth a write.
@@ -135,8 +135,13 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
     status, view, now = trial.status, observed.view, observed.now
     if attempt.started_at is None and not (view and view.started_at) and (cause := _outdated(state, status, view)):
         return transitions.end_attempt(status, now, TrialPhase.PENDING, Reason.RETRYING, cause)
-    if view is None:
-        if attempt.started_at is not None:
+    shortfall, waits = view.shortfall if view else None, []
+    if view and shortfall and shortfall.since is not None and not attempt.placed:
+        if (left := shortfall.since + (limit := placement_timeout(state)) - now) <= 0:
+            return transitions.release_gang(status, now, view, limit)
+        waits.append(left)
+    if view is None or (shortfall and shortfall.lacks_pods):
+        if attempt.placed or (view is None and attempt.started_at is not None):
             return outcomes.disrupt(state, status, now, _DELETED)
         if state.problem:
             return _blocked_by(status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
@@ -147,10 +152,11 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
             return Wait(left)
         return outcomes.disrupt(state, status, now, view.disruption or _DELETED)
     held = transitions.with_attempt(status, held_since=attempt.held_since or view.held_since)
+    if attempt.nodes and not attempt.placed and shortfall is None:
+        return transitions.with_attempt(held, placed=True).model_copy(update={"releases": None})
     if attempt.started_at is None and view.started_at:
         return transitions.mark_running(held, min(now, view.started_at + 1), view.node)
-    waits = []
-    if attempt.held_since is None and view.held_since:
+    if attempt.held_since is None and view.held_since and shortfall is None:
         if (left := view.held_since + SETTLE_SECONDS - now) <= 0 or view.awaits_order:
             return held
         waits.append(left)  # A quick start stores it in the same write.
@@ -198,7 +204,7 @@ def _clean_up(state: TuningState, trial: Trial, view: AttemptView, now: float) -
         return outcomes.with_release(status, view, now)
     if view.stopping_since is None:
         if not status.attempt.log_saved and (view.started_at or view.exit or status.attempt.started_at):
-            return Operation.READ_LOG if view.log is None else outcomes.with_log(status, view.log)
+            return Operation.READ_LOG if view.log is None else outcomes.with_log(status, view.log, view.share)
         return Wait() if is_kept(state, trial, view) else Operation.STOP
     if view.released or trial.index not in state.active:
         return None

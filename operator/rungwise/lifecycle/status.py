@@ -26,7 +26,7 @@ from rungwise.results import bounds, costs, front, significance
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
 _FROM_TRIALS = {"trials", "rungs", "front", "confirmation", "progress_timeout"}
-_FROM_TRIALS |= {"steps_used", "steps_saved", "gpu_seconds", "gpu_seconds_saved"}
+_FROM_TRIALS |= {"steps_used", "steps_saved", "gpu_seconds", "gpu_seconds_saved", "training_share"}
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ def figures(state: TuningState, now: float) -> dict[str, object]:
         "steps_saved": round(state.savings.steps, 6),
         "gpu_seconds": round(sum(used.values()), 1),
         "gpu_seconds_saved": round(gpu_seconds_saved(state), 1),
+        "training_share": None if (share := state.costs.training_share) is None else round(share, 2),
         "budget": budget.summarize(state, now),
         "tally": Tally(
             outcomes=[OutcomeCount(phase=phase, reason=reason, trials=count) for (phase, reason), count in counts],
@@ -127,7 +128,7 @@ def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
     for index in state.active:
         attempt = state.trials[index].status.open_attempt
         if attempt:
-            used[TrialPhase.RUNNING] += attempt.gpus * costs.held_for(attempt, now)
+            used[TrialPhase.RUNNING] += attempt.gpus_held * costs.held_for(attempt, now)
     return used
 
 

@@ -15,6 +15,8 @@ PRUNED_TO_LEARN = 3
 END_ONLY_FACTOR = 12
 START_TIMEOUT = 2 * 3600
 START_TIMEOUT_ON_ERROR = 600
+PLACEMENT_TIMEOUT = 30
+PLACEMENT_TIMEOUT_IN_A_QUEUE = 600
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ def progress_timeout(state: TuningState) -> float | None:
         return None
     floor = policy.min_progress_timeout * (1 if state.totals.with_progress else END_ONLY_FACTOR)
     return max(floor, round(SILENCE_FACTOR * state.silences.score(-1)))
+
+
+def placement_timeout(state: TuningState) -> float:
+    """Kueue has set the room aside, so its pods wait only for an autoscaler's nodes."""
+    default = PLACEMENT_TIMEOUT_IN_A_QUEUE if state.spec.is_queued else PLACEMENT_TIMEOUT
+    return state.spec.failure_policy.placement_timeout or default
 
 
 def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at: float) -> Deadline | None:

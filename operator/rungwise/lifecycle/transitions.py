@@ -3,7 +3,7 @@
 from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
-from rungwise.lifecycle.attempt import Placement
+from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.results import bounds, costs, counted, doubts, progress
 from rungwise.results.doubts import Doubt
@@ -25,12 +25,18 @@ def wait_for(status: TrialStatus, reason: str | None, message: str | None = None
 
 def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: float) -> TrialStatus:
     """Rewinds the results to the checkpoint that the attempt restores."""
-    was_rejected = trial.status.reason == Reason.NODE_REJECTED  # That stands until a node takes a pod.
-    status = trial.status.model_copy() if was_rejected else wait_for(trial.status, None)
+    is_blocked = trial.status.reason in (
+        Reason.NODE_REJECTED,
+        Reason.GANG_INCOMPLETE,
+    )  # That stands until it is placed.
+    status = trial.status.model_copy() if is_blocked else wait_for(trial.status, None)
     checkpoint = progress.rewind(state.scheduler_of(trial).spec, status, trial.spec.parent)
     status.attempts += 1
     status.attempt = Attempt(
         pod=placement.name,
+        nodes=placement.nodes,
+        slot=placement.slot,
+        share=placement.share,
         gpus=placement.gpus,
         created_at=now,
         held_since=placement.held_since,
@@ -60,6 +66,7 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
         seconds = max(0, now - attempt.started_at)
         status.run_seconds = round(status.run_seconds + seconds, 3)
         run = Run(started_at=attempt.started_at, ended_at=now, node=attempt.node, reason=reason)
+        run.startup_seconds = attempt.startup_seconds
         status.runs = [*status.runs, run][-bounds.MAX_RUNS :]
     status.phase, status.reason, status.message = phase, reason, bounds.head(message)
     status.finished_at = now if phase in FINISHED_PHASES else None
@@ -77,11 +84,20 @@ def release(status: TrialStatus, held_since: float | None, now: float) -> TrialS
     return status
 
 
+def settle_share(status: TrialStatus, share: float) -> TrialStatus:
+    """For an ended attempt, once it is known how many neighbours it had."""
+    before = status.attempt
+    assert before is not None and before.ended_at is not None
+    status, seconds = with_attempt(status, share=round(share, 4)), costs.held_for(before, before.ended_at)
+    _charge(status, before, seconds * (share / (before.share or 1) - 1))
+    return status
+
+
 def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
     if attempt.gpus:
-        status.gpu_seconds = round(status.gpu_seconds + attempt.gpus * seconds, 3)
+        status.gpu_seconds = round(status.gpu_seconds + costs.devices(attempt) * seconds, 3)
     else:
-        status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + seconds, 3)
+        status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + costs.devices(attempt) * seconds, 3)
 
 
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
@@ -163,6 +179,28 @@ def retry_without_null(status: TrialStatus, now: float, message: str, names: lis
     )
     doubts.add(status, Doubt.NULL_LEFT_OUT, doubt)
     return _retry(status, message)
+
+
+def retry_alone(status: TrialStatus, now: float, reason: Reason) -> TrialStatus:
+    """Its neighbours may have taken the memory, so it is not held against its parameters. It uses no retry."""
+    message = "It ran out of memory beside other trials, and runs again with a pod to itself."
+    status = end_attempt(status, now, TrialPhase.FAILED, reason, message)
+    status.runs_alone = True
+    return _retry(status, message)
+
+
+def release_gang(status: TrialStatus, now: float, view: AttemptView, limit: float) -> TrialStatus:
+    """Pods that wait for their peers must not sit on GPUs, or two such trials could wait for each other for ever."""
+    assert view.shortfall is not None
+    cause = view.blocker.message if view.blocker else status.message or ""
+    message = (
+        f"Only {view.shortfall.placed} of its {view.shortfall.wanted} pods had a node after {format_duration(limit)} "
+        f"(failurePolicy.placementTimeout), so all were released. It tries again later. {cause}"
+    )
+    status = with_attempt(status, held_since=view.held_since)
+    status = end_attempt(status, now, TrialPhase.PENDING, Reason.GANG_INCOMPLETE, message)
+    status.releases = (status.releases or 0) + 1
+    return status
 
 
 def reject(status: TrialStatus, now: float, node: str, message: str) -> TrialStatus:

@@ -9,7 +9,7 @@ from rungwise.api.report import Action, Report, Verdict
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import doubts
+from rungwise.results import costs, doubts
 from rungwise.results.doubts import Doubt
 from rungwise.results.fold import STEPS_AFTER_FINAL, fold_reports
 
@@ -68,7 +68,9 @@ def _note_pace(old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus
     if attempt.first_step is None or attempt.first_step_at is None:
         return transitions.with_attempt(status, first_step=last.step, first_step_at=now)
     status.seconds_per_step = float(f"{max(0, now - attempt.first_step_at) / (last.step - attempt.first_step):.4g}")
-    return status
+    trained = (attempt.first_step - (attempt.restore_step or 0)) * status.seconds_per_step
+    startup = max(0, costs.held_for(attempt, attempt.first_step_at) - trained)
+    return transitions.with_attempt(status, startup_seconds=round(startup, 2))
 
 
 def _limit_training_on(state: TuningState, old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:

@@ -3,12 +3,15 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from rungwise.api import TRIAL_LABEL
 from rungwise.api.base import Manifest, Metadata, OwnerReference
+from rungwise.api.tuning import Tuning
 from rungwise.backend import ApiError, Kind
+from rungwise.lifecycle.state import TuningState
 from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder, created, revised
 from rungwise.local.node import Node
+from rungwise.pods import accelerators
+from rungwise.pods.volume_pods import cleanup_pod_name
 
 
 class LocalBackend:
@@ -25,8 +28,9 @@ class LocalBackend:
             raise ApiError(409, f"{metadata['name']} exists already")
         if kind is Kind.TRIAL:
             return self._save(created(manifest))
-        trial = self._get(Kind.TRIAL, metadata["labels"].get(TRIAL_LABEL, ""))
-        return self._node.add(manifest, trial["status"]["attempt"]["gpus"] if trial else 0)
+        tuning = Tuning.model_validate(self._folder.tuning())
+        only_removes_files = metadata["name"] == cleanup_pod_name(TuningState(tuning))
+        return self._node.add(manifest, 0 if only_removes_files else accelerators.count(tuning.spec))
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         return self._get(kind, name)

@@ -56,16 +56,16 @@ def find_gpus() -> tuple[str, ...]:
         return ()
 
 
-def adapt(given: Manifest, machine: Machine) -> tuple[Manifest, list[str]]:
+def adapt(given: Manifest, machine: Machine, earlier: TuningSpec | None = None) -> tuple[Manifest, list[str]]:
     """A valid spec as it runs here, and a note for each difference. Raises SpecError for what cannot work here."""
     spec, adapted = TuningSpec.model_validate(given), copy.deepcopy(given)
     pod = adapted["template"]["spec"]
     training = template.training_container(pod, spec.container)
     notes = _check_pod(pod, training)
-    notes += runtime_type(spec).adapt_to_local(adapted)
+    notes += runtime_type(spec).adapt_to_local(adapted, earlier)
     if adapted.pop("ttlAfterFinished", None) is not None:
         notes.append("ttlAfterFinished is ignored: results stay until you delete them.")
-    wanted = accelerators.count(spec)
+    wanted = accelerators.count(spec) * spec.nodes
     if wanted and not machine.gpus:
         adapted["gpus"] = adapted.get("gpus", {}) | {"count": 0}
         for resource in accelerators.own_limits(spec):

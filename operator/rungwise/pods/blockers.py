@@ -18,15 +18,15 @@ _MISSING = {
 }
 
 
-def refusal(message: str) -> Blocker:
-    """For the API server's answer to creating a pod or a Trial."""
+def refusal(message: str, what: str = "pod") -> Blocker:
+    """For the API server's answer to creating a pod, a Service or a Trial."""
     message = re.sub(r'^[\w.]+ "[^"]*" is forbidden: ', "", message)
     # The last is a conflict between API servers that count pods against one quota at the same moment.
     if re.search(r"exceeded quota|status unknown for quota|cannot be fulfilled on \w*resourcequotas", message):
         return Blocker(Reason.QUOTA_EXCEEDED, f"Waiting for quota: {message}")
     if "violates PodSecurity" in message:
         return Blocker(Reason.POD_SECURITY, f"The pod {message}. Fix spec.template.")
-    return _missing(message) or Blocker(Reason.POD_REFUSED, f"The API server refused the pod: {message}")
+    return _missing(message) or Blocker(Reason.POD_REFUSED, f"The API server refused the {what}: {message}")
 
 
 def dry_run_problem(message: str) -> SpecError | None:

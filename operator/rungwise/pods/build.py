@@ -10,7 +10,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import accelerators, template, volume_group
+from rungwise.pods import accelerators, rendezvous, template, volume_group
 from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params, undelivered
 
 CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
@@ -52,13 +52,14 @@ class Launch:
     params_json: str
 
 
-def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) -> Launch:
+def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, rank: int = 0) -> Launch:
     spec, attempt = state.spec, trial.status.attempt
     assert attempt is not None
     params = typed_params(spec, trial.spec.params)
     max_steps = _step_text(spec.max_steps)
     folder = posixpath.join(site.checkpoints_of(state.tuning), trial.name) if spec.checkpoints else None
     address = f"{state.tuning.metadata.uid}/{trial.metadata.uid}/{trial.status.attempts}"
+    peers = rendezvous.plan(state.tuning, attempt, rank, site.is_cluster)
     variables = {
         "RUNGWISE_PARAMS": as_json(params),
         "RUNGWISE_PARAMS_FILE": params_file,
@@ -70,11 +71,12 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) 
         "RUNGWISE_SEED": str(state.seed_of(trial)),
         "RUNGWISE_DECISION_STEPS": ",".join(filter(None, [*map(_step_text, state.rungs_of(trial)), max_steps])),
         "RUNGWISE_MAX_STEPS": max_steps,
-        "RUNGWISE_CUDA_DEVICES": str(attempt.gpus) if accelerators.is_cuda(spec) else None,
+        "RUNGWISE_CUDA_DEVICES": str(attempt.gpus_per_pod) if accelerators.is_cuda(spec) else None,
         "RUNGWISE_MAY_PAUSE": "true" if state.scheduler_of(trial).may_pause else None,
         "RUNGWISE_CHECKPOINT_DIR": folder,
         "RUNGWISE_RESTORE_FROM": attempt.restore_from,
         "RUNGWISE_RESTORE_STEP": _step_text(attempt.restore_step),
+        **peers.variables,
     }
     fields = {
         "name": trial.name,
@@ -84,18 +86,22 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str) 
         "paramsFile": params_file,
         "checkpointDir": folder or "",
         "restoreFrom": attempt.restore_from or "",
+        **peers.fields,
     }
     given = {name: value for name, value in variables.items() if value is not None}
     omit_null = spec.arguments.omit_null or bool(trial.status.omit_null)
     return Launch(Values(spec, params, fields, omit_null), given, as_json(nested(params)))
 
 
-def build_pod(state: TuningState, trial: Trial, site: Site) -> Manifest:
-    assert trial.status.attempt is not None
-    name = trial.status.attempt.pod
-    launch = plan_launch(state, trial, site, site.file(name, "params.json"))
+def build_pod(state: TuningState, trial: Trial, site: Site, rank: int = 0) -> Manifest:
+    attempt = trial.status.attempt
+    assert attempt is not None
+    name = attempt.pods[rank]
+    launch = plan_launch(state, trial, site, site.file(name, "params.json"), rank)
     pod = base_pod(state, name, trial, site, launch.variables, launch.params_json)
     pod["metadata"]["labels"][TRIAL_LABEL] = trial.name
+    if attempt.nodes:
+        rendezvous.join(pod, state.tuning, attempt, rank)
     for _, container in template.containers(pod["spec"]):
         fill_in(container, launch.values)
     if folder := launch.variables.get("RUNGWISE_CHECKPOINT_DIR"):

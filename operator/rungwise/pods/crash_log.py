@@ -18,10 +18,19 @@ _ERROR = re.compile(r"(\[\w+\]: ?)?[\w.]*(Error|Exception)\b")
 # After its workers' output, torchrun logs its own traceback and a table, which name no cause.
 _TORCHRUN_TAKES_OVER = re.compile(r"(torch[./]distributed[./]elastic|api\.py).* failed \(exitcode: (-?\d+)\) (.*)")
 _TORCHRUN_SIGNAL = re.compile(r"Signal \d+ \(\w+\) received")
+_LOST_PEER = re.compile(
+    r"(?i:connection (closed|reset) by (remote )?peer|broken pipe)|gloo/transport|Dist(Network|Store|Backend)Error"
+    r"|Rendezvous\w*Error|nccl(Remote|System)Error|remote process exited|Watchdog caught collective|SIGABRT"
+)
 
 
 def shows_gpu_out_of_memory(log: str) -> bool:
     return any(_GPU_OUT_OF_MEMORY.search(line) and not _HARMLESS.search(line) for line in log.split("\n"))
+
+
+def shows_lost_peer(log: str) -> bool:
+    """Whether the crash is only the consequence of another pod's."""
+    return bool(_LOST_PEER.search(cause(log))) and not shows_gpu_out_of_memory(log)
 
 
 def cause(log: str) -> str:

@@ -33,7 +33,7 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
         return Failure(Reason.ERROR, f"Evicted: {pod.failure_message}")
     if pod.failure_reason == "DeadlineExceeded":
         return Failure(Reason.TIMED_OUT, "The pod ran longer than the template's activeDeadlineSeconds.")
-    if ending is None or _was_interrupted(pod, ending):
+    if ending is None or was_interrupted(pod, ending):
         cause = pod.disruption or (pod.failure_reason and f"{pod.failure_reason}: {pod.failure_message}")
         return Failure(Reason.DISRUPTED, cause or "Its pod was deleted.")
     if ending.code == 0:
@@ -65,7 +65,7 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
     return Failure(Reason.ERROR, message, refused_null=bool(refused & {"null", "None"}) and None in point.values())
 
 
-def _was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
+def was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
     if pod.deleted_at is not None:
         return ending.finished_at is None or ending.finished_at >= pod.deleted_at
     return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")

@@ -13,7 +13,8 @@ from rungwise.api.spec import Parameter, TuningSpec
 from rungwise.pods import template
 from rungwise.search import Params
 
-TRIAL_FIELDS = ("name", "index", "seed", "maxSteps", "paramsFile", "checkpointDir", "restoreFrom")
+TRIAL_FIELDS = ["name", "index", "seed", "maxSteps", "paramsFile", "checkpointDir", "restoreFrom"]
+TRIAL_FIELDS += ["nodes", "nodeRank", "procsPerNode", "masterAddr", "masterPort"]
 _GROUPS = ("params", "overrides", "flags", "items", "trial")
 _NEAR_MISSES = ("param", "parameter", "parameters", "trialParameters", "override", "flag", "item", "trials")
 # `$$` is Kubernetes' escape; matching it first leaves `$$(params.x)` alone.

@@ -26,7 +26,7 @@ class Savings:
     def __init__(self, spec: TuningSpec) -> None:
         self._spec = spec
         self._lengths = Sum()
-        self._pruned: dict[tuple[float, int], _Paces] = {}  # by step and GPUs
+        self._pruned: dict[tuple[float, float], _Paces] = {}  # by step and GPUs
         self._all = _Paces()
 
     def add(self, status: TrialStatus, sign: int) -> None:
@@ -35,7 +35,7 @@ class Savings:
             return
         self._all.add(status.seconds_per_step, sign)
         if status.phase is TrialPhase.PRUNED:
-            key = status.step or 0, status.attempt.gpus if status.attempt else 0
+            key = status.step or 0, round(status.attempt.gpus_held, 2) if status.attempt else 0
             self._pruned.setdefault(key, _Paces()).add(status.seconds_per_step, sign)
         elif (
             status.phase is TrialPhase.SUCCEEDED
@@ -61,6 +61,6 @@ class Savings:
             for steps, gpus, paces in self._avoided()
         )
 
-    def _avoided(self) -> Iterator[tuple[float, int, _Paces]]:
+    def _avoided(self) -> Iterator[tuple[float, float, _Paces]]:
         full = self.full_length
         return ((max(0, full - step), gpus, paces) for (step, gpus), paces in self._pruned.items())

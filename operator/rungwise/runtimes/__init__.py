@@ -2,10 +2,11 @@
 
 from rungwise.api.spec import TuningSpec
 from rungwise.runtimes.base import Runtime
+from rungwise.runtimes.gang import Gang
 from rungwise.runtimes.own_pod import OwnPod
 from rungwise.runtimes.pool import Pool
 
-RUNTIMES: tuple[type[Runtime], ...] = (Pool, OwnPod)
+RUNTIMES: tuple[type[Runtime], ...] = (Gang, Pool, OwnPod)
 
 
 def runtime_type(spec: TuningSpec) -> type[Runtime]:

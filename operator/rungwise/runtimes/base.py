@@ -27,6 +27,7 @@ class PodCache(Protocol):
     pod_owners: dict[str, int]
 
     def pod_of(self, trial: Trial) -> PodView | None: ...
+    def pods_of(self, trial: Trial) -> list[PodView | None]: ...
     def users_of(self, pod: str) -> Set[int]: ...
 
 
@@ -70,8 +71,8 @@ class Runtime(ABC):
 
     @staticmethod
     @abstractmethod
-    def adapt_to_local(spec: Manifest) -> list[str]:
-        """Change the spec so that it runs without a cluster, and say what differs."""
+    def adapt_to_local(spec: Manifest, earlier: TuningSpec | None) -> list[str]:
+        """Change the spec so that it runs without a cluster, and say what differs. `earlier` has results."""
 
     # One attempt, from its start to its end.
 

@@ -12,7 +12,7 @@ from rungwise.backend import ApiError, Kind, LogStream
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Blocker, Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import accelerators, blockers
+from rungwise.pods import accelerators, blockers, rendezvous
 from rungwise.pods.attempts import view_attempt
 from rungwise.pods.build import Site, build_pod
 from rungwise.pods.status import PodView
@@ -38,14 +38,14 @@ class OwnPod(Runtime):
 
     @staticmethod
     def check(spec: TuningSpec) -> None:
-        """Any valid template can have a pod of its own."""
+        rendezvous.check(spec)
 
     @staticmethod
     def manifest(state: TuningState, trial: Trial, site: Site) -> Manifest:
         return build_pod(state, trial, site)
 
     @staticmethod
-    def adapt_to_local(spec: Manifest) -> list[str]:
+    def adapt_to_local(spec: Manifest, earlier: TuningSpec | None) -> list[str]:
         return []
 
     @contextlib.contextmanager
@@ -58,28 +58,29 @@ class OwnPod(Runtime):
         return await self._writer.create_pod(self.manifest(self._cache.state, trial, self._cache.site))
 
     async def refresh(self, trial: Trial) -> None:
-        pod, now = self._cache.pod_of(trial), self._cache.clock()
-        if pod is None and trial.status.attempt:
+        now = self._cache.clock()
+        if self._cache.pod_of(trial) is None and trial.status.attempt:
             await self._writer.refresh(Kind.POD, trial.status.attempt.pod)
-        elif pod and self._is_starting(trial):
+        elif pod := self._starting_pod(trial):
             since = max(pod.scheduled_at or now, self._warnings_read_at)
             if now - since >= WARNINGS_AFTER_SECONDS or (trial.status.reason and not self._warnings_read_at):
                 self._warnings_read_at = now  # One list serves all of the Tuning's pods.
                 self._warnings = await self._writer.backend.pod_warnings(self._cache.namespace)
 
     def refresh_after(self, trial: Trial) -> float | None:
-        return WARNINGS_AFTER_SECONDS if self._is_starting(trial) else None
+        return WARNINGS_AFTER_SECONDS if self._starting_pod(trial) else None
 
     def view(self, trial: Trial, log: str | None = None) -> AttemptView | None:
         if (pod := self._pod_of_attempt(trial)) is None:
             return None
-        if not pod.blocker and self._is_starting(trial) and (warning := self._warnings.get(pod.uid)):
-            pod = replace(pod, blocker=blockers.node_trouble(warning))
-        return self._as_attempt(trial, pod, log)
+        return self._as_attempt(trial, self._with_warning(trial, pod), log)
 
     async def read_log(self, trial: Trial) -> str:
         if (pod := self._cache.pod_of(trial)) is None:
             return "(The log could not be read: the pod is gone.)"
+        return await self._read_log_of(pod)
+
+    async def _read_log_of(self, pod: PodView) -> str:
         container = pod.exit.container if pod.exit else pod.container
         backend, namespace, cause = self._writer.backend, self._cache.namespace, "the node did not answer."
         with contextlib.suppress(TimeoutError):
@@ -104,11 +105,12 @@ class OwnPod(Runtime):
         return self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, since)
 
     async def stop(self, trial: Trial) -> None:
-        if (pod := self._cache.pod_of(trial)) and pod.deleted_at is None:
-            await self._writer.delete_pod(pod)
+        alive = [pod for pod in self._cache.pods_of(trial) if pod and pod.deleted_at is None]
+        await asyncio.gather(*map(self._writer.delete_pod, alive))
 
     async def stop_and_read_log(self, trial: Trial) -> str | None:
         if (pod := self._cache.pod_of(trial)) is None:
+            await self.stop(trial)
             return None
         log = ""
         stream = self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, last_lines=100)
@@ -122,8 +124,7 @@ class OwnPod(Runtime):
         return log or None
 
     def may_write_files(self, trial: Trial) -> bool:
-        pod = self._cache.pod_of(trial)
-        return bool(pod and not pod.over and not pod.node_lost)
+        return any(pod and not pod.over and not pod.node_lost for pod in self._cache.pods_of(trial))
 
     def leftovers(self) -> Iterator[tuple[Trial, AttemptView]]:
         for pod in self._cache.pods.values():
@@ -163,6 +164,14 @@ class OwnPod(Runtime):
     def _users(self, pod: PodView) -> list[Trial]:
         return [self._cache.state.trials[index] for index in self._cache.users_of(pod.name)]
 
-    def _is_starting(self, trial: Trial) -> bool:
-        pod = self._cache.pod_of(trial)
-        return bool(trial.status.open_attempt and pod and pod.node and not pod.started_at and not pod.sandbox_ready)
+    def _starting_pod(self, trial: Trial) -> PodView | None:
+        pods = self._cache.pods_of(trial) if trial.status.open_attempt else ()
+        return next((pod for pod in pods if pod and _is_starting(pod)), None)
+
+    def _with_warning(self, trial: Trial, pod: PodView) -> PodView:
+        warning = trial.status.open_attempt and not pod.blocker and _is_starting(pod) and self._warnings.get(pod.uid)
+        return replace(pod, blocker=blockers.node_trouble(warning)) if warning else pod
+
+
+def _is_starting(pod: PodView) -> bool:
+    return bool(pod.node and not pod.started_at and not pod.sandbox_ready)

@@ -14,5 +14,6 @@ class Finished(Model):
 
 
 class Poll(Model):
+    slot: int | None = Field(default=None, ge=0, lt=64)
     running: str | None = None
     finished: Finished | None = None

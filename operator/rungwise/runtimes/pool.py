@@ -1,4 +1,4 @@
-"""podReuse: attempts take turns in a pool of pods, whose supervisors ask what to do next.
+"""podReuse and trialsPerGpu: attempts take turns in the slots of a pool of pods, whose supervisors ask what to do next.
 
 A supervisor repeats its whole state in every poll, and who runs where is stored in the Trials, so nothing here has to
 survive a restart. Each attempt is shown as if it had a pod of its own.
@@ -6,7 +6,8 @@ survive a restart. Each attempt is shown as if it had a pod of its own.
 
 import asyncio
 import contextlib
-import re
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -17,28 +18,29 @@ from rungwise.api.trial import Trial
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
+from rungwise.pods import shared_log
 from rungwise.pods.build import Site
 from rungwise.pods.status import ContainerExit, PodView
 from rungwise.pods.volume_pods import cleanup_pod_name, setup_pod_name
+from rungwise.results.costs import share_of
 from rungwise.runtimes.base import PodCache, PodWriter, Waker
 from rungwise.runtimes.own_pod import LOG_TIMEOUT, OwnPod
 from rungwise.runtimes.poll import Finished, Poll
-from rungwise.runtimes.pool_pod import attempt_id, build_pool_pod, check_pool, run_order
+from rungwise.runtimes.pool_pod import attempt_id, build_pool_pod, check_pool, reuse_settings, run_order
 
 POLL_SECONDS = 20
-_TRIAL_STARTS = re.compile(r"rungwise: starting trial \S+\n")  # What the supervisor logs.
+_KILLED = 137
 
 
 @dataclass
-class _Member:
-    """What is known of one pod of the pool, beyond what Kubernetes says."""
+class _Slot:
+    """What is known of one supervisor, beyond what Kubernetes says of its pod."""
 
     poll: Poll | None = None
     """None until the supervisor has been heard from."""
     started_at: float | None = None
     finished_at: float | None = None
     trials_run: set[str] = field(default_factory=set)
-    retired: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def finished(self, trial: Trial) -> Finished | None:
@@ -61,13 +63,15 @@ class Pool(OwnPod):
 
     def __init__(self, cache: PodCache, writer: PodWriter, waker: Waker) -> None:
         super().__init__(cache, writer, waker)
-        self._members: dict[str, _Member] = {}
-        self._claims: dict[int, str] = {}
+        self._slots: defaultdict[str, defaultdict[int | None, _Slot]] = defaultdict(lambda: defaultdict(_Slot))
+        """By pod UID and slot. A pod that runs one trial at a time has the slot None."""
+        self._retired: set[str] = set()
+        self._claims: dict[int, Placement] = {}
         self._waiting: set[int] = set()
 
     @staticmethod
     def serves(spec: TuningSpec) -> bool:
-        return spec.pod_reuse is not None
+        return spec.reuses_pods
 
     @staticmethod
     def check(spec: TuningSpec) -> None:
@@ -79,21 +83,39 @@ class Pool(OwnPod):
         return build_pool_pod(state, trial.status.attempt.pod, site)
 
     @staticmethod
-    def adapt_to_local(spec: Manifest) -> list[str]:
-        del spec["podReuse"]
-        return ["podReuse is ignored: there are no pods, and each trial is a new process."]
+    def adapt_to_local(spec: Manifest, earlier: TuningSpec | None) -> list[str]:
+        """The first release left podReuse out of a local Tuning, and that cannot change under its results."""
+        if sys.platform == "linux" and (earlier is None or earlier.reuses_pods or "podReuse" not in spec):
+            return []
+        spec.pop("podReuse", None)
+        spec.get("gpus", {}).pop("trialsPerGpu", None)
+        why = "this Tuning began without them" if sys.platform == "linux" else "they need Linux"
+        return [f"podReuse and trialsPerGpu are ignored: {why}."]
 
     @contextlib.contextmanager
     def claim(self, trial: Trial) -> Iterator[Placement | None]:
-        usable = [pod for pod in self._unpromised() if self._is_usable(pod)]
-        idle = next((pod for pod in usable if not self._is_occupied(pod)), None)
-        if usable and not idle:  # Its trial is being stopped, and waiting for that is quicker than a new pod.
+        spec, promised = self._cache.state.spec, self._promised()
+        slots: list[int | None] = [*range(spec.gpus.trials_per_gpu)] if spec.gpus.trials_per_gpu > 1 else [None]
+        # The fullest first, so that the others empty as the search ends.
+        pods = sorted(self._pods_with_room(trial, promised), key=lambda name: (-len(promised[name]), name))
+        places = [(name, slot) for name in pods for slot in slots if slot not in promised[name]]
+        free = next(((name, slot) for name, slot in places if not self._is_occupied(name, slot)), None)
+        if places and not free:  # Its trial is being stopped, and waiting for that is quicker than a new pod.
             self._waiting.add(trial.index)
             yield None
             return
-        self._claims[trial.index] = name = idle.name if idle else names.next_pod_name(trial)
+        name, slot = free or (names.next_pod_name(trial), slots[0])
+        pod, neighbours = (
+            self._cache.pods.get(name),
+            1 if trial.status.runs_alone else min(len(slots), spec.parallelism),
+        )
+        self._claims[trial.index] = placement = self._placement(name)._replace(
+            held_since=self._held_since(pod, slot) if pod else None,
+            slot=slot,
+            share=None if slot is None else 1 / neighbours,
+        )
         try:
-            yield self._placement(name)._replace(held_since=self._held_since(idle) if idle else None)
+            yield placement
         finally:
             del self._claims[trial.index]
 
@@ -103,14 +125,16 @@ class Pool(OwnPod):
             return view is None or view.has_ended
 
         if pod := self._cache.pod_of(trial):
-            member = self._enrol(pod)
-            await member.until(has_ended, pod.grace_seconds + LOG_TIMEOUT)
-            if finished := member.finished(trial):
+            slot = self._slot(pod, trial)
+            await slot.until(has_ended, pod.grace_seconds + LOG_TIMEOUT)
+            if finished := slot.finished(trial):
                 return finished.log_tail
-            if len(self._users(pod)) > 1 and not ((view := self.view(trial)) and view.started_at):
+            if self._ran_others(pod) and not ((view := self.view(trial)) and view.started_at):
                 return ""
         # The supervisor died with the trial, as when cgroup v2 kills a whole container.
-        return _TRIAL_STARTS.split(await super().read_log(trial))[-1]
+        log = await super().read_log(trial)
+        own = b"".join(shared_log.own_part([log.encode()], trial.name, _slot_of(trial) is not None))
+        return own.decode(errors="replace") if shared_log.names_a_trial(log) else log
 
     def may_write_files(self, trial: Trial) -> bool:
         pod, attempt = self._cache.pod_of(trial), trial.status.attempt
@@ -120,12 +144,11 @@ class Pool(OwnPod):
         """An idle pod that no trial waits for only holds a GPU."""
         state, pods = self._cache.state, self._cache.pods.values()
         wanted = not state.problem and any(not state.trials[index].status.open_attempt for index in state.active)
-        idle = (pod for pod in self._unpromised() if not self._is_occupied(pod))
+        idle = (pod for pod in self._unpromised() if not any(map(self._pod_of_attempt, self._users(pod))))
         surplus = [pod for pod in idle if pod.deleted_at is None and not (wanted and self._is_usable(pod))]
-        for uid in self._members.keys() - {pod.uid for pod in pods}:
-            del self._members[uid]
-        for pod in surplus:
-            self._enrol(pod).retired = True
+        self._retired = {pod.uid for pod in surplus} | self._retired.intersection(pod.uid for pod in pods)
+        for uid in self._slots.keys() - {pod.uid for pod in pods}:
+            del self._slots[uid]
         while self._waiting:
             self._waker.wake_trial(self._waiting.pop())
         for pod in surplus:
@@ -134,28 +157,30 @@ class Pool(OwnPod):
 
     def note_change(self, pod: str) -> None:
         if found := self._cache.pods.get(pod):
-            self._enrol(found).changed.set()
+            for slot in self._slots[found.uid].values():
+                slot.changed.set()
 
     async def answer(self, pod: PodView, poll: Poll) -> Manifest | None:
-        member, clock = self._enrol(pod), self._cache.clock
-        earlier, member.poll = member.poll, poll
+        slot, clock = self._slots[pod.uid][poll.slot], self._cache.clock
+        earlier, slot.poll = slot.poll, poll
         if poll != earlier:
-            member.finished_at = clock() if poll.finished else None
-            member.retired |= bool(poll.finished and poll.finished.out_of_memory)
-            member.changed.set()
-            for index in self._cache.users_of(pod.name):
-                self._waker.wake_trial(index)
+            slot.finished_at = clock() if poll.finished else None
+            if poll.finished and poll.finished.out_of_memory:
+                self._retired.add(pod.uid)
+            slot.changed.set()
+            for trial in self._users_of_slot(pod, poll.slot):
+                self._waker.wake_trial(trial.index)
             self._waker.wake_plan()
-        await member.until(lambda: member.poll is not poll or self._order(pod, poll), POLL_SECONDS)
-        order = self._order(pod, poll) if member.poll is poll else None
+        await slot.until(lambda: slot.poll is not poll or self._order(pod, poll), POLL_SECONDS)
+        order = self._order(pod, poll) if slot.poll is poll else None
         if order and order["action"] == "run":
-            member.started_at = clock()
-            member.trials_run.add(order["id"])
+            slot.started_at = clock()
+            slot.trials_run.add(order["id"])
         return order or {"action": "wait"}
 
     def _order(self, pod: PodView, poll: Poll) -> Manifest | None:
         state = self._cache.state
-        trial = next((each for each in self._users(pod) if each.status.open_attempt), None)
+        trial = next((each for each in self._users_of_slot(pod, poll.slot) if each.status.open_attempt), None)
         wanted = attempt_id(trial) if trial else None
         if poll.running:
             return None if poll.running == wanted else {"action": "kill", "graceSeconds": pod.grace_seconds}
@@ -168,69 +193,110 @@ class Pool(OwnPod):
         attempt, pod = trial.status.attempt, self._cache.pod_of(trial)
         if attempt is None or pod is None:
             return None
-        member, is_open = self._member(pod), attempt.ended_at is None
-        finished = member.finished(trial)
-        began = attempt.started_at is not None or finished is not None or member.runs(trial)
-        began |= pod.exit is not None and attempt_id(trial) in member.trials_run  # It died before it could say so.
-        started_at = (attempt.started_at or member.started_at or attempt.created_at) if began else None
+        slot, is_open = self._slot(pod, trial), attempt.ended_at is None
+        finished = slot.finished(trial)
+        began = attempt.started_at is not None or finished is not None or slot.runs(trial)
+        began |= pod.exit is not None and attempt_id(trial) in slot.trials_run  # It died before it could say so.
+        started_at = (attempt.started_at or slot.started_at or attempt.created_at) if began else None
         scheduled_at = pod.scheduled_at and max(pod.scheduled_at, attempt.created_at)
         pod = replace(pod, started_at=started_at, scheduled_at=scheduled_at)
         if finished:
             reason = "OOMKilled" if finished.out_of_memory else ""
             ending = ContainerExit(
-                pod.container, finished.exit_code, reason, finished.termination_message, member.finished_at
+                pod.container, finished.exit_code, reason, finished.termination_message, slot.finished_at
             )
             return replace(pod, exit=ending, over=True) if is_open or not attempt.log_saved else None
-        if is_open and pod.exit and not began and len(self._users(pod)) > 1:
-            return replace(
-                pod, exit=None, over=True, disruption=pod.disruption or "Its reused pod ended before it began."
-            )
+        if is_open and pod.exit and not began and self._ran_others(pod):
+            return _disrupted(pod, "Its reused pod ended before it began.")
+        if is_open and pod.exit and began and attempt.slot is not None and pod.exit.code != _KILLED:
+            return _disrupted(pod, "Its shared pod ended.")  # That exit code is no one trial's.
         if is_open:
             return replace(pod, exit=replace(pod.exit, before_training=True)) if pod.exit and not began else pod
-        may_still_run = member.runs(trial) or (member.poll is None and began and not attempt.log_saved)
+        may_still_run = slot.runs(trial) or (slot.poll is None and began and not attempt.log_saved)
         return pod if may_still_run and not pod.exit and not pod.over else None
 
     def _as_attempt(self, trial: Trial, pod: PodView, log: str | None) -> AttemptView:
-        awaits_order = attempt_id(trial) not in self._member(pod).trials_run
+        whole, attempt = self._cache.pods[pod.name], trial.status.attempt
+        others = [each.status.attempt for each in self._users(pod) if each.index != trial.index and each.status.attempt]
         return replace(
             super()._as_attempt(trial, pod, log),
-            awaits_order=awaits_order,
-            held_since=self._held_since(self._cache.pods[pod.name]),
+            awaits_order=attempt_id(trial) not in self._slot(pod, trial).trials_run,
+            held_since=self._held_since(whole, _slot_of(trial)),
             can_be_kept=False,
+            share=share_of(attempt, others, self._cache.clock()) if attempt and log is not None else None,
         )
 
-    def _held_since(self, pod: PodView) -> float | None:
+    def _held_since(self, pod: PodView, slot: int | None) -> float | None:
         """Preloading, and the time between two trials, count toward the trial that comes next."""
-        ends = (trial.status.attempt.ended_at for trial in self._users(pod) if trial.status.attempt)
-        return max(filter(None, [pod.started_at, *ends]), default=None)
+        attempts = [each.status.attempt for each in self._users(pod) if each.status.attempt]
+        if slot is not None and any(
+            each.slot != slot and each.ended_at is None and each.started_at for each in attempts
+        ):
+            return self._cache.clock()  # Until now, its neighbours have paid for the GPU.
+        return max(filter(None, [pod.started_at, *(each.ended_at for each in attempts)]), default=None)
 
-    def _member(self, pod: PodView) -> _Member:
-        return self._members.get(pod.uid) or _Member()
+    def _slot(self, pod: PodView, trial: Trial) -> _Slot:
+        return self._slots[pod.uid][_slot_of(trial)]
 
-    def _enrol(self, pod: PodView) -> _Member:
-        return self._members.setdefault(pod.uid, self._member(pod))
+    def _users_of_slot(self, pod: PodView, slot: int | None) -> list[Trial]:
+        return [trial for trial in self._users(pod) if _slot_of(trial) == slot]
+
+    def _ran_others(self, pod: PodView) -> bool:
+        """Then its supervisor did start."""
+        users = self._users(pod)
+        return len(users) > 1 and any(each.status.attempt and each.status.attempt.started_at for each in users)
+
+    def _promised(self) -> defaultdict[str, dict[int | None, Trial]]:
+        """By pod and slot, the trials that have one or are about to."""
+        state = self._cache.state
+        promised: defaultdict[str, dict[int | None, Trial]] = defaultdict(dict)
+        for trial in (state.trials[index] for index in state.active):
+            if claim := self._claims.get(trial.index):
+                promised[claim.name][claim.slot] = trial
+            elif attempt := trial.status.open_attempt:
+                promised[attempt.pod][attempt.slot] = trial
+        return promised
+
+    def _pods_with_room(self, trial: Trial, promised: dict[str, dict[int | None, Trial]]) -> Iterator[str]:
+        """With those that are about to be created."""
+        cache, state = self._cache, self._cache.state
+        for name in {*cache.pods, *promised} - {cleanup_pod_name(state), setup_pod_name(state)}:
+            pod, tenants = cache.pods.get(name), promised.get(name, {}).values()
+            if len(tenants) >= state.spec.gpus.trials_per_gpu or any(each.status.runs_alone for each in tenants):
+                continue
+            if trial.status.runs_alone and (tenants or (pod and any(map(self._pod_of_attempt, self._users(pod))))):
+                continue
+            is_current = (
+                each.index in self._claims or each.status.template_hash == state.template_hash for each in tenants
+            )
+            if self._is_usable(pod) if pod else all(is_current) and not any(each.status.runs for each in tenants):
+                yield name
 
     def _unpromised(self) -> list[PodView]:
         state = self._cache.state
-        attempts = (state.trials[index].status.open_attempt for index in state.active)
-        taken = {*self._claims.values(), *(each.pod for each in attempts if each)}
-        taken |= {cleanup_pod_name(state), setup_pod_name(state)}
+        taken = {*self._promised(), cleanup_pod_name(state), setup_pod_name(state)}
         return [pod for name, pod in self._cache.pods.items() if name not in taken]
 
-    def _is_occupied(self, pod: PodView) -> bool:
-        return any(self._pod_of_attempt(trial) for trial in self._users(pod))
+    def _is_occupied(self, name: str, slot: int | None) -> bool:
+        pod = self._cache.pods.get(name)
+        return pod is not None and any(map(self._pod_of_attempt, self._users_of_slot(pod, slot)))
 
     def _is_usable(self, pod: PodView) -> bool:
-        state, member = self._cache.state, self._member(pod)
-        assert state.spec.pod_reuse is not None
-        users = self._users(pod)
+        state, users = self._cache.state, self._users(pod)
         if any(not state.in_search(trial) or _never_started(trial) for trial in users):
             return False  # It was made for an earlier spec, or it cannot start.
-        used = member.trials_run | set(map(attempt_id, users))
-        ending = pod.exit or pod.over or pod.deleted_at or pod.disruption or pod.node_lost or member.retired
-        return (
-            not ending and pod.template_hash == state.template_hash and len(used) < state.spec.pod_reuse.trials_per_pod
-        )
+        used = set(map(attempt_id, users)).union(*(slot.trials_run for slot in self._slots[pod.uid].values()))
+        most = reuse_settings(state.spec).trials_per_pod * state.spec.gpus.trials_per_gpu
+        ending = pod.exit or pod.over or pod.deleted_at or pod.disruption or pod.node_lost or pod.uid in self._retired
+        return not ending and pod.template_hash == state.template_hash and len(used) < most
+
+
+def _slot_of(trial: Trial) -> int | None:
+    return trial.status.attempt.slot if trial.status.attempt else None
+
+
+def _disrupted(pod: PodView, cause: str) -> PodView:
+    return replace(pod, exit=None, over=True, disruption=pod.disruption or cause)
 
 
 def _never_started(trial: Trial) -> bool:

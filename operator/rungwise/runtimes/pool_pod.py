@@ -1,20 +1,32 @@
 """podReuse: the supervisor's pod, and what it is told to run."""
 
+import contextlib
 import copy
 import posixpath
 import re
+from collections.abc import Iterator
 
-from rungwise.api.base import Manifest
+from pydantic import JsonValue
+
+from rungwise.api.base import Manifest, format_duration
 from rungwise.api.errors import SpecError
-from rungwise.api.spec import TuningSpec
+from rungwise.api.spec import PodReuse, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import build, template
-from rungwise.pods.placeholders import escape, has_placeholder
+from rungwise.pods import accelerators, build, template
+from rungwise.pods.placeholders import as_json, escape, has_placeholder
 
 _SCRATCH = "/var/run/rungwise-trial"
 _PATH = "spec.podReuse"
+# By default these take all of a GPU's memory at their start.
+_MODEST = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_READ_ON_IMPORT = re.compile(r"OMP_|MKL_|OPENBLAS_|NUMEXPR_|CUDA_|NCCL_|(PY)?TORCH|TF_|XLA_|JAX_|KERAS_|HF_|PYTHON")
+_LOW_SHARE, _LEAST_SAVING = 0.7, 30
 _LAUNCHERS = ("torch.distributed", "accelerate", "deepspeed")
+
+
+def reuse_settings(spec: TuningSpec) -> PodReuse:
+    return spec.pod_reuse or PodReuse()
 
 
 def split_command(container: Manifest) -> tuple[list[str], list[str]]:
@@ -33,6 +45,33 @@ def split_command(container: Manifest) -> tuple[list[str], list[str]]:
 
 
 def check_pool(spec: TuningSpec) -> None:
+    if spec.gpus.trials_per_gpu > 1 and accelerators.count(spec) > 1:
+        raise SpecError("spec.gpus.trialsPerGpu", "needs a pod with one GPU.")
+    try:
+        _check_script(spec)
+    except SpecError as error:
+        if error.path == _PATH and spec.reuse_is_implied:
+            raise SpecError("spec.gpus.trialsPerGpu", error.message) from None
+        raise
+
+
+def reuse_advice(state: TuningState) -> Iterator[str]:
+    """For a Tuning that gives each trial a new pod."""
+    spec, costs = state.spec, state.costs
+    starts = costs.held.count - spec.parallelism - costs.held.count // PodReuse().trials_per_pod
+    share, saving = costs.training_share, starts * costs.per_start
+    if spec.reuses_pods or spec.nodes > 1 or share is None or share > _LOW_SHARE or saving < _LEAST_SAVING:
+        return
+    with contextlib.suppress(SpecError):
+        _check_script(spec)
+        yield (
+            f"Only {share:.0%} of the GPU time went to training: a trial takes {costs.per_start:.1f}s to start and "
+            f"end. With `podReuse: {{}}`, a Tuning like this would have saved up to "
+            f"{format_duration(round(saving))} ({min(saving / costs.held.total, 1 - share):.0%}) so far."
+        )
+
+
+def _check_script(spec: TuningSpec) -> None:
     if spec.metrics.source == "stdout":
         raise SpecError(_PATH, "cannot be combined with metrics.source: stdout, because trials share one pod log.")
     pod = template.pod_spec(spec)
@@ -46,22 +85,40 @@ def check_pool(spec: TuningSpec) -> None:
 
 
 def build_pool_pod(state: TuningState, name: str, site: build.Site) -> Manifest:
-    assert state.spec.pod_reuse is not None
+    spec, slots = state.spec, state.spec.gpus.trials_per_gpu
     variables = {
         "RUNGWISE_WORK_URL": f"{site.url}/v1/work/{state.tuning.metadata.uid}/{name}",
-        "RUNGWISE_PRELOAD": ",".join(state.spec.pod_reuse.preload),
+        "RUNGWISE_PRELOAD": ",".join(reuse_settings(spec).preload),
+        "RUNGWISE_PRELOAD_FOR": as_json(_program_to_preload_for(spec)),
+        "RUNGWISE_SHARED_DIR": _scratch(site, name, "shared"),
     }
+    variables |= {"RUNGWISE_SLOTS": str(slots), **_MODEST} if slots > 1 else {}
     pod = build.base_pod(state, name, state.tuning, site, variables, None)
-    training = template.training_container(pod["spec"], state.spec.container)
-    training["command"] = [*split_command(training)[0], "-m", "rungwise_trial.supervisor"]
+    training = template.training_container(pod["spec"], spec.container)
+    supervisor = "rungwise_trial.supervisor" + ".side_by_side" * (slots > 1)
+    training["command"] = [*split_command(training)[0], "-m", supervisor]
     training.pop("args", None)
     training["env"] = [variable for variable in training["env"] if not _varies_by_trial(variable)]
-    if any(mount["name"] == build.SHM_VOLUME for mount in training["volumeMounts"]):
-        # Ours alone, so the supervisor may empty it between trials.
+    if site.is_cluster and slots == 1 and any(mount["name"] == build.SHM_VOLUME for mount in training["volumeMounts"]):
+        # One trial's alone, so the supervisor may empty it between trials.
         training["env"].append({"name": "RUNGWISE_SHARED_MEMORY_DIR", "value": "/dev/shm"})
     pod["spec"]["volumes"].append({"name": "rungwise-trial", "emptyDir": {}})
     training["volumeMounts"].append({"name": "rungwise-trial", "mountPath": _SCRATCH})
     return pod
+
+
+def _program_to_preload_for(spec: TuningSpec) -> list[JsonValue]:
+    """Nothing if a trial has its own value of a variable that libraries read as they are imported."""
+    container = template.training_container(template.pod_spec(spec), spec.container)
+    program = split_command(container)[1]
+    program = program[: 2 if program[0] == "-m" else 1]
+    varying = (variable["name"] for variable in container.get("env") or () if _varies_by_trial(variable))
+    is_safe = "$(" not in program[-1] and not any(map(_READ_ON_IMPORT.match, varying))
+    return [*program] if is_safe and reuse_settings(spec).auto_preload else []
+
+
+def _scratch(site: build.Site, pod: str, name: str) -> str:
+    return posixpath.join(_SCRATCH, name) if site.is_cluster else site.file(pod, name)
 
 
 def attempt_id(trial: Trial) -> str:
@@ -69,7 +126,10 @@ def attempt_id(trial: Trial) -> str:
 
 
 def run_order(state: TuningState, trial: Trial, site: build.Site) -> Manifest:
-    launch = build.plan_launch(state, trial, site, f"{_SCRATCH}/params.json")
+    attempt = trial.status.attempt
+    assert attempt is not None
+    params_file = _scratch(site, attempt.pod, "params.json" if attempt.slot is None else f"params-{attempt.slot}.json")
+    launch = build.plan_launch(state, trial, site, params_file)
     container = copy.deepcopy(template.training_container(template.pod_spec(state.spec), state.spec.container))
     container["env"] = [variable for variable in container.get("env") or () if _varies_by_trial(variable)]
     build.fill_in(container, launch.values)

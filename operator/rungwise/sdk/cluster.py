@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
@@ -65,21 +66,19 @@ class Cluster(Store):
         options = {"fieldManager": "rungwise", "force": "true", "fieldValidation": "Strict"}
         return self._api.call("PATCH", path, manifest, "apply-patch+yaml", **options)
 
-    def log(self, name: str, trial: Trial, follow: bool = False) -> Iterator[bytes]:
-        attempt, spec = trial.status.attempt, read_tuning(self._require(name))[0].spec
-        if attempt and (trial.status.open_attempt or not runtime_type(spec).shares_logs):
-            container = template.training_container(template.pod_spec(spec), spec.container).get("name")
-            path = self._path("pods", attempt.pod) + "/log"
-            try:
-                yield from self._api.stream("GET", path, container=container, follow="true" if follow else None)
-                return
-            except Refused as error:
-                if error.code not in (400, 403, 404):
-                    raise
-            trial = Trial.model_validate(self._api.call("GET", self._path("tuningtrials", trial.name)))
-        if trial.status.log_tail:
-            self._notify("The pod's own log is not available, so this is its stored end.")
-        yield (trial.status.log_tail or "").encode()
+    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
+        spec = read_tuning(self._require(name))[0].spec
+        if runtime_type(spec).shares_logs and not trial.status.open_attempt:
+            return None  # Its part may have been rotated away.
+        container = template.training_container(template.pod_spec(spec), spec.container).get("name")
+        path = self._path("pods", pod) + "/log"
+        chunks = self._api.stream("GET", path, container=container, follow="true" if follow else None)
+        try:
+            return chain([next(chunks, b"")], chunks)
+        except Refused as error:
+            if error.code not in (400, 403, 404):
+                raise
+            return None
 
     def delete(self, name: str) -> None:
         uid, path = self._require(name)["metadata"]["uid"], self._path("tunings", name)

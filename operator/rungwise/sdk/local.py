@@ -73,18 +73,9 @@ class Local(Store):
         found = sorted(file.parent.name for file in self._root.glob("*/tuning.json"))
         return list(filter(None, map(self._read_tuning, found)))
 
-    def log(self, name: str, trial: Trial, follow: bool = False) -> Iterator[bytes]:
-        folder, attempt = self._folder(name), trial.status.attempt
-        if attempt is None or not folder.log(attempt.pod).exists():
-            yield (trial.status.log_tail or "").encode()
-            return
-        with folder.log(attempt.pod).open("rb") as log:
-            while True:
-                may_grow = follow and (folder.pods / attempt.pod).exists() and folder.is_running()
-                yield from iter(lambda: log.read(1 << 16), b"")
-                if not may_grow:
-                    return
-                time.sleep(_POLL_SECONDS)
+    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
+        folder = self._folder(name)
+        return _read_log(folder, pod, follow) if folder.log(pod).exists() else None
 
     def delete(self, name: str) -> None:
         self._require(name)
@@ -108,7 +99,7 @@ class Local(Store):
         from rungwise.local.runner import Runner  # Slow to import, and commands that only read have no use for it.
 
         machine = Machine(code or Path.cwd(), find_gpus(), bundled.CLIENT.parent)
-        spec, notes = adapt(checked.manifest["spec"], machine)
+        spec, notes = adapt(checked.manifest["spec"], machine, old.spec if old and old.status.spec_locked else None)
         if old:
             manifests.check_edit(old, TuningSpec.model_validate(spec))
         for note in notes:
@@ -196,6 +187,16 @@ class Local(Store):
     def _stop(self, name: str, suspend: bool) -> None:
         if runner := self._runners.pop(name, None):
             runner.stop(suspend)
+
+
+def _read_log(folder: files.Folder, pod: str, follow: bool) -> Iterator[bytes]:
+    with folder.log(pod).open("rb") as log:
+        while True:
+            may_grow = follow and (folder.pods / pod).exists() and folder.is_running()
+            yield from iter(lambda: log.read(1 << 16), b"")
+            if not may_grow:
+                return
+            time.sleep(_POLL_SECONDS)
 
 
 def _clear(folder: files.Folder) -> None:

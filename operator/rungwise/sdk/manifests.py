@@ -134,6 +134,8 @@ def check_edit(old: Tuning, new: TuningSpec) -> None:
     remedy = f"because {old.name} has results. {LOCK_REMEDY}, or discard them with --replace."
     if name := next(changed, None):
         raise SpecError(f"spec.{TuningSpec.model_fields[name].alias}", f"cannot change, {remedy}")
+    if old.spec.reuse_is_implied != new.reuse_is_implied:
+        raise SpecError("spec.gpus.trialsPerGpu", f"cannot go to or from 1 without podReuse, {remedy}")
     if len(before) != len(after):
         raise SpecError("spec.parameters", f"cannot be added to or removed from, {remedy}")
     for place, (was, now) in enumerate(zip(before, after, strict=True)):

@@ -14,6 +14,8 @@ from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
+from rungwise.pods import shared_log
+from rungwise.runtimes import runtime_type
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
@@ -164,6 +166,21 @@ class Store(ABC):
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen
 
+    def log(self, name: str, trial: Trial, follow: bool = False, pod: int = 0) -> Iterator[bytes]:
+        """The log of the trial's latest attempt, or its stored tail if that is all there is. `pod` is a rank."""
+        attempt, spec = trial.status.attempt, read_tuning(self._require(name))[0].spec
+        if not 0 <= pod < spec.nodes:
+            raise SpecError("--pod", f"must be below {spec.nodes}, the number of pods in a trial of {name}.")
+        if attempt and (chunks := self._log(name, trial, attempt.pods[pod], follow)):
+            is_shared = runtime_type(spec).shares_logs
+            yield from shared_log.own_part(chunks, trial.name, attempt.slot is not None) if is_shared else chunks
+            return
+        tail = (self.results(name).trial(trial.index) if trial.status.open_attempt else trial).status.log_tail
+        if tail:
+            whose = "of the pod that failed first, or else of pod 0" if spec.nodes > 1 else "of the trial's log"
+            self._notify(f"The pod's own log is not available, so this is the stored end {whose}.")
+        yield (tail or "").encode()
+
     def backup(self, name: str) -> Backup:
         """A finished or suspended Tuning with its Trials. Checkpoints and whole logs are no part of it."""
         return Backup.of(self.results(name), self._checkpoint_root(name), self._shipped_code(name))
@@ -192,8 +209,8 @@ class Store(ABC):
         """Every Tuning, as it is stored."""
 
     @abstractmethod
-    def log(self, name: str, trial: Trial, follow: bool = False) -> Iterator[bytes]:
-        """The log of the trial's latest attempt, or its stored tail if that is all there is."""
+    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
+        """None if it is gone."""
 
     @abstractmethod
     def delete(self, name: str) -> None:

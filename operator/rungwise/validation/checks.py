@@ -106,8 +106,8 @@ def preview_pod(tuning: Tuning, site: build.Site, params: Params) -> Manifest:
     """The pod that the next trial would get. The spec must have passed `check_spec`."""
     state = TuningState(tuning)
     trial = new_trial(state, params)
-    trial.metadata.uid = tuning.metadata.uid
-    placement = Placement(f"{trial.name}-0", accelerators.count(state.spec))
+    trial.metadata.uid, nodes = tuning.metadata.uid, state.spec.nodes
+    placement = Placement(f"{trial.name}-0", accelerators.count(state.spec) * nodes, nodes=nodes if nodes > 1 else None)
     trial = trial.with_status(transitions.begin_attempt(state, trial, placement, 0))
     return runtime_type(state.spec).manifest(state, trial, site)
 
@@ -128,4 +128,6 @@ def spec_advice(spec: TuningSpec) -> list[str]:
         advice.append("The training container has no memory limit, so one trial can get its neighbours evicted.")
     if pod.get("restartPolicy", "Never") != "Never":
         advice.append("The template's restartPolicy is ignored; failurePolicy.retries decides what runs again.")
+    if spec.gpus.trials_per_gpu > spec.parallelism:
+        advice.append(f"parallelism is {spec.parallelism}, so a GPU never gets its {spec.gpus.trials_per_gpu} trials.")
     return advice

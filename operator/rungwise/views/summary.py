@@ -150,6 +150,14 @@ def savings(results: Results) -> str | None:
     return f"{line} and {amount} of {what} ({seconds / (spent + seconds):.0%})."
 
 
+def training_share(results: Results) -> str | None:
+    status = results.tuning.status
+    if status.training_share is None:
+        return None
+    what = "GPU time" if status.gpu_seconds else "running time"
+    return f"{status.training_share:.0%} of the {what} went to training, and the rest to starting and ending trials."
+
+
 def doubts(results: Results) -> list[str]:
     lines = [f"Warning: {warning}" for warning in results.warnings]
     if lines and results.tuning.status.spec_locked:
@@ -195,7 +203,13 @@ def conclusion(results: Results, now: float) -> list[str]:
         lines += warm_start_summary(status.warm_start)
     advice = [f"Advice: {each}" for each in results.advice]
     try:
-        return [*lines, *filter(None, [savings(results)]), *advice, *winner(results), *doubts(results)]
+        return [
+            *lines,
+            *filter(None, [savings(results), training_share(results)]),
+            *advice,
+            *winner(results),
+            *doubts(results),
+        ]
     except NoResult:
         return [*lines, *doubts(results)]
 
@@ -244,7 +258,8 @@ def explanation(results: Results, trial: Trial) -> list[str]:
         lines += ["", text.count(status.attempts, "attempt")]
     for run in status.runs:
         where = f" on {run.node}" if run.node else ""
-        lines.append(f"  ran for {text.duration(run.ended_at - run.started_at)}{where}: {run.reason}")
+        startup = "" if run.startup_seconds is None else f", with a start-up of {run.startup_seconds:.1f}s"
+        lines.append(f"  ran for {text.duration(run.ended_at - run.started_at)}{where}{startup}: {run.reason}")
     if status.attempt and status.attempt.restore_from:
         lines += ["", f"Restored step {text.number(status.attempt.restore_step)} from {status.attempt.restore_from}"]
     if status.checkpoint or status.files:

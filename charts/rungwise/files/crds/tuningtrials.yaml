@@ -370,10 +370,23 @@ spec:
               attempt:
                 properties:
                   pod:
-                    description: The pod's name.
+                    description: The pod's name. Further pods have their rank behind it.
                     type: string
+                  nodes:
+                    type: integer
+                    description: How many pods it has, if several.
+                  placed:
+                    type: boolean
+                    description: Set once all of those have a node.
+                  slot:
+                    type: integer
+                    description: 'Under trialsPerGpu: its place in the pod, from 0.'
+                  share:
+                    type: number
+                    description: 'Under trialsPerGpu: its part of the GPU''s time. It is an estimate until the attempt has
+                      ended.'
                   gpus:
-                    description: The GPUs that it asks for.
+                    description: The GPUs that its pods ask for.
                     type: integer
                   createdAt:
                     description: When the attempt was decided on.
@@ -420,6 +433,9 @@ spec:
                     format: date-time
                     type: string
                     description: When that was stored.
+                  startupSeconds:
+                    type: number
+                    description: How long it held its GPU before it began to train. It takes two reports to tell.
                   finalAt:
                     format: date-time
                     type: string
@@ -467,6 +483,9 @@ spec:
                     reason:
                       description: Why it ended.
                       type: string
+                    startupSeconds:
+                      type: number
+                      description: How long it held its GPU before it began to train.
                   required:
                   - startedAt
                   - endedAt
@@ -525,6 +544,12 @@ spec:
                 - times
                 type: object
                 description: Set while nodes reject the trial's pods, until one starts.
+              releases:
+                type: integer
+                description: How many attempts in a row were released because only some of their pods got a node.
+              runsAlone:
+                type: boolean
+                description: Set once it has run out of memory beside other trials. Later attempts have a pod to themselves.
               stalls:
                 description: Attempts that stalled.
                 type: integer

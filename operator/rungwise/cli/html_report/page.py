@@ -80,6 +80,8 @@ def _summary(header: Element, results: Results, now: float) -> None:
     figures.append((text.duration(summary.elapsed(results, now)), "running time"))
     if status.gpu_seconds:
         figures.append((text.duration(status.gpu_seconds), "GPU time"))
+    if status.training_share is not None:
+        figures.append((f"{status.training_share:.0%}", "of that went to training"))
     if spec.budget and status.budget:
         figures.append((f"{status.budget.spent / status.budget.total:.0%}", "of the budget used"))
     if (saved := summary.steps_saved(results)) and state.scheduler.stopping_rule:

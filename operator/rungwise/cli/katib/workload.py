@@ -7,12 +7,19 @@ from typing import Any
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.cli.katib.fields import Fields
+from rungwise.cli.katib.train_job import from_train_job
 from rungwise.pods import template
 from rungwise.sdk import kubeyaml
 
 _PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^}]*)\}")
 _REPLICA_SPECS = {"PyTorchJob": "pytorchReplicaSpecs", "TFJob": "tfReplicaSpecs"}
 _ONE_PROCESS = {"MASTER_ADDR": "localhost", "MASTER_PORT": "23456", "WORLD_SIZE": "1", "RANK": "0"}
+_ONE_FOR_EACH_POD = {
+    "MASTER_ADDR": "$(trial.masterAddr)",
+    "MASTER_PORT": "$(trial.masterPort)",
+    "WORLD_SIZE": "$(trial.nodes)",
+    "RANK": "$(trial.nodeRank)",
+}
 
 
 def convert_workload(trial: Fields, names: dict[str, str], objects: list[Manifest], notes: list[str]) -> Manifest:
@@ -21,13 +28,17 @@ def convert_workload(trial: Fields, names: dict[str, str], objects: list[Manifes
     job.skip("apiVersion")
     job.part("metadata").skip("name", "namespace")
     kind, body = job.need("kind", str), job.part("spec")
+    nodes, processes = 1, None
     if kind == "Job":
         pod_template, policy = _from_job(body), body
     elif kind in _REPLICA_SPECS:
-        pod_template, policy = _from_replicas(body.part(_REPLICA_SPECS[kind])), body.part("runPolicy")
+        pod_template, nodes = _from_replicas(body.part(_REPLICA_SPECS[kind]), kind, notes)
+        policy, processes = body.part("runPolicy"), body.unread.pop("nprocPerNode", None)
         policy.skip("cleanPodPolicy")
+    elif kind == "TrainJob":
+        (pod_template, nodes, processes), policy = from_train_job(body, objects, notes), body
     else:
-        raise SpecError(f"{job.path}.kind", f"{kind} cannot be converted; Job, PyTorchJob and TFJob can.")
+        raise SpecError(f"{job.path}.kind", f"{kind} cannot be converted; Job, PyTorchJob, TFJob and TrainJob can.")
     pod, primary = pod_template.get("spec"), trial.get("primaryContainerName", str)
     if not isinstance(pod, dict) or not isinstance(pod.get("containers"), list) or not pod["containers"]:
         raise SpecError(job.path, "has no pod template with containers.")
@@ -35,15 +46,19 @@ def convert_workload(trial: Fields, names: dict[str, str], objects: list[Manifes
         raise SpecError(job.path, "has a container that is not a map.")
     pod.pop("restartPolicy", None)
     training = template.training_container(pod, primary)
-    if kind == "PyTorchJob":  # The training operator sets these, and torch.distributed needs them.
-        given = [variable.get("name") for variable in training.get("env") or ()]
-        added = [{"name": name, "value": value} for name, value in _ONE_PROCESS.items() if name not in given]
+    # The training operators set these, and torch.distributed needs them.
+    variables = (_ONE_FOR_EACH_POD if nodes > 1 else _ONE_PROCESS) if kind == "PyTorchJob" else {}
+    if processes not in (None, "auto", "gpu") or (processes and nodes == 1):
+        variables = variables | {"PET_NPROC_PER_NODE": str(processes)}
+    given = [variable.get("name") for variable in training.get("env") or ()]
+    if added := [{"name": name, "value": value} for name, value in variables.items() if name not in given]:
         training["env"] = [*added, *(training.get("env") or ())]
-    elif kind == "TFJob":
+    if kind == "TFJob":
         notes.append("TF_CONFIG is not set: the trial is one process, with no cluster of workers.")
     _translate(pod_template, _placeholders(trial, names), notes)
 
     spec: Manifest = {"container": primary} if primary and training is not pod["containers"][0] else {}
+    spec |= {"nodes": nodes} if nodes > 1 else {}
     failure_policy: Manifest = {}
     if retries := policy.number("backoffLimit"):
         failure_policy["retries"] = retries
@@ -72,21 +87,24 @@ def _job(trial: Fields, objects: list[Manifest]) -> Fields:
 def _from_job(body: Fields) -> Manifest:
     for key in ("parallelism", "completions"):
         if (body.number(key) or 1) > 1:
-            raise SpecError(f"{body.path}.{key}", "is above 1, but a Rungwise trial is one pod.")
+            raise SpecError(
+                f"{body.path}.{key}", "is above 1, but only a PyTorchJob or TrainJob of several pods converts."
+            )
     return body.need("template", dict)
 
 
-def _from_replicas(roles: Fields) -> Manifest:
-    amounts = {}
-    for role in [roles.part(name) for name in list(roles.unread)]:
-        amount = role.number("replicas")
-        if amount != 0:
-            amounts[role] = amount or 1
-    if (pods := sum(amounts.values())) != 1:
-        raise SpecError(roles.path, f"has {pods} pods, but a Rungwise trial is one. Run torchrun on one pod's GPUs.")
-    (role,) = amounts
-    role.skip("restartPolicy")
-    return role.need("template", dict)
+def _from_replicas(roles: Fields, kind: str, notes: list[str]) -> tuple[Manifest, int]:
+    templates, pods = {}, 0
+    for name, role in [(name, roles.part(name)) for name in sorted(roles.unread)]:  # Master comes before Worker.
+        if (amount := role.number("replicas")) != 0:
+            role.skip("restartPolicy")
+            templates[name], pods = role.need("template", dict), pods + int(amount or 1)
+    if pods == 0 or (pods > 1 and kind != "PyTorchJob"):
+        raise SpecError(roles.path, f"has {pods} pods, and only a PyTorchJob or a TrainJob of several converts.")
+    (first, taken), *others = templates.items()
+    for name in (name for name, other in others if other != taken):
+        notes.append(f"All pods of a trial have one template, so {name}'s is replaced by {first}'s. Compare the two.")
+    return taken, pods
 
 
 def _placeholders(trial: Fields, names: dict[str, str]) -> dict[str, str]:
