@@ -167,3 +167,30 @@ def test_a_finalist_that_was_feasible_by_luck_does_not_win(world_of):
     ).run()
     assert (status["best"]["params"], status["best"]["metrics"]) == ({"x": 0.6}, {"latency": 3})
     assert "on average, latency 5.3 breaks latency < 5" in status["warnings"][0]
+
+
+def test_a_winner_whose_repeats_gave_no_result_does_not_lose_to_the_baseline(world_of):
+    world = world_of(maxTrials=1, confirm={"top": 1, "repeats": 2, "baseline": {"x": 2}}, parallelism=4)
+    world.complete(0, 0.1)
+    for index in (1, 3):
+        world.edit_trial(index, stop=True)
+    world.complete(2, 0.9)
+    world.complete(4, 0.91)
+    assert world.status["best"]["value"] == 0.1
+    assert "gave a result, so the search's own winner is shown" in world.status["warnings"][0]
+
+
+def test_a_target_that_the_repeats_miss_is_a_doubt(world_of):
+    world = world_of(objective={"metric": "loss", "mode": "min", "target": 0.2}, maxTrials=1, confirm={"repeats": 2})
+    for index, loss in enumerate((0.1, 0.9, 0.91)):
+        world.complete(index, loss)
+    assert "the mean of fresh runs misses it with 0.905" in world.status["warnings"][0]
+
+
+def test_a_baseline_that_has_been_replaced_cannot_win(world_of):
+    parameters = [{"name": "x", "float": {"min": 0.1, "max": 0.2}}]
+    world = world_of(parameters=parameters, confirm={"top": 1, "repeats": 2, "baseline": {"x": 0.7}})
+    training = Training(world, steps=1, noise=noise)
+    assert training.run()["best"]["params"] == {"x": 0.7}
+    status = training.carry_on(confirm={"top": 1, "repeats": 2, "baseline": {"x": 0}})
+    assert status["best"]["params"]["x"] <= 0.2 and len(status["confirmation"]) == 2

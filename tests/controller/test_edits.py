@@ -137,3 +137,13 @@ def test_an_edit_cannot_take_a_search_past_the_size_limit(world_of, monkeypatch)
     world.edit(parameters=[{"name": "x", "choice": [1, 2, 3, 4]}])
     Training(world, steps=1).run()
     assert world.outcome == ("Succeeded", "MaxTrialsReached") and world.status["firstIndex"] == 0
+
+
+def test_an_initial_point_does_not_run_again_when_its_trial_has_been_deleted(world_of):
+    world = world_of(initialPoints=[{"x": 0.5}])
+    training = Training(world, steps=1)
+    training.run()
+    world.delete_trials(0)
+    world.restart_operator()
+    status = training.carry_on(maxTrials=3)
+    assert {"x": 0.5} not in points(world) and status["warnings"] == []

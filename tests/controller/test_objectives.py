@@ -159,3 +159,62 @@ def test_printed_metrics_count_too(world_of):
         world.print(index, *lines)
         finish(world, index)
     assert (world.status["best"]["value"], world.status["best"]["metrics"]) == (0.4, {"latency": 2})
+
+
+BEST_RECALL = LOSS | {"select": "best", "subjectTo": ["recall > 0.5"]}
+EPOCHS = ((1, 0.5, 0.6), (2, 0.1, 0.2), (3, 0.4, 0.9))
+
+
+def test_a_metric_whose_step_is_unclear_is_a_doubt(world_of):
+    world = world_of(objective=BEST_RECALL, maxTrials=1)
+    for step, loss, recall in EPOCHS:
+        send(world, 0, step - 1, recall=recall)  # As the client numbers a report that has no step.
+        send(world, 0, step, loss=loss)
+    finish(world, 0)
+    assert "its step is unclear" in world.status["warnings"][0]
+
+
+def test_a_printed_metric_takes_the_step_of_its_heading(world_of):
+    world = world_of(objective=BEST_RECALL, maxTrials=1, metrics={"source": "stdout", "step": "epoch"})
+    for step, loss, recall in EPOCHS:
+        world.print(0, f"Epoch {step}/3", f"recall: {recall}", f"loss: {loss}")
+    finish(world, 0)
+    assert (world.status["best"]["step"], world.status["warnings"]) == (3, [])
+
+
+def test_an_echo_of_the_objective_may_bring_the_steps_metrics(world_of):
+    world = world_of(objective=LIMITED, maxTrials=1)
+    for step, measured in ((1, 3), (2, 9)):
+        send(world, 0, step, loss=1 / step)
+        send(world, 0, step, loss=1 / step, latency=measured)
+    finish(world, 0)
+    assert "latency 9 breaks" in world.status["message"]
+
+
+@pytest.mark.parametrize(
+    ("closing", "outcome"), [(0.1, "recall 0.2 breaks"), (0.33, "Give it with the closing result")]
+)
+def test_a_closing_result_is_not_silently_paired_with_another_steps_metrics(world_of, closing, outcome):
+    world = world_of(objective=LOSS | {"subjectTo": ["recall > 0.5"]}, maxTrials=1)
+    for step, loss, recall in EPOCHS:
+        send(world, 0, step, loss=loss, recall=recall)
+    send(world, 0, 3, final=True, loss=closing)
+    finish(world, 0)
+    assert outcome in " ".join([world.status["message"], *world.status["warnings"]])
+
+
+def test_a_trade_off_that_is_nan_is_a_doubt(world_of):
+    status = Training(world_of(objective=TRADED), steps=1, others=lambda *_: {"size": "NaN"}).run()
+    assert "'size' is NaN" in status["warnings"][0]
+
+
+def test_widening_after_only_infeasible_trials_runs_none_of_them_again(world_of):
+    objective, grid = LIMITED | {"settled": ["latency"]}, {"search": {"algorithm": "grid"}, "maxTrials": None}
+    world = world_of(objective=objective, parameters=[{"name": "x", "choice": [6, 7]}], **grid)
+    for index in (0, 1):
+        send(world, index, 0, latency=6 + index)
+    world.settle()
+    assert world.outcome == ("Failed", "NoResult")
+    world.edit(parameters=[{"name": "x", "choice": [6, 7, 3]}])
+    world.settle()
+    assert [each["spec"]["params"]["x"] for each in world.trials.values()] == [6, 7, 3]

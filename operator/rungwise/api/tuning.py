@@ -208,6 +208,8 @@ class TuningStatus(Model):
     """The first trial of the present search. Earlier ones ran before a repair of the spec, and do not count."""
     next_index: int = 0
     """The index that the next trial gets."""
+    initial_points_run: list[str] | None = None
+    """A hash of each initial point that has run, so that it does not run again when its Trial is deleted."""
     repeats_started: int = 0
     """How many Trials of the present search are repeats, which maxTrials does not count."""
     search_ended_with: str | None = None

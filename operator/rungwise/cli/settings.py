@@ -1,6 +1,7 @@
 """Reads NAME=VALUE from a command line."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 import typer
@@ -27,10 +28,10 @@ def read_settings(words: Iterable[str], parameters: Sequence[Parameter]) -> Para
 
 
 def _value(text: str) -> JsonValue:
-    """JSON, or else the text itself."""
+    """JSON, a number such as .01, or else the text itself."""
     try:
         value: JsonValue = json.loads(_PYTHON_SPELLINGS.get(text, text))
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
-        return text
+        return float(text) if re.fullmatch(r"[-+]?(\.\d+|\d+\.)([eE][-+]?\d\d?)?", text) else text
     return value

@@ -126,10 +126,12 @@ def _confirm(
     from rungwise.api.reasons import Reason
     from rungwise.cli import terminal
     from rungwise.lifecycle import budget
-    from rungwise.lifecycle.endings import forced_ending
+    from rungwise.lifecycle.endings import forced_ending, target_ending
 
     results = store.results(name)
     ending = forced_ending(results.state, time.time())
+    if not (retries or results.state.confirmation.due()):
+        ending = ending or target_ending(results.state)
     if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
         message += f" But nothing will start: {ending.message}"
     elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not (retries or finds_new_points):

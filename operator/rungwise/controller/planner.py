@@ -17,14 +17,14 @@ from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.moves import Move, NewTrial, Repeat
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.blockers import dry_run_problem
-from rungwise.schedulers.base import Clone
+from rungwise.schedulers.base import Clone, Start
 from rungwise.search import Observation, Params, Search, Space
 from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_AHEAD_OF_THE_STATUS = ("next_index", "repeats_started", "accepted_spec")
+_AHEAD_OF_THE_STATUS = ("next_index", "initial_points_run", "repeats_started", "accepted_spec")
 
 
 class Planner:
@@ -138,6 +138,8 @@ class Planner:
         if isinstance(move, Repeat):
             state.search_ended_with = state.work_hash
         self.refusal = await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
+        if self._space and isinstance(move, Start) and not self.refusal:
+            learning.note_initial_points(state, self._space, params)
 
     async def _choose(self, move: NewTrial) -> Params | None:
         state, space = self._cache.state, self._space
@@ -177,6 +179,7 @@ class Planner:
         """A new Search that knows the results of the Tunings in warmStart."""
         state, spec = self._cache.state, self._cache.state.spec
         search, sources, notes, told = Search(spec, space, state.seed, state.scheduler.ladder), [], [], 0
+        search.skip_initial_points(learning.points_of_deleted_trials(state, space))
         for name in spec.warm_start.tunings if spec.warm_start else ():
             earlier = None if name == self._cache.name else await self._find_state(name)
             found, problem = learning.earlier_observations(spec, name, earlier)

@@ -76,7 +76,7 @@ def funds(state: TuningState, now: float, for_repeats: bool = False) -> Funds:
 
 def _kept_for_repeats(state: TuningState, now: float) -> float:
     budget, confirm = state.spec.budget, state.spec.confirm
-    if budget is None or confirm is None:
+    if budget is None or confirm is None or not state.leaderboard:
         return 0
     training = _cost_from(state, TrialStatus(), now)
     due = state.confirmation.due() + confirm.repeats * max(0, confirm.top - len(state.leaderboard))

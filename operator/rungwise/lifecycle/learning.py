@@ -5,12 +5,16 @@ from functools import partial
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Trial
-from rungwise.lifecycle import budget
+from rungwise.lifecycle import budget, names
 from rungwise.lifecycle.state import TuningState
 from rungwise.results.ordering import assess_result
-from rungwise.search import Observation
+from rungwise.search import Observation, Params, Space
 from rungwise.search.forecast import Prices
+from rungwise.search.given_points import matches
 from rungwise.search.samplers import LEARNERS
+from rungwise.search.values import identity
+
+_MAX_POINTS_KEPT = 100
 
 
 def observation(objective: Objective, trial: Trial) -> Observation:
@@ -44,6 +48,19 @@ def earlier_observations(
     return [
         observation(spec.objective, each) for each in trials if earlier.in_search(each) and each.status.finished
     ], None
+
+
+def note_initial_points(state: TuningState, space: Space, params: Params) -> None:
+    """For a new trial's point. The Trial itself shows as much only until it is deleted."""
+    for given in space.initial_points:
+        if matches(given, params) and (key := names.digest(identity(given))) not in state.initial_points_run:
+            state.initial_points_run = [*state.initial_points_run[-_MAX_POINTS_KEPT:], key]
+
+
+def points_of_deleted_trials(state: TuningState, space: Space) -> set[int]:
+    """By their place, the initial points that have run, if the Trials may no longer show it."""
+    run = state.initial_points_run if len(state.trials) < state.next_index else ()
+    return {place for place, given in enumerate(space.initial_points) if names.digest(identity(given)) in run}
 
 
 def forecast_due(state: TuningState, now: float) -> Prices | None:

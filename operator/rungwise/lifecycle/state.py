@@ -52,6 +52,7 @@ class TuningState:
         self.warm_start = None if starts_afresh else stored.warm_start
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
         self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
+        self.initial_points_run = [] if starts_afresh else stored.initial_points_run or []
         self.repeats_started = 0 if starts_afresh else stored.repeats_started
         self._repeats_counted_below = stored.next_index
         self.search_ended_with = stored.search_ended_with
@@ -312,7 +313,10 @@ def _starts_afresh(tuning: Tuning, trials: list[Trial]) -> bool:
     if stored.spec_locked or stored.search_hash == names.search_hash(tuning.spec):
         return False
     statuses = (trial.status for trial in trials if trial.index >= stored.first_index)
-    return not any(each.phase is TrialPhase.RUNNING or each.value is not None for each in statuses)
+    return not any(
+        each.phase is TrialPhase.RUNNING or each.value is not None or each.reason == Reason.INFEASIBLE
+        for each in statuses
+    )
 
 
 def _mark(members: set[int], index: int, is_member: bool) -> None:

@@ -67,6 +67,7 @@ def summarize(
         warm_start=state.warm_start,
         first_index=state.first_index,
         next_index=state.next_index,
+        initial_points_run=state.initial_points_run or None,
         repeats_started=state.repeats_started,
         search_ended_with=state.search_ended_with,
         front=front.entries(state.spec.objective, [state.trials[index] for index in state.front.spread()]) or None,

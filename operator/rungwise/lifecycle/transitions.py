@@ -87,10 +87,10 @@ def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
     assert status.value is not None
     objective, result = state.spec.objective, result_of(state.spec.objective, status)
-    breach = counted.breaches(objective, counted.values_of(objective, status, result))
+    breach = counted.breaches(objective, values := counted.values_of(objective, status, result))
     message = f"Completed with {objective.metric} {show(status.value)}{f', but {breach}' if breach else ''}."
     status = end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
-    if missing := counted.never_arrived(objective, status):
+    if missing := counted.never_arrived(state.spec, status, values):
         doubts.withdraw(status, Doubt.METRIC_LATE)
         doubts.add(status, Doubt.METRIC_MISSING, missing)
     if status.unpassed_rung:

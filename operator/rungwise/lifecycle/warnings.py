@@ -7,6 +7,7 @@ from itertools import islice
 from rungwise.api.base import show
 from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import WarmStartSource
+from rungwise.lifecycle import learning
 from rungwise.lifecycle.endings import active_seconds
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
@@ -49,12 +50,12 @@ def unmet_conditions(state: TuningState) -> str | None:
     opening = f"No {'trial that ran to the end' if board else 'trial'} is feasible ({', '.join(objective.subject_to)})."
     trial = state.trials[(board.infeasible or board.unproven).index(0)]
     if not board.infeasible:
-        return f"{opening} {counted.never_arrived(objective, trial.status)}"
+        return f"{opening} {counted.never_arrived(state.spec, trial.status, {})}"
     values = counted.values_of(objective, trial.status, result_of(objective, trial.status))
     value = "" if trial.status.value is None else f"{objective.metric} {show(trial.status.value)}, and "
     return (
         f"{opening} The nearest is {trial.name}, with {value}{counted.breaches(objective, values)}: "
-        f"{brief(trial.spec.params)}. Widen the ranges and add trials, or loosen the condition in a new Tuning."
+        f"{brief(trial.spec.params)}. Widen the ranges and add trials or budget, or loosen it in a new Tuning."
     )
 
 
@@ -72,6 +73,15 @@ def _of_repeats(state: TuningState, has_ended: bool) -> Iterator[str]:
             breach = counted.breaches(state.spec.objective, each.means) or "a condition's metric is missing"
             kept = "" if candidates[0].can_win else " No finalist is feasible, so the search's winner is shown."
             yield f"{each.name} is not feasible on fresh runs: on average, {breach}.{kept}"
+    best, objective = state.best, state.spec.objective
+    if has_ended and (untested := [each.name for each in candidates if each.is_wanted and not each.is_tested]):
+        kept = "the others' means decide" if best and best.runs else "the search's own winner is shown"
+        yield f"No repeat of {', '.join(untested)} gave a result, so {kept}. Retry them, or give the Tuning more time."
+    if best and best.runs and state.target_reached and not objective.is_met_by(best.value, best.metrics):
+        yield (
+            f"One run met the target of {show(objective.target or 0)}, which ended the search, but the mean of fresh "
+            f"runs misses it with {show(best.value)}. To search on, use a new Tuning with warmStart."
+        )
     if failed := [run for each in candidates for run in each.repeats if run.status.phase is TrialPhase.FAILED]:
         yield (
             f"{len(failed)} repeats failed, so their means rest on fewer runs. Mend the cause and retry them. "
@@ -98,7 +108,8 @@ def unrun_points(state: TuningState, space: Space) -> Iterator[str]:
     """Looked at only when no trial is under way, since it reads them all."""
     if state.standings.live or not (space.initial_points):
         return
-    backlog = Backlog(dict(enumerate(space.initial_points)))
+    gone = learning.points_of_deleted_trials(state, space)
+    backlog = Backlog({place: given for place, given in enumerate(space.initial_points) if place not in gone})
     points = [state.trials[index].spec.params for index in sorted(state.trials) if _is_searched(state, index)]
     for params in points:
         backlog.note(params)

@@ -29,7 +29,7 @@ class Candidate:
     """The search's trial. For a baseline, or if that trial has been deleted, the first repeat."""
     repeats: list[Trial]
     is_wanted: bool
-    """Not a finalist of an earlier end of the search, nor an earlier baseline."""
+    """False for a finalist of an earlier end of the search."""
     is_baseline: bool = False
 
     @property
@@ -62,6 +62,11 @@ class Candidate:
         return sum(each.status.reason == Reason.DIVERGED for each in self.repeats)
 
     @property
+    def is_tested(self) -> bool:
+        """A repeat that failed or was cancelled says nothing about the point."""
+        return bool(self.values or self.diverged)
+
+    @property
     def can_win(self) -> bool:
         return bool(self.values) and self.objective.assess(self.means).is_feasible
 
@@ -88,7 +93,7 @@ class Confirmation:
             del self._repeats[key]
 
     def candidates(self) -> list[Candidate]:
-        """The finalists in the search's order, and then the other points that have repeats."""
+        """The finalists in the search's order, and then the other points that have repeats, but no former baseline."""
         if (confirm := self._spec.confirm) is None:
             return []
         objective, found = self._spec.objective, dict[str, Candidate]()
@@ -100,7 +105,7 @@ class Confirmation:
             found.setdefault(key, Candidate(objective, self._original(repeats[0]), repeats, is_wanted=False))
         if baseline := self._find_baseline(list(found.values())):
             baseline.is_baseline = baseline.is_wanted = True
-        return list(found.values())
+        return [each for each in found.values() if each.is_wanted or not each.first.spec.baseline]
 
     def _original(self, repeat: Trial) -> Trial:
         index = (repeat.spec.repeat_of or "").rpartition("-")[2]
@@ -136,7 +141,7 @@ class Confirmation:
     def winner(self) -> Best | None:
         """None until the search's own winner has had its chance, and while the others' first runs are under way."""
         candidates = self.candidates() if self._repeats else []
-        untested = [each for each in candidates if each.is_wanted and not any(r.status.finished for r in each.repeats)]
+        untested = [each for each in candidates if each.is_wanted and not each.is_tested]
         if not candidates or (untested and (self.live or untested[0] is candidates[0])):
             return None
         best, objective = min(candidates, key=Candidate.merit), self._spec.objective

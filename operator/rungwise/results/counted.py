@@ -5,7 +5,7 @@ from typing import TypeVar
 from rungwise.api.base import show
 from rungwise.api.conditions import Assessment
 from rungwise.api.errors import did_you_mean
-from rungwise.api.spec import Objective
+from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import CurvePoint, Metrics, RungResult, TrialStatus
 from rungwise.results import bounds
 
@@ -65,8 +65,12 @@ def breaches(objective: Objective, values: Metrics, only_settled: bool = False) 
     )
 
 
-def never_arrived(objective: Objective, status: TrialStatus) -> str | None:
-    """For a trial that has run to its end."""
+def never_arrived(spec: TuningSpec, status: TrialStatus, values: Metrics) -> str | None:
+    """For a trial that has run to its end, with these values."""
+    objective = spec.objective
+    if odd := next((each.metric for each in objective.trade_offs if isinstance(values.get(each.metric), str)), None):
+        return f"{odd!r} is {values[odd]}, so the trial is left out of the front."
+    in_log = " Try `rungwise validate --log`: a unit or metrics.lines can hide it." * (spec.metrics.source == "stdout")
     if (name := next((name for name in objective.counted if name not in status.metrics), None)) is None:
         return None
     is_condition = any(each.metric == name for each in objective.conditions)
@@ -74,6 +78,6 @@ def never_arrived(objective: Objective, status: TrialStatus) -> str | None:
     others = status.metrics.keys() - {objective.metric, *objective.counted}
     return (
         f"{name!r} never arrived, so the trial {effect}. Report it, or correct its name in "
-        f"objective.{'subjectTo' if is_condition else 'tradeOffs'}.{did_you_mean(name, others)} These did arrive: "
-        f"{', '.join(status.metrics)}."
+        f"objective.{'subjectTo' if is_condition else 'tradeOffs'}.{did_you_mean(name, others)}{in_log} "
+        f"These did arrive: {', '.join(status.metrics)}."
     )

@@ -30,6 +30,7 @@ class Doubt(StrEnum):
     TOO_MANY_METRICS = "TooManyMetrics"
     GPU_UNUSED = "GPUUnused"
     METRIC_MISSING = "MetricMissing"
+    METRIC_UNCLEAR = "MetricUnclear"
     METRIC_LATE = "MetricLate"
 
 

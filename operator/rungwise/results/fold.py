@@ -13,7 +13,7 @@ from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStat
 from rungwise.results import bounds, counted, doubts, progress
 from rungwise.results.curve import Curve
 from rungwise.results.doubts import Doubt
-from rungwise.results.ordering import result_of
+from rungwise.results.ordering import may_pick_an_earlier_step, result_of
 from rungwise.results.report_doubts import ReportDoubts
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.standings import Standings
@@ -122,6 +122,8 @@ class _Fold:
 
     def _add_other(self, report: Report) -> None:
         step = report.step
+        if self.counted and len(self.curve.points) == 1 and may_pick_an_earlier_step(self.spec.objective):
+            self._check_order(report)
         self._keep_metrics(report, (self.step or 0) if step is None else step, step is None or step >= (self.step or 0))
         if self.counted and not self.status.closing and (last := self.curve.last):  # The target may have waited for it.
             was_final, self.final = self.final, progress.is_final(self.spec, last.step, last.value, last.metrics)
@@ -134,6 +136,14 @@ class _Fold:
         if has_none and self.rungs_ahead and step > self.rungs_ahead[0]:
             self.doubts.no_objective_yet()
 
+    def _check_order(self, report: Report) -> None:
+        """A metric that came before the first objective, and comes again with its step, may belong to the next one."""
+        first = self.curve.last
+        if first and (first.step if report.step is None else report.step) == first.step:
+            for name, value in self._counted_in(report).items():
+                if (first.metrics or {}).get(name, value) != value:
+                    self.doubts.step_is_unclear(name)
+
     def _diverge(self, report: Report, step: float, value: float) -> None:
         self._advance(step)
         self._keep_metrics(report, step)
@@ -142,9 +152,13 @@ class _Fold:
 
     def _add_repeat(self, report: Report, step: float, value: float) -> None:
         """A request that is sent again repeats its steps with the same values, and that is no doubt."""
-        self._keep_metrics(report, None, overwrite=False)
         (at, first), last = self.curve.at(step) or (None, 0), self.curve.last_step or 0
         differs = not doubts.same_number(first, value) if at == step else self.curve.is_whole
+        self._keep_metrics(report, None, overwrite=False)
+        if (
+            self.counted and step == last and not differs
+        ):  # An echo of the objective may bring the step's other metrics.
+            self._keep_metrics(Report(step, {k: v for k, v in report.metrics.items() if k in self.counted}), step)
         if not differs or step <= self.restored_step > 0 or doubts.has(self.status, Doubt.TWO_KINDS_OF_LINE):
             return
         if step < last:
@@ -162,7 +176,8 @@ class _Fold:
         self.curve.write_back()
         closing = result_of(self.spec.objective, status)
         if value is not None:
-            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint, metrics=self._counted() or None)
+            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint)
+            closing.metrics = self._counted_at_closing(report, value) or None
             doubts.withdraw(status, Doubt.AFTER_FINAL)
         if closing is None:
             return
@@ -175,6 +190,18 @@ class _Fold:
             status.closing = closing.model_copy(update={"metrics": counted.merged(closing.metrics, news, True)})
         if status.unpassed_rung:
             progress.pass_rung(status, late=True)
+
+    def _counted_at_closing(self, report: Report, value: float) -> Metrics:
+        """A script may close with its best value, whose metrics are not the latest."""
+        status, latest = self.status, self._counted()
+        points = [each for each in (status.last, status.best, *(status.former_bests or ())) if each]
+        same = next((each for each in points if doubts.same_number(each.value, value)), None)
+        if same and same is not status.last:
+            return latest | (same.metrics or {})
+        for name in () if same else latest.keys() - report.metrics.keys():
+            if any((each.metrics or {}).get(name, latest[name]) != latest[name] for each in points):
+                self.doubts.closing_lacks(name, latest[name])
+        return latest
 
     def _add_after_final(self, report: Report, step: float, value: float | None) -> None:
         after = self.steps_after_final

@@ -52,11 +52,11 @@ class LogParser:
         """Raises SpecError if a pattern is unusable."""
         metrics, self._objective = spec.metrics, spec.objective.metric
         self._max_steps = spec.max_steps or MAX_STEP
-        self._step_name = metrics.step
+        self._step_name, self._counted = metrics.step, spec.objective.counted
         self._reader = (
-            PatternReader(self._objective, metrics.step, spec.objective.counted, metrics.pattern)
+            PatternReader(self._objective, metrics.step, self._counted, metrics.pattern)
             if metrics.pattern
-            else CommonReader(self._objective, metrics.step, spec.objective.counted)
+            else CommonReader(self._objective, metrics.step, self._counted)
         )
         self._lines = compile_pattern(metrics.lines, "lines") if metrics.lines else None
         self._final_line = compile_pattern(metrics.final_line, "finalLine") if metrics.final_line else None
@@ -126,6 +126,8 @@ class LogParser:
         elif reading.objectives:
             context.counts = context.step is None if context.counts is None else context.counts
             reading.step = None if context.counts else context.step
+        elif not context.counts and any(name in reading.metrics for name in self._counted):
+            reading.step = context.step
 
     def _is_round(self, reading: Reading) -> bool:
         """Rounds grow, and stay within maxSteps. A rank's or a process's number in the same place does not."""

@@ -17,6 +17,10 @@ def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
     return status.closing or (status.best if objective.select == "best" else status.last)
 
 
+def may_pick_an_earlier_step(objective: Objective) -> bool:
+    return objective.select == "best"
+
+
 def assess_result(objective: Objective, status: TrialStatus) -> Assessment:
     return objective.assess({} if objective.is_plain else values_of(objective, status, result_of(objective, status)))
 

@@ -23,6 +23,20 @@ class ReportDoubts:
         message = f"{name} had not come by a rung, so few trials can be stopped there. Report it with the first step."
         doubts.add(self._status, Doubt.METRIC_LATE, message)
 
+    def step_is_unclear(self, name: str) -> None:
+        message = (
+            f"{name} comes both before and after {self._metric}, so its step is unclear. It was taken to belong to the "
+            f"{self._metric} before it. Report or print the two together, or give {name} its step."
+        )
+        doubts.add(self._status, Doubt.METRIC_UNCLEAR, message)
+
+    def closing_lacks(self, name: str, taken: float | str) -> None:
+        message = (
+            f"{name} changed during training, and the closing result came without it, so its latest value, "
+            f"{show(float(taken))}, was taken. Give it with the closing result."
+        )
+        doubts.add(self._status, Doubt.METRIC_UNCLEAR, message)
+
     def steps_start_again(self, step: float, value: float, last_step: float) -> None:
         closing = "metrics.finalLine" if self._prints else "trial.finish()"
         message = (

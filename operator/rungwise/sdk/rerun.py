@@ -81,14 +81,15 @@ def _set_other(old: TuningSpec, spec: Manifest, name: str, value: JsonValue) -> 
 
 
 def _max_steps(old: TuningSpec, before: Params, settings: Params) -> float | None:
-    """A longer training would be stopped at the search's maxSteps, so that follows the setting for the length."""
+    """A longer training would be stopped at the search's maxSteps, so that follows the length, or else goes."""
     searched = {each.name for each in old.parameters if each.float or each.int or each.choice}
+    is_passed, is_in_doubt = _MAX_STEPS in str(old.template), False
     for name, was in before.items():
         new, is_length = settings[name], bool(_LENGTH.search(name)) and not _NOT_A_LENGTH.search(name)
-        if isinstance(was, str):
-            was = old.max_steps if was == _MAX_STEPS else float(was) if re.fullmatch(NUMBER_PATTERN, was) else None
-        if isinstance(new, int | float) and (is_length or (was == old.max_steps and name not in searched)):
-            if not (was and isinstance(was, int | float)):
-                return whole(new) if _MAX_STEPS in str(old.template) else None
-            return whole(float(f"{(old.max_steps or 0) * new / was:.12g}"))
-    return old.max_steps and whole(old.max_steps)
+        was_max_steps = (
+            float(was) if isinstance(was, str) and re.fullmatch(NUMBER_PATTERN, was) else was
+        ) == old.max_steps
+        if isinstance(new, int | float) and (was == _MAX_STEPS or (is_length and was_max_steps)):
+            return whole(new)
+        is_in_doubt |= is_length or (was_max_steps and name not in searched)
+    return None if is_in_doubt and not is_passed else old.max_steps and whole(old.max_steps)

@@ -1,6 +1,6 @@
 """Chooses each trial's parameters. Samplers only propose; the rules that all of them must keep are kept here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from random import Random
@@ -30,6 +30,10 @@ class Search:
     def observe(self, number: int, observation: Observation) -> None:
         """Inserts or replaces. Negative numbers are warmStart trials, which inform but do not count as tried."""
         self._history.put(number, observation)
+
+    def skip_initial_points(self, places: Iterable[int]) -> None:
+        for place in places:
+            del self._history.backlog.points[place]
 
     def learns_from(self, number: int) -> bool:
         """Whether the sampler has any use for that observation."""

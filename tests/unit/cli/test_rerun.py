@@ -48,7 +48,9 @@ def test_a_changed_parameter_may_leave_its_range_and_what_depends_on_it_follows(
     ("args", "constants", "settings", "expected", "max_steps"),
     [
         (["--epochs=$(params.epochs)"], {"epochs": 9}, {"epochs": 100}, ["--epochs=100"], "100"),
-        (["$(params.epochs)"], {"epochs": 3}, {"epochs": 30}, ["30"], "90"),
+        (["$(params.epochs)"], {"epochs": 3}, {"epochs": 30}, ["30"], None),
+        (["--epochs=9", "--workers=9"], {}, {"workers": 2, "epochs": 100}, ["--epochs=100", "--workers=2"], "100"),
+        (["--n=9"], {}, {"n": 100}, ["--n=100"], None),
         (["--num-epochs", "9"], {}, {"num_epochs": 100}, ["--num-epochs", "100"], "100"),
         (["--epochs=$(trial.maxSteps)"], {}, {"epochs": 100}, ["--epochs=100"], "100"),
         (["--epochs=$(trial.maxSteps)"], {}, {"maxSteps": 50}, ["--epochs=50"], "50"),

@@ -889,6 +889,11 @@ spec:
               nextIndex:
                 description: The index that the next trial gets.
                 type: integer
+              initialPointsRun:
+                items:
+                  type: string
+                type: array
+                description: A hash of each initial point that has run, so that it does not run again when its Trial is deleted.
               repeatsStarted:
                 description: How many Trials of the present search are repeats, which maxTrials does not count.
                 type: integer
