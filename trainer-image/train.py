@@ -68,32 +68,43 @@ def evaluate(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[float, f
     return nn.functional.cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).sum().item() / len(labels)
 
 
-def fit(model: nn.Module, params: Params) -> None:
+def load_data() -> tuple[Tensor, Tensor]:
     # With podReuse, only a pod's first trial unpacks the files.
-    images = trial.shared(read_idx, "train-images-idx3-ubyte.gz", 16).view(-1, 28, 28).to(DEVICE)
-    labels = trial.shared(read_idx, "train-labels-idx1-ubyte.gz", 8).long().to(DEVICE)
-    held_out = params["validation_size"]
+    images = trial.shared(read_idx, "train-images-idx3-ubyte.gz", 16).view(-1, 28, 28)
+    return images.to(DEVICE), trial.shared(read_idx, "train-labels-idx1-ubyte.gz", 8).long().to(DEVICE)
+
+
+def save(folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, epoch: int) -> None:
+    state = {"model": model.state_dict(), "moments": optimizer.state_dict()["state"], "epoch": epoch}
+    torch.save(state, folder / "state.pt")
+
+
+def restore(model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+    """Returns how many epochs are done."""
+    if not (checkpoint := trial.restore_from()):
+        return 0
+    saved = torch.load(Path(checkpoint) / "state.pt", map_location=DEVICE)
+    model.load_state_dict(saved["model"])
+    # Only the moments are restored: a PBT clone must train with its own hyperparameters, not its parent's.
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["moments"]})
+    print(f"Restored epoch {saved['epoch']} from {checkpoint}")
+    return int(saved["epoch"])
+
+
+def fit(model: nn.Module, params: Params) -> None:
+    (images, labels), held_out = load_data(), params["validation_size"]
     model.to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), lr=params["lr"], weight_decay=params["weight_decay"])
+    epochs_done = restore(model, optimizer)
 
-    epochs_done = 0
-    if checkpoint := trial.restore_from():
-        saved = torch.load(Path(checkpoint) / "state.pt", map_location=DEVICE)
-        model.load_state_dict(saved["model"])
-        # Only the moments are restored: a PBT clone must train with its own hyperparameters, not its parent's.
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["moments"]})
-        epochs_done = saved["epoch"]
-        print(f"Restored epoch {epochs_done} from {checkpoint}")
-
-    def save(folder: Path) -> None:
-        state = {"model": model.state_dict(), "moments": optimizer.state_dict()["state"], "epoch": epoch}
-        torch.save(state, folder / "state.pt")
+    def write(folder: Path) -> None:
+        save(folder, model, optimizer, epoch)
 
     for epoch in range(epochs_done + 1, params["epochs"] + 1):
         train_epoch(model, optimizer, images[held_out:], labels[held_out:], params, epoch)
         loss, accuracy = evaluate(model, images[:held_out], labels[:held_out])
         print(f"epoch={epoch} val_loss={loss:.4f} accuracy={accuracy:.4f}")
-        trial.report(step=epoch, val_loss=loss, accuracy=accuracy, checkpoint=trial.save_checkpoint(epoch, save))
+        trial.report(step=epoch, val_loss=loss, accuracy=accuracy, checkpoint=trial.save_checkpoint(epoch, write))
 
 
 def main() -> None:

@@ -116,9 +116,8 @@ def train(task: Task, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
 
 def main(folder: Path) -> None:
     torch.manual_seed(0)
-    images = trainer.read_idx("train-images-idx3-ubyte.gz", 16).view(-1, 28, 28).to(DEVICE)
+    images, labels = trainer.load_data()
     images = functional.avg_pool2d(images / 255, 28 // SIDE)
-    labels = trainer.read_idx("train-labels-idx1-ubyte.gz", 8).long().to(DEVICE)
     folder.mkdir(parents=True, exist_ok=True)
     modes = {}
     for name, task in tasks().items():

@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed import finished, handover, neighbours, reports, scale
+from benchmarks.speed import finished, handover, neighbours, reports, scale, search_time
 from benchmarks.speed.rows import Row
 from tests.e2e.chaos import Chaos
 from tests.e2e.harness import ROOT, STATE, Cluster, Namespace, run
@@ -39,6 +39,7 @@ def main() -> None:
     parts: dict[str, Callable[[Namespace], Iterator[Row]]] = {
         "prunes": lambda ns: handover.measure_prunes(ns, ray_figures()),
         "ends": lambda ns: handover.measure_ends(ns, ray_figures()),
+        "search": search_time.measure,
         "reports": lambda ns: reports.measure(ns, ray_figures()),
         "chaos": chaos,
         "tunings": scale.measure_many_tunings,

@@ -14,6 +14,8 @@ GRACE_SECONDS = 30
 
 class Node:
     rejects_pods = False
+    room = 1000
+    """For so many running pods."""
 
     def __init__(self, loop, store, poll):
         self._loop, self._store, self._poll = loop, store, poll
@@ -62,7 +64,13 @@ class Node:
 
     def _start(self, name):
         self._collect_garbage()
-        if (pod := self._store.get(Kind.POD, name)) and "status" not in pod:
+        if (pod := self._store.get(Kind.POD, name)) and pod.get("status", {}).get("phase") in (None, "Pending"):
+            if sum(self.is_running(each["metadata"]["name"]) for each in self._store.list(Kind.POD)) >= self.room:
+                unscheduled = {"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu."}
+                if "status" not in pod:
+                    self._store.put(pod | {"status": {"phase": "Pending", "conditions": [unscheduled]}})
+                self._loop.call_later(START_SECONDS, self._start, name)
+                return
             if self.rejects_pods:
                 status = {
                     "phase": "Failed",
@@ -76,8 +84,10 @@ class Node:
             command = pod["spec"]["containers"][0].get("command", [""])
             if command[0] == "rm":
                 self.exit(name, 0)
-            elif command[-1] == "rungwise_trial.supervisor":
-                self.supervisors[name] = Supervisor(self._loop, self, name, self._poll)
+            elif command[-1].startswith("rungwise_trial.supervisor"):
+                variables = {each["name"]: each["value"] for each in pod["spec"]["containers"][0]["env"]}
+                for slot in range(int(variables.get("RUNGWISE_SLOTS", 0))) or [None]:
+                    self.supervisors[name, slot] = Supervisor(self._loop, self, name, self._poll, slot)
 
     def _stop(self, name):
         if self.is_running(name):
@@ -87,6 +97,10 @@ class Node:
 
     def _show(self, pod, phase, state):
         conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "PodReadyToStartContainers")]
+        if "status" in pod:  # It has waited for room, or has run.
+            earlier = pod["status"]["conditions"][0]
+            now = {"lastTransitionTime": format_time(self._loop.wall_time())}
+            conditions[0] = earlier if earlier["status"] == "True" else conditions[0] | now
         containers = [{"name": pod["spec"]["containers"][0]["name"], "state": state}]
         status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}
         self._store.put(pod | {"spec": pod["spec"] | {"nodeName": "node"}, "status": status})
@@ -95,7 +109,8 @@ class Node:
 class Supervisor:
     preload_seconds = 0
 
-    def __init__(self, loop, node, pod, poll):
+    def __init__(self, loop, node, pod, poll, slot):
+        self._slot = slot
         self.running = self.finished = self._request = None
         self._task = loop.create_task(self._serve(node, pod, poll))
 
@@ -107,7 +122,9 @@ class Supervisor:
     async def _serve(self, node, pod, poll):
         await asyncio.sleep(self.preload_seconds)
         while node.is_running(pod):
-            self._request = asyncio.create_task(poll(pod, {"running": self.running, "finished": self.finished}))
+            self._request = asyncio.create_task(
+                poll(pod, {"running": self.running, "finished": self.finished, "slot": self._slot})
+            )
             await asyncio.wait([self._request])
             try:
                 order = self._request.result()

@@ -191,16 +191,14 @@ def test_an_echo_of_the_objective_may_bring_the_steps_metrics(world_of):
     assert "latency 9 breaks" in world.status["message"]
 
 
-@pytest.mark.parametrize(
-    ("closing", "outcome"), [(0.1, "recall 0.2 breaks"), (0.33, "Give it with the closing result")]
-)
+@pytest.mark.parametrize(("closing", "outcome"), [(0.5, "{'recall': 0.6}"), (0.1, "Give it with the closing result")])
 def test_a_closing_result_is_not_silently_paired_with_another_steps_metrics(world_of, closing, outcome):
     world = world_of(objective=LOSS | {"subjectTo": ["recall > 0.5"]}, maxTrials=1)
     for step, loss, recall in EPOCHS:
         send(world, 0, step, loss=loss, recall=recall)
     send(world, 0, 3, final=True, loss=closing)
     finish(world, 0)
-    assert outcome in " ".join([world.status["message"], *world.status["warnings"]])
+    assert outcome in " ".join([str(world.status["best"]["metrics"]), *world.status["warnings"]])
 
 
 def test_a_trade_off_that_is_nan_is_a_doubt(world_of):

@@ -124,7 +124,8 @@ class Machine:
         if "gpuTime" in world.tuning["spec"].get("budget", {}):  # Waiting would spend it.
             world.edit(budget={"steps": 50})
         world.settle(60)
-        working = {world[index]["attempt"]["pod"] for index in world.running if world[index]["phase"] == "Running"}
+        attempts = (world[index]["attempt"] for index in world.running if world[index]["phase"] == "Running")
+        working = {each["pod"] + rank for each in attempts for rank in ("", "-1")[: each.get("nodes", 1)]}
         assert world.pods_with_a_gpu == working, "a GPU is held without work"
         before = self.snapshot()
         world.restart_operator()
@@ -156,6 +157,17 @@ class Machine:
 def test_the_invariants_hold(in_each_runtime, scheduler, seed):
     spec = {"maxSteps": MAX_STEPS, "maxTrials": 14, "parallelism": 3, "failurePolicy": POLICY}
     machine = Machine(in_each_runtime(scheduler=SCHEDULERS[scheduler], **spec), f"{scheduler}/{seed}")
+    for _ in range(MOVES):
+        machine.move()
+    machine.check_at_rest()
+    machine.finish()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("size", [{"nodes": 2}, {"gpus": {"trialsPerGpu": 2}}], ids=["gang", "shared"])
+def test_the_invariants_hold_for_trials_of_other_sizes(world_of, size, seed):
+    spec = {"maxSteps": MAX_STEPS, "maxTrials": 14, "parallelism": 3, "failurePolicy": POLICY}
+    machine = Machine(world_of(scheduler=SCHEDULERS[("asha", "promote")[seed % 2]], **spec, **size), seed)
     for _ in range(MOVES):
         machine.move()
     machine.check_at_rest()

@@ -125,6 +125,8 @@ class World:
         return pending
 
     def _watch(self, manifest, deleted):
+        if manifest["kind"] == "Service":
+            return
         if self.held_events is not None:
             self.held_events.append((manifest, deleted))
         elif self.controller:
@@ -175,7 +177,7 @@ class World:
         status = trial["status"]
         if "attempt" not in status or not self.node.is_running(pod := status["attempt"]["pod"]):
             return False
-        supervisor = self.node.supervisors.get(pod)
+        supervisor = self.node.supervisors.get((pod, status["attempt"].get("slot")))
         return not supervisor or supervisor.running == f"{trial['metadata']['name']}/{status['attempts']}"
 
     # Users
@@ -202,7 +204,7 @@ class World:
         """The task of one POST, under way."""
         trial, pod = self.trials[index], self[index]["attempt"]["pod"]
         address = self.tuning["metadata"]["uid"], trial["metadata"]["uid"], trial["status"]["attempts"]
-        posted = self.controller.report(self._caller(pod), *address, parse_reports(copy(reports)), **options)
+        posted = self.controller.report(self.caller(pod), *address, parse_reports(copy(reports)), **options)
         return self._serve(posted)
 
     def send(self, index, reports, **options):
@@ -216,18 +218,20 @@ class World:
 
     def exit(self, index, code=0, log="", message=""):
         pod = self[index]["attempt"]["pod"]
-        if supervisor := self.node.supervisors.get(pod):
+        if supervisor := self.node.supervisors.get((pod, self[index]["attempt"].get("slot"))):
             supervisor.exit(code, log, message)
         else:
             self.node.print(pod, *log.splitlines())
-            self.node.exit(pod, code, message)
+            ranks = range(1, self[index]["attempt"].get("nodes", 1))
+            for name in filter(self.node.is_running, [pod, *(f"{pod}-{rank}" for rank in ranks)]):
+                self.node.exit(name, code, message)
 
     def complete(self, index, loss):
         assert self.report(index, self.tuning["spec"].get("maxSteps", 1), loss) == "continue"
         self.exit(index)
         self.settle()
 
-    def _caller(self, pod):
+    def caller(self, pod):
         return Caller(NAMESPACE, pod, self.store.get(Kind.POD, pod)["metadata"]["uid"])
 
     def _serve(self, coroutine):
@@ -240,4 +244,4 @@ class World:
         if not (self.controller and self.controller.started and self.store.get(Kind.POD, pod)):
             raise ApiError(503, "no operator")
         uid = self.tuning["metadata"]["uid"]
-        return await self._serve(self.controller.poll(self._caller(pod), uid, pod, Poll.model_validate(state)))
+        return await self._serve(self.controller.poll(self.caller(pod), uid, pod, Poll.model_validate(state)))

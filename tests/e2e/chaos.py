@@ -3,7 +3,7 @@
 import json
 import random
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tests.e2e.harness import Namespace, tuning
 
@@ -13,6 +13,8 @@ DIARIST = """
 import fcntl, http.client, json, os, time
 from urllib.parse import urlsplit
 
+if os.environ.get("PET_NODE_RANK") == "0":  # In a gang, the other pod keeps the diary.
+    raise SystemExit
 url = urlsplit(os.environ["RUNGWISE_REPORT_URL"])
 attempt, x = int(url.path.rpartition("/")[2]), json.loads(os.environ["RUNGWISE_PARAMS"])["x"]
 diary = open(f"/diaries/{os.environ['RUNGWISE_TRIAL']}", "a", buffering=1)
@@ -57,6 +59,8 @@ class Chaos:
     operator_kills: int
     api_restarts: int
     pod_deletions: int
+    size: dict = field(default_factory=dict)
+    """Fields of the spec that say how attempts run."""
 
     def run(self):
         """Returns what went wrong, in words."""
@@ -65,7 +69,7 @@ class Chaos:
         volume = {"name": "diaries", "persistentVolumeClaim": {"claimName": claim.name}}
         spec = {"maxTrials": self.trials, "parallelism": 4, "maxSteps": MAX_STEPS, "search": {"seed": self.seed}}
         mount = {"volumeMounts": [{"name": "diaries", "mountPath": "/diaries"}]}
-        ns.apply(tuning("chaos", DIARIST, main=mount, pod={"volumes": [volume]}, **spec))
+        ns.apply(tuning("chaos", DIARIST, main=mount, pod={"volumes": [volume]}, **spec, **self.size))
 
         faults = [ns.cluster.kill_operator] * self.operator_kills + [ns.cluster.restart_api_server] * self.api_restarts
         faults += [lambda: self._delete_a_pod(chance)] * self.pod_deletions

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.e2e.cases import in_order, script, wait_blocked, wait_succeeded
+from tests.e2e.examples import example
 from tests.e2e.harness import ROOT, run, tuning, wait
 
 pytestmark = pytest.mark.exclusive
@@ -175,3 +176,28 @@ def test_no_two_live_processes_hold_one_device(nodes, ns, reuse):
     holders = {file.name: file.read_text().split() for file in locks.folder.iterdir()}
     assert holders.keys() == {f"GPU-{nodes.name(node)}-{node}" for node in (1, 2)}
     assert sum(map(len, holders.values())) == 8
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_ddp_across_both_nodes_is_tuned_through_the_loss_of_a_pod_and_a_kill_of_the_operator(nodes, ns, claim):
+    nodes.command("second-node", "start", "trainer")
+    rates = [{"lr": rate, "width": 128} for rate in (0.003, 0.0001)]
+    manifest = example("ddp", constants={"epochs": 81}, maxSteps=81, maxTrials=2, initialPoints=rates)
+    selector = {"matchLabels": {"rungwise.dev/tuning": "ddp"}}
+    apart = [{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]
+    manifest["spec"]["template"]["spec"]["affinity"] = {
+        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}
+    }
+    ns.apply(manifest)
+    ns.wait(lambda: ns.trials()[0]["status"]["step"] >= 3, 300)
+    assert {pod["spec"]["nodeName"] for pod in ns.pods()} == {nodes.name(1), nodes.name(2)}
+    ns.delete("Pod", ns.trials()[0]["status"]["attempt"]["pod"] + "-1")
+    ns.wait(lambda: ns.trials()[0]["status"]["attempts"] == 2, 120)
+    ns.cluster.kill_operator()
+    status = wait_succeeded(ns, "ddp", 600)
+    winner, loser = (trial["status"] for trial in ns.trials())
+    assert (winner["step"], winner["disruptions"], winner["attempt"]["restoreStep"] >= 3) == (81, 1, True)
+    assert "ranks=2" in winner["logTail"] and status["best"]["value"] > 0.8
+    assert (loser["reason"], winner["attempt"]["gpus"], status["warnings"]) == ("BelowCutoff", 2, [])
+    ns.wait(lambda: not ns.pods())

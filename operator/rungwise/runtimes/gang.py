@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import replace
 from random import Random
 
 from rungwise.api.errors import SpecError
@@ -9,14 +10,14 @@ from rungwise.api.reasons import Reason
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Kind
-from rungwise.lifecycle.attempt import AttemptView, Blocker, Placement
+from rungwise.lifecycle.attempt import AttemptView, Blocker, Failure, Placement
 from rungwise.pods import accelerators, blockers, crash_log, gangs, rendezvous
 from rungwise.pods.build import build_pod
 from rungwise.pods.status import PodView
 from rungwise.runtimes.base import PodCache, PodWriter, Waker
 from rungwise.runtimes.own_pod import OwnPod
 
-LONGEST_BACKOFF = 120
+LONGEST_BACKOFF = 300
 _CULPRIT_SECONDS = 8
 """How long to wait for the pod at fault, when all that have failed so far only lost a peer."""
 _LOGS_READ = 16
@@ -72,7 +73,10 @@ class Gang(OwnPod):
         if attempt and attempt.ended_at is not None:  # Those that have gone are of no more concern.
             pods = [pod for pod in pods if pod]
         culprit = self._culprits.get(attempt.pod) if attempt else None
-        return gangs.view_gang(pods, trial.spec.params, self._cache.clock(), log, culprit)
+        view = gangs.view_gang(pods, trial.spec.params, self._cache.clock(), log, culprit)
+        if view and view.failure and attempt and attempt.placed and None in pods:  # It went while nobody watched.
+            return replace(view, failure=Failure(Reason.DISRUPTED, f"Pod {pods.index(None)} was deleted."))
+        return view
 
     async def read_log(self, trial: Trial) -> str:
         """Of the pod that failed first. That may not be the first to exit, since torchrun is slow to clean up."""
@@ -117,16 +121,17 @@ class Gang(OwnPod):
         if state.spec.is_queued:
             return None  # Kueue admits each group as a whole.
         for other in (state.trials[index] for index in sorted(state.active)):
-            attempt, releases = other.status.open_attempt, other.status.releases
-            if attempt is None or attempt.placed:
+            attempt, releases = other.status.attempt, other.status.releases
+            if attempt is None or attempt.placed or (attempt.ended_at is not None and not releases):
                 continue
-            pods = cache.pods_of(other)
-            is_being_placed = other.index == self._launching or (any(pods) and not all(_has_node(pod) for pod in pods))
+            pods = cache.pods_of(other) if attempt.ended_at is None else []
+            is_being_placed = other.index == self._launching or (any(pods) and not all(map(_has_node, pods)))
             if is_being_placed and other.index != trial.index:
                 return Blocker(Reason.GANG_INCOMPLETE, f"Waiting until all pods of {other.name} have a node.")
             # The end of one of its own trials has made room, so then there is no need to wait.
-            is_backing_off = releases and not any(pods) and state.last_finished_at < attempt.created_at
-            if is_backing_off and cache.clock() < attempt.created_at + _backoff(attempt.pod, releases or 0):
+            since = attempt.ended_at or attempt.created_at
+            is_backing_off = releases and not any(pods) and state.last_finished_at < since
+            if is_backing_off and cache.clock() < since + _backoff(attempt.pod, releases or 0):
                 return Blocker(Reason.GANG_INCOMPLETE, f"Waiting, since {other.name} found too little room.")
         return None
 

@@ -217,11 +217,14 @@ class Pool(OwnPod):
 
     def _as_attempt(self, trial: Trial, pod: PodView, log: str | None) -> AttemptView:
         whole, attempt = self._cache.pods[pod.name], trial.status.attempt
+        held_since = self._held_since(whole, None)
+        if attempt and attempt.slot is not None:
+            held_since = whole.started_at and max(whole.started_at, attempt.created_at)
         others = [each.status.attempt for each in self._users(pod) if each.index != trial.index and each.status.attempt]
         return replace(
             super()._as_attempt(trial, pod, log),
             awaits_order=attempt_id(trial) not in self._slot(pod, trial).trials_run,
-            held_since=self._held_since(whole, _slot_of(trial)),
+            held_since=held_since,
             can_be_kept=False,
             share=share_of(attempt, others, self._cache.clock()) if attempt and log is not None else None,
         )
@@ -266,11 +269,13 @@ class Pool(OwnPod):
                 continue
             if trial.status.runs_alone and (tenants or (pod and any(map(self._pod_of_attempt, self._users(pod))))):
                 continue
-            is_current = (
-                each.index in self._claims or each.status.template_hash == state.template_hash for each in tenants
-            )
-            if self._is_usable(pod) if pod else all(is_current) and not any(each.status.runs for each in tenants):
+            if self._is_usable(pod) if pod else all(map(self._awaits_its_pod, tenants)):
                 yield name
+
+    def _awaits_its_pod(self, trial: Trial) -> bool:
+        attempt = trial.status.open_attempt
+        is_current = trial.status.template_hash == self._cache.state.template_hash
+        return trial.index in self._claims or bool(attempt and attempt.started_at is None and is_current)
 
     def _unpromised(self) -> list[PodView]:
         state = self._cache.state
