@@ -13,9 +13,7 @@ spec:
   maxSteps: 9
   maxTrials: 32
   parallelism: 2
-  podReuse:
-    trialsPerPod: 20
-    preload: [torch, torch._dynamo]  # the first optimizer imports the second, which takes as long as the first
+  podReuse: {}  # torch is found among the script's imports
   template:
     spec:
       containers:

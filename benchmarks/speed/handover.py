@@ -86,8 +86,7 @@ def _reuse_gap(ns: Namespace) -> float:
         "resources": {"limits": {"memory": "2Gi"}},
     }
     pod = {"volumes": [{"name": "code", "configMap": {"name": "code"}}]}
-    reuse = {"preload": ["torch", "torch._dynamo"]}  # The first optimizer imports the second.
-    ns.apply(tuning("reused", "", main=main, pod=pod, podReuse=reuse, maxTrials=TRIALS, gpus={"count": 4}))
+    ns.apply(tuning("reused", "", main=main, pod=pod, podReuse={}, maxTrials=TRIALS, gpus={"count": 4}))
     return _gap_of(ns, "reused")
 
 

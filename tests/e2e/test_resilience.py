@@ -146,3 +146,10 @@ def test_liveness_fails_when_the_operator_cannot_watch(cluster):
 
 def test_a_short_chaos_run(ns):
     assert Chaos(ns, seed=1, trials=24, operator_kills=3, api_restarts=1, pod_deletions=5).run() == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("size", [{"nodes": 2}, {"gpus": {"trialsPerGpu": 2}}], ids=["gang", "shared"])
+def test_a_short_chaos_run_of_another_size(ns, size):
+    assert Chaos(ns, seed=2, trials=24, operator_kills=3, api_restarts=1, pod_deletions=5, size=size).run() == []

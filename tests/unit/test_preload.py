@@ -10,22 +10,24 @@ from rungwise_trial.supervisor._imports import leading
     [
         ('"""Doc."""\nimport numpy as np, torch.nn', ["numpy", "torch.nn", "torch._dynamo"]),
         ("from sklearn import svm\nimport rungwise_trial", ["sklearn", "sklearn.svm"]),
-        ("import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch", ["os"]),
-        ("import sets_a_variable\nimport torch", ["os"]),
+        ("import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch", []),
+        ("import sets_a_variable\nimport torch", []),
         ("import models.big\nimport pandas", ["scipy", "jax", "jax.numpy", "pandas"]),
-        ("import torch\nimport os\nos.environ['TORCHDYNAMO_DISABLE'] = '1'", ["torch", "os"]),
-        ("import folder.plain", ["yaml"]),
+        ("import torch\nimport os\nos.environ['TORCHDYNAMO_DISABLE'] = '1'", ["torch"]),
+        ("import folder.plain", ["pandas"]),
+        ("import comet_ml, torch", []),
+        ("import yaml, installed_config, numpy", ["numpy"]),
         ("import (", []),
     ],
 )
-def test_only_installed_packages_that_come_before_any_other_statement(tmp_path, monkeypatch, script, found):
+def test_only_known_libraries_that_come_before_any_other_statement(tmp_path, monkeypatch, script, found):
     files = {
         "train.py": script,
         "sets_a_variable.py": "import os\nos.environ['KERAS_BACKEND'] = 'jax'",
         "models/__init__.py": "from . import small\n",
         "models/small.py": "import scipy\ndef build(): pass",
         "models/big.py": "from jax import numpy\nimport models",
-        "folder/plain.py": "import yaml",
+        "folder/plain.py": "import pandas",
     }
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
-"""Finds the installed packages that a script imports before it does anything else.
+"""Finds the well-known libraries that a script imports before it does anything else.
 
-Only those: a line such as `os.environ[...] = ...` must still come before the imports that follow it.
+Only those: a line such as `os.environ[...] = ...` must still come before the imports that follow it, and an unknown
+package may read the trial's arguments or variables as it is imported.
 """
 
 from __future__ import annotations
@@ -11,9 +12,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-# What a package imports only once training begins.
-_LATE_IMPORTS = {"torch": ["torch._dynamo"]}
-_NEVER = ("__future__", "rungwise_trial")
+_LIBRARIES = frozenset(
+    "accelerate catboost cv2 datasets diffusers flax jax keras lightgbm lightning matplotlib numpy optax pandas peft "  # noqa: SIM905
+    "PIL pytorch_lightning scipy sklearn tensorflow timm torch torchaudio torchmetrics torchvision transformers "
+    "xgboost".split()
+)
+_MUST_COME_FIRST = ("comet_ml", "eventlet", "gevent", "sklearnex", "unsloth")  # They patch what follows them.
+_CHANGES_IMPORTS = ("environ[", "environ.set", "environ.update", "putenv", "sys.path", "load_dotenv")
 
 
 def leading(program: list[str]) -> list[str]:
@@ -21,21 +26,20 @@ def leading(program: list[str]) -> list[str]:
     if not program:
         return []
     root = Path.cwd() if program[0] == "-m" else Path(os.path.realpath(program[0])).parent
-    roots = [root, Path.cwd(), *(Path(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each)]
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    roots = [root, Path.cwd(), *(Path(each) for each in paths if each and not each.endswith("-packages"))]
     files = _own_files(roots, program[1]) if program[0] == "-m" else [Path(program[0])]
     if program[0] == "-m" and files and files[-1].name == "__init__.py":
         files.append(files[-1].with_name("__main__.py"))
     found: list[str] = []
     seen: set[Path] = set()
     all(_scan(file, roots, found, seen) for file in files)
-    late = [
-        name
-        for package, names in _LATE_IMPORTS.items()
-        if package in {n.partition(".")[0] for n in found}
-        for name in names
-    ]
-    sets_variables = any(word in _read(file) for file in seen for word in ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_"))
-    return list(dict.fromkeys(found + ([] if sets_variables else late)))
+    uses_torch = any(name.startswith(("torch", "lightning", "pytorch_lightning")) for name in found)
+    if uses_torch and not any(
+        word in _read(file) for file in seen for word in ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_")
+    ):
+        found.append("torch._dynamo")  # The first optimizer imports it, which takes as long as torch itself.
+    return list(dict.fromkeys(found))
 
 
 def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> bool:
@@ -50,15 +54,16 @@ def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> b
     for place, statement in enumerate(statements):
         if not isinstance(statement, (ast.Import, ast.ImportFrom)):
             if place or not isinstance(statement, ast.Expr):  # The first may be the docstring.
-                return not any(
-                    word in _read(file) for word in ("environ[", "environ.set", "environ.update", "putenv", "sys.path")
-                )
+                return not any(word in _read(file) for word in _CHANGES_IMPORTS)
             continue
         for name in _names(statement):
-            if own := _own_files([file.parent] if name[0] == "." else roots, name.lstrip(".")):
-                if not all(_scan(each, roots, found, seen) for each in own):
-                    return False
-            elif name[0] != "." and name.partition(".")[0] not in _NEVER and not _is_own_folder(roots, name):
+            package = name.partition(".")[0]
+            own = (
+                [] if package == "rungwise_trial" else _own_files(roots if package else [file.parent], name.lstrip("."))
+            )
+            if package in _MUST_COME_FIRST or not all(_scan(each, roots, found, seen) for each in own):
+                return False
+            if package in _LIBRARIES and not own:
                 found.append(name)
     return True
 
@@ -81,10 +86,6 @@ def _own_files(roots: list[Path], module: str) -> list[Path]:
         if files := [file for file in candidates if module and file.is_file()]:
             return files
     return []
-
-
-def _is_own_folder(roots: list[Path], module: str) -> bool:
-    return any(next((root / module.partition(".")[0]).glob("*.py"), None) for root in roots)
 
 
 def _read(file: Path) -> str:

@@ -319,7 +319,7 @@ class PodReuse(UserModel):
     )
     """Modules that are imported once in each pod, before the trials' processes are forked."""
     auto_preload: bool = True
-    """Also preload the installed packages that the script imports before it does anything else."""
+    """Also preload the well-known libraries, such as torch, that the script imports before it does anything else."""
 
 
 class TuningSpec(UserModel):

@@ -63,7 +63,7 @@ def test_four_trials_share_one_gpu_and_nothing_else(project, monkeypatch):
         os._exit(7)
     trial.report(step=3, loss=index)
     """
-    trials = project.store.run(project.write(TOGETHER + script, maxSteps=3, **FOUR)).trials
+    trials = project.store.run(project.write(TOGETHER + script, PYTHON, maxSteps=3, **FOUR)).trials
     outcomes = [(each.status.reason, each.status.exit_code, each.status.value) for each in trials]
     assert outcomes == [("Completed", 0, 0), ("BelowCutoff", None, 9), ("Error", 7, 0.5), ("Completed", 0, 3)]
     assert len({each.status.attempt.pod for each in trials}) == 1
@@ -82,7 +82,7 @@ def test_a_trial_that_its_neighbours_crowded_out_runs_again_on_the_one_gpu(proje
         time.sleep(0.01)
     trial.report(loss=index)
     """
-    results = project.store.run(project.write(TOGETHER + script, **FOUR))
+    results = project.store.run(project.write(TOGETHER + script, PYTHON, **FOUR))
     assert [(each.status.reason, each.status.attempts) for each in results.trials] == [
         ("Completed", attempts) for attempts in (1, 2, 1, 1)
     ]

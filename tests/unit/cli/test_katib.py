@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rungwise.sdk import Local, kubeyaml
+from rungwise.cli.katib.experiment import convert
+from rungwise.sdk import Local, SpecError, kubeyaml, manifests
 
 EXPERIMENT = Path(__file__).with_name("experiment.yaml")
 
@@ -138,7 +139,7 @@ def test_whatever_is_lost_is_named(convert, experiment):
         ("reference: lr", "reference: lrr", "Did you mean 'lr'?"),
         ("{name: layers,", "{name: depth,", "no entry for ${trialParameters.layers}"),
         ("kind: Job", "kind: MPIJob", "MPIJob cannot be converted"),
-        ("backoffLimit: 1", "completions: 2", "a Rungwise trial is one pod"),
+        ("backoffLimit: 1", "completions: 2", "only a PyTorchJob or TrainJob"),
         ("  maxTrialCount: 3", "  nasConfig: {}", "neural architecture search"),
         ("kind: Experiment", "kind: Other", "holds no Katib Experiment"),
     ],
@@ -153,3 +154,38 @@ def test_the_result_is_utf_8_in_any_locale():
     command, env = [sys.executable, "-m", "rungwise.cli", "import", "katib", "-"], {"PYTHONIOENCODING": "ascii"}
     out = subprocess.run(command, input=given, env=os.environ | env, capture_output=True, check=True).stdout
     assert kubeyaml.parse(out)[0]["spec"]["parameters"][-1]["value"] == "naïve"
+
+
+def converted(job, *others):
+    experiment = kubeyaml.parse(EXPERIMENT.read_bytes())[0]
+    experiment["spec"]["trialTemplate"] |= {"trialSpec": job, "trialParameters": []}
+    experiment["spec"]["trialTemplate"].pop("primaryContainerName", None)
+    tuning, notes = convert(experiment, list(others))
+    spec = manifests.check(tuning).manifest["spec"]
+    container = spec["template"]["spec"]["containers"][0]
+    return spec.get("nodes"), container, {each["name"]: each["value"] for each in container.get("env", ())}, notes
+
+
+def test_a_pytorch_job_of_several_pods_keeps_their_number_and_variables():
+    def role(replicas, image):
+        return {"replicas": replicas, "template": {"spec": {"containers": [{"name": "pytorch", "image": image}]}}}
+
+    roles = {"Worker": role(3, "other"), "Master": role(1, "train")}
+    nodes, container, env, notes = converted(
+        {"kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": roles, "nprocPerNode": "2"}}
+    )
+    assert (nodes, container["image"]) == (4, "train")
+    assert (env["RANK"], env["WORLD_SIZE"], env["PET_NPROC_PER_NODE"]) == ("$(trial.nodeRank)", "$(trial.nodes)", "2")
+    assert any("Worker's is replaced by Master's" in each for each in notes)
+
+
+def test_a_train_job_takes_its_pod_from_its_runtime():
+    trainer = {"numNodes": 2, "command": ["torchrun", "t.py"], "resourcesPerNode": {"limits": {"nvidia.com/gpu": 4}}}
+    job = {"kind": "TrainJob", "spec": {"runtimeRef": {"name": "torch"}, "trainer": trainer}}
+    pod = {"spec": {"containers": [{"name": "node", "image": "from-runtime"}]}}
+    jobs = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}
+    runtime = {"kind": "ClusterTrainingRuntime", "metadata": {"name": "torch"}, "spec": {"template": {"spec": jobs}}}
+    nodes, container, _, _ = converted(job, runtime)
+    assert (nodes, container["image"], container["resources"]) == (2, "from-runtime", trainer["resourcesPerNode"])
+    with pytest.raises(SpecError, match="add the runtime torch to the file"):
+        converted(job)
