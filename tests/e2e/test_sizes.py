@@ -7,7 +7,8 @@ from tests.e2e.harness import tuning
 
 MEET = script("""
     import socket
-    rank, address = int(os.environ["PET_NODE_RANK"]), (os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"]))
+    rank = int(os.environ["PET_NODE_RANK"])
+    address = os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"])
     print("rank", rank)
     if rank == 0:
         assert socket.create_server(("", address[1])).accept()[0].recv(1), "Connection closed by peer"

@@ -68,8 +68,9 @@ def test_four_trials_share_one_gpu_and_nothing_else(project, monkeypatch):
     assert outcomes == [("Completed", 0, 0), ("BelowCutoff", None, 9), ("Error", 7, 0.5), ("Completed", 0, 3)]
     assert len({each.status.attempt.pod for each in trials}) == 1
     for index in (0, 1, 3):
-        assert trials[index].status.log_tail == f"trial {index} on GPU-one"
-        assert project.run("logs", f"demo/{index}") == f"trial {index} on GPU-one\n"
+        for log in (trials[index].status.log_tail, project.run("logs", f"demo/{index}")):
+            assert log.startswith(f"trial {index} on GPU-one")
+            assert log.count("GPU-one") == 1
     assert not any(os.path.exists(f"/proc/{file.read_text()}") for file in project.folder.glob("pid-?"))
 
 

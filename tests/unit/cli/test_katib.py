@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rungwise.cli.katib.experiment import convert
+from rungwise.cli.katib.experiment import convert as convert_experiment
 from rungwise.sdk import Local, SpecError, kubeyaml, manifests
 
 EXPERIMENT = Path(__file__).with_name("experiment.yaml")
@@ -160,7 +160,7 @@ def converted(job, *others):
     experiment = kubeyaml.parse(EXPERIMENT.read_bytes())[0]
     experiment["spec"]["trialTemplate"] |= {"trialSpec": job, "trialParameters": []}
     experiment["spec"]["trialTemplate"].pop("primaryContainerName", None)
-    tuning, notes = convert(experiment, list(others))
+    tuning, notes = convert_experiment(experiment, list(others))
     spec = manifests.check(tuning).manifest["spec"]
     container = spec["template"]["spec"]["containers"][0]
     return spec.get("nodes"), container, {each["name"]: each["value"] for each in container.get("env", ())}, notes
