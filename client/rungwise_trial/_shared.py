@@ -13,14 +13,15 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ALIGNMENT = 64
 
 
 def shared(load: Callable[..., T], *arguments: object) -> T:
     """`load(*arguments)`, worked out once in a reused pod. Elsewhere it is just that call.
 
-    The result must depend on nothing but the arguments. NumPy arrays and CPU tensors in it are mapped, not copied,
-    and what a trial changes stays its own.
+    It is worked out again for other arguments, or other values of the variables that `load` uses. NumPy arrays and
+    CPU tensors in it are mapped, not copied, and what a trial changes stays its own.
     """
     folder = os.environ.get("RUNGWISE_SHARED_DIR")
     if not folder:
@@ -31,10 +32,14 @@ def shared(load: Callable[..., T], *arguments: object) -> T:
     import pickle
     from pathlib import Path
 
-    code = getattr(load, "__code__", None)
-    if code is None or code.co_freevars or hasattr(load, "__self__"):
+    if not hasattr(load, "__code__") or hasattr(load, "__self__"):
         raise TypeError("shared() needs a plain function: give it all that its result depends on as arguments")
-    key = pickle.dumps((code.co_filename, code.co_firstlineno, code.co_name, code.co_code, arguments))
+    try:
+        key = pickle.dumps((_inputs(load, set()), arguments))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(
+            f"shared() cannot tell whether {load.__name__} has the same inputs as before: {error}"
+        ) from None
     file = Path(folder, hashlib.sha256(key).hexdigest())
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.with_suffix(".lock").open("w") as lock:
@@ -43,6 +48,26 @@ def shared(load: Callable[..., T], *arguments: object) -> T:
             _write(file, load(*arguments))
     result: T = _map(file)
     return result
+
+
+def _inputs(value: Any, seen: set[object]) -> object:
+    """Of a function: its code, and the defaults and variables that it uses. A tuned parameter may be among them."""
+    import inspect
+    import marshal
+
+    if inspect.ismodule(value) or inspect.isclass(value) or (inspect.isfunction(value) and value in seen):
+        return value.__name__
+    if not inspect.isfunction(value):
+        return value
+    seen.add(value)
+    codes = [value.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    is_own = "-packages" not in codes[0].co_filename and not codes[0].co_filename.startswith(_STANDARD_LIBRARY)
+    names = sorted({name for code in codes for name in code.co_names} & value.__globals__.keys()) if is_own else []
+    used = [*(value.__globals__[name] for name in names), *(cell.cell_contents for cell in value.__closure__ or ())]
+    # Later versions of marshal write references, which depend on what else is in memory.
+    return marshal.dumps(codes[0], 2), value.__defaults__, value.__kwdefaults__, [_inputs(each, seen) for each in used]
 
 
 def _write(file: Path, value: object) -> None:

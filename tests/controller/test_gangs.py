@@ -5,6 +5,7 @@ import pytest
 from rungwise.api.report import parse_reports
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.controller import WrongPod
+from rungwise.pods.crash_log import shows_lost_peer
 from tests.controller.training import Training, with_each_scheduler
 from tests.controller.world import curve
 
@@ -165,3 +166,22 @@ def test_what_would_hang_is_refused(world_of, spec, args, error):
     container = {"name": "main", "image": "train", "command": ["torchrun", *args, "train.py"]}
     world = world_of(template={"spec": {"containers": [container]}}, **spec)
     assert world.status["reason"] == "InvalidSpec" and error in world.status["message"]
+
+
+def test_pods_on_the_hosts_network_can_still_look_up_their_peer(world_of):
+    template = {"spec": {"hostNetwork": True, "containers": [{"name": "main", "image": "train"}]}}
+    pods = world_of(nodes=2, template=template).store.list(Kind.POD)
+    assert {pod["spec"]["dnsPolicy"] for pod in pods} == {"ClusterFirstWithHostNet"}
+
+
+@pytest.mark.parametrize(
+    ("before", "is_victim"),
+    [
+        ("Watchdog caught collective operation timeout", True),
+        ("c10::DistBackendError: watchdog thread terminated: CUDA error: device-side assert triggered", False),
+        ("free(): invalid pointer", False),
+    ],
+)
+def test_an_abort_is_put_down_to_a_peer_only_if_the_log_says_so(before, is_victim):
+    log = f"{before}\napi.py:869] failed (exitcode: -6) local_rank: 0 (pid: 9)\nSignal 6 (SIGABRT) received by PID 9"
+    assert shows_lost_peer(log) == is_victim

@@ -82,3 +82,24 @@ def test_a_slow_start_is_stored_and_shown_and_brings_advice_unless_pods_are_reus
     assert world[3]["runs"][0]["startupSeconds"] == pytest.approx(20, abs=2)
     assert world.status["trainingShare"] == pytest.approx(0.31, abs=0.03)
     assert ["`podReuse: {}`" in each for each in world.status["advice"]] == ([True] if reuse is None else [])
+
+
+@pytest.mark.parametrize("log", [OUT_OF_MEMORY, "Bus error. It is possible that workers are out of shared memory."])
+def test_a_neighbour_that_has_moved_on_still_counts(world_of, log):
+    world = world_of(maxTrials=2, parallelism=2, gpus={"trialsPerGpu": 2})
+    world.settle(60)
+    for index in (0, 1):
+        world.exit(index, 1, log)
+        world.settle()
+    assert [world[index].get("runsAlone") for index in (0, 1)] == [True, True]
+    assert world[1]["gpuSeconds"] < 60
+
+
+def test_a_free_slot_on_a_gpu_comes_before_a_pod_that_has_no_node(world_of, monkeypatch):
+    monkeypatch.setattr("tests.controller.node.Node.room", 1)
+    world = world_of(maxTrials=20, parallelism=6, **FOUR)
+    for index in world.running[:3]:
+        world.report(index, 1, 0.5)
+        world.exit(index)
+    world.settle()
+    assert len(world.running) == 4

@@ -16,7 +16,10 @@ from rungwise_trial.supervisor._imports import leading
         ("import torch\nimport os\nos.environ['TORCHDYNAMO_DISABLE'] = '1'", ["torch"]),
         ("import folder.plain", ["pandas"]),
         ("import comet_ml, torch", []),
-        ("import yaml, installed_config, numpy", ["numpy"]),
+        ("import argparse, colorsys, yaml, numpy, isaacgym, torch", ["numpy"]),
+        ("import calls_one_that_does, numpy", []),
+        ("import merges, numpy", []),
+        ("import only_reads, numpy", ["numpy"]),
         ("import (", []),
     ],
 )
@@ -24,6 +27,9 @@ def test_only_known_libraries_that_come_before_any_other_statement(tmp_path, mon
     files = {
         "train.py": script,
         "sets_a_variable.py": "import os\nos.environ['KERAS_BACKEND'] = 'jax'",
+        "calls_one_that_does.py": "x = 1\nif x:\n    import sets_a_variable",
+        "merges.py": "from os import environ as E\nE |= {'OMP_NUM_THREADS': '1'}",
+        "only_reads.py": "import os\nDATA = os.environ.get('DATA')\nimport pandas",
         "models/__init__.py": "from . import small\n",
         "models/small.py": "import scipy\ndef build(): pass",
         "models/big.py": "from jax import numpy\nimport models",

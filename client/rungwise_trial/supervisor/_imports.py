@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib.util
 import os
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,8 +20,12 @@ _LIBRARIES = frozenset(
     "PIL pytorch_lightning scipy sklearn tensorflow timm torch torchaudio torchmetrics torchvision transformers "
     "xgboost".split()
 )
-_MUST_COME_FIRST = ("comet_ml", "eventlet", "gevent", "sklearnex", "unsloth")  # They patch what follows them.
-_CHANGES_IMPORTS = ("environ[", "environ.set", "environ.update", "putenv", "sys.path", "load_dotenv")
+# Any other package may prepare or patch what follows it, as comet_ml, unsloth and isaacgym do.
+_HARMLESS = frozenset(
+    "click einops hydra mlflow omegaconf pydantic requests rich rungwise_trial tqdm typer typing_extensions wandb "  # noqa: SIM905
+    "yaml".split()
+)
+_CHANGES_IMPORTS = re.compile(r"\benviron\b(?!\.get\()|putenv|sys\.path|load_dotenv")
 
 
 def leading(program: list[str]) -> list[str]:
@@ -52,30 +59,40 @@ def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> b
     except (SyntaxError, ValueError):
         return False
     for place, statement in enumerate(statements):
-        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
-            if place or not isinstance(statement, ast.Expr):  # The first may be the docstring.
-                return not any(word in _read(file) for word in _CHANGES_IMPORTS)
-            continue
+        is_docstring = place == 0 and isinstance(statement, ast.Expr)
+        if not is_docstring and not isinstance(statement, (ast.Import, ast.ImportFrom)):
+            found = []  # Later imports are looked into, but stay where they are.
         for name in _names(statement):
             package = name.partition(".")[0]
-            own = (
-                [] if package == "rungwise_trial" else _own_files(roots if package else [file.parent], name.lstrip("."))
-            )
-            if package in _MUST_COME_FIRST or not all(_scan(each, roots, found, seen) for each in own):
+            own = [] if package in _HARMLESS else _own_files(roots if package else [file.parent], name.lstrip("."))
+            if not all(_scan(each, roots, found, seen) for each in own):
                 return False
             if package in _LIBRARIES and not own:
                 found.append(name)
-    return True
+            elif package and not own and not _is_harmless(package, roots):
+                return False
+    return not _CHANGES_IMPORTS.search(_read(file))
 
 
-def _names(statement: ast.Import | ast.ImportFrom) -> Iterator[str]:
-    if isinstance(statement, ast.Import):
-        yield from (alias.name for alias in statement.names)
-        return
-    base = "." * statement.level + (statement.module or "")
-    yield base
-    # Each may be a submodule. One that is not is passed over when its import fails.
-    yield from (f"{base.rstrip('.')}.{alias.name}" for alias in statement.names if alias.name != "*")
+def _is_harmless(package: str, roots: list[Path]) -> bool:
+    if package in _HARMLESS or package in sys.modules or any((root / package).is_dir() for root in roots):
+        return True
+    origin = getattr(importlib.util.find_spec(package), "origin", None) or ""
+    is_standard = origin.startswith(os.path.dirname(os.__file__)) and "-packages" not in origin
+    return is_standard or origin in ("built-in", "frozen")
+
+
+def _names(node: ast.AST) -> Iterator[str]:
+    """Of the modules that it imports outside any function."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield (base := "." * node.level + (node.module or ""))
+        # Each may be a submodule. One that is not is passed over when its import fails.
+        yield from (f"{base.rstrip('.')}.{alias.name}" for alias in node.names if alias.name != "*")
+    elif not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.expr)):
+        for child in ast.iter_child_nodes(node):
+            yield from _names(child)
 
 
 def _own_files(roots: list[Path], module: str) -> list[Path]:

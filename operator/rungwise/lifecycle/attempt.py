@@ -19,6 +19,8 @@ class Failure(NamedTuple):
     message: str
     refused_null: bool = False
     """The script refused a null in its arguments."""
+    out_of_space: bool = False
+    """On a disk or in /dev/shm."""
 
 
 class Placement(NamedTuple):

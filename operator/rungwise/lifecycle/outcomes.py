@@ -10,6 +10,8 @@ from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.results import bounds
 from rungwise.results.report_doubts import missing_objective
 
+_OUT_OF_MEMORY = (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
+
 
 def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) -> TrialStatus:
     """For an open attempt that has ended, and whose log has been read."""
@@ -71,7 +73,7 @@ def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
         nulls = [name for name, value in trial.spec.params.items() if value is None]
         return transitions.retry_without_null(status, now, failure.message, nulls)
     had_neighbours = view.share is not None and view.share < 1 and not status.runs_alone
-    if failure and had_neighbours and failure.reason in (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
+    if failure and had_neighbours and (failure.out_of_space or failure.reason in _OUT_OF_MEMORY):
         return transitions.retry_alone(status, now, failure.reason)
     if failure:
         return transitions.fail_attempt(state, status, now, failure.reason, failure.message)

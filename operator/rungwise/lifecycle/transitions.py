@@ -183,7 +183,7 @@ def retry_without_null(status: TrialStatus, now: float, message: str, names: lis
 
 def retry_alone(status: TrialStatus, now: float, reason: Reason) -> TrialStatus:
     """Its neighbours may have taken the memory, so it is not held against its parameters. It uses no retry."""
-    message = "It ran out of memory beside other trials, and runs again with a pod to itself."
+    message = "It ran out of memory or space beside other trials, and runs again with a pod to itself."
     status = end_attempt(status, now, TrialPhase.FAILED, reason, message)
     status.runs_alone = True
     return _retry(status, message)

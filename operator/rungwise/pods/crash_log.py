@@ -20,8 +20,9 @@ _TORCHRUN_TAKES_OVER = re.compile(r"(torch[./]distributed[./]elastic|api\.py).* 
 _TORCHRUN_SIGNAL = re.compile(r"Signal \d+ \(\w+\) received")
 _LOST_PEER = re.compile(
     r"(?i:connection (closed|reset) by (remote )?peer|broken pipe)|gloo/transport|Dist(Network|Store|Backend)Error"
-    r"|Rendezvous\w*Error|nccl(Remote|System)Error|remote process exited|Watchdog caught collective|SIGABRT"
+    r"|Rendezvous\w*Error|nccl(Remote|System)Error|remote process exited|Watchdog caught collective"
 )
+_OUT_OF_SPACE = re.compile(r"No space left on device|(insufficient|out of) shared memory")
 
 
 def shows_gpu_out_of_memory(log: str) -> bool:
@@ -30,7 +31,12 @@ def shows_gpu_out_of_memory(log: str) -> bool:
 
 def shows_lost_peer(log: str) -> bool:
     """Whether the crash is only the consequence of another pod's."""
-    return bool(_LOST_PEER.search(cause(log))) and not shows_gpu_out_of_memory(log)
+    why = log if "SIGABRT" in cause(log) else cause(log)  # NCCL's watchdog aborts, whatever it has found.
+    return bool(_LOST_PEER.search(why)) and "CUDA error" not in why and not shows_gpu_out_of_memory(log)
+
+
+def shows_out_of_space(log: str) -> bool:
+    return bool(_OUT_OF_SPACE.search(log))
 
 
 def cause(log: str) -> str:

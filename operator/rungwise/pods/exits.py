@@ -30,7 +30,7 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
             f"Evicted for using more memory than it requested, with {params}. {pod.failure_message}",
         )
     if pod.failure_reason == "Evicted" and _OVER_A_STORAGE_LIMIT.search(pod.failure_message):
-        return Failure(Reason.ERROR, f"Evicted: {pod.failure_message}")
+        return Failure(Reason.ERROR, f"Evicted: {pod.failure_message}", out_of_space=True)
     if pod.failure_reason == "DeadlineExceeded":
         return Failure(Reason.TIMED_OUT, "The pod ran longer than the template's activeDeadlineSeconds.")
     if ending is None or was_interrupted(pod, ending):
@@ -62,7 +62,8 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
     refused = set(re.findall(r"['\"](\w+)['\"]", line)) if ending.code == _BAD_ARGUMENTS else set()
     if refused & {"true", "false"}:
         message += ". If the script reads True and False, set arguments.spelling to python."
-    return Failure(Reason.ERROR, message, refused_null=bool(refused & {"null", "None"}) and None in point.values())
+    refused_null = bool(refused & {"null", "None"}) and None in point.values()
+    return Failure(Reason.ERROR, message, refused_null=refused_null, out_of_space=crash_log.shows_out_of_space(log))
 
 
 def was_interrupted(pod: PodView, ending: ContainerExit) -> bool:

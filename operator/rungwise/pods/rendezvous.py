@@ -68,6 +68,8 @@ def service(tuning: Tuning) -> Manifest:
 def join(pod: Manifest, tuning: Tuning, attempt: Attempt, rank: int) -> None:
     metadata = pod["metadata"]
     pod["spec"] |= {"hostname": metadata["name"], "subdomain": service_name(tuning)}
+    if pod["spec"].get("hostNetwork") and pod["spec"].get("dnsPolicy", "ClusterFirst") == "ClusterFirst":
+        pod["spec"]["dnsPolicy"] = "ClusterFirstWithHostNet"  # The node's resolver knows no Service.
     metadata["labels"][RANK_LABEL] = str(rank)
     if tuning.spec.is_queued:
         metadata["labels"]["kueue.x-k8s.io/pod-group-name"] = attempt.pod

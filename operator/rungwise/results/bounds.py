@@ -67,7 +67,7 @@ def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> Tri
         return status
     status = status.model_copy()
     status.curve = pack(thin(status.points(), 8))
-    status.log_tail = status.log_tail and tail(status.log_tail, 1024)
+    status.log_tail = status.log_tail and tail(status.log_tail, 768)
     status.message = status.message and head(status.message, 300)
     status.metrics = dict(item for place, item in enumerate(status.metrics.items()) if place < 4 or item[0] in counted)
     status.runs, status.former_bests = status.runs[-1:], None

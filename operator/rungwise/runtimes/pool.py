@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Trial
+from rungwise.api.trial import Attempt, Trial
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
@@ -67,6 +67,8 @@ class Pool(OwnPod):
         """By pod UID and slot. A pod that runs one trial at a time has the slot None."""
         self._retired: set[str] = set()
         self._claims: dict[int, Placement] = {}
+        self._departed: defaultdict[str, dict[str, Attempt]] = defaultdict(dict)
+        """By pod, the attempts that shared it and whose Trials have gone on to another."""
         self._waiting: set[int] = set()
 
     @staticmethod
@@ -94,10 +96,15 @@ class Pool(OwnPod):
 
     @contextlib.contextmanager
     def claim(self, trial: Trial) -> Iterator[Placement | None]:
-        spec, promised = self._cache.state.spec, self._promised()
+        spec, known, promised = self._cache.state.spec, self._cache.pods, self._promised()
         slots: list[int | None] = [*range(spec.gpus.trials_per_gpu)] if spec.gpus.trials_per_gpu > 1 else [None]
-        # The fullest first, so that the others empty as the search ends.
-        pods = sorted(self._pods_with_room(trial, promised), key=lambda name: (-len(promised[name]), name))
+        if (earlier := trial.status.attempt) and earlier.slot is not None:
+            self._departed[earlier.pod][attempt_id(trial)] = earlier
+        # Those that have a node first, and of them the fullest, so that the others empty as the search ends.
+        pods = sorted(
+            self._pods_with_room(trial, promised),
+            key=lambda name: (name not in known or known[name].node is None, -len(promised[name]), name),
+        )
         places = [(name, slot) for name in pods for slot in slots if slot not in promised[name]]
         free = next(((name, slot) for name, slot in places if not self._is_occupied(name, slot)), None)
         if places and not free:  # Its trial is being stopped, and waiting for that is quicker than a new pod.
@@ -105,10 +112,7 @@ class Pool(OwnPod):
             yield None
             return
         name, slot = free or (names.next_pod_name(trial), slots[0])
-        pod, neighbours = (
-            self._cache.pods.get(name),
-            1 if trial.status.runs_alone else min(len(slots), spec.parallelism),
-        )
+        pod, neighbours = known.get(name), 1 if trial.status.runs_alone else min(len(slots), spec.parallelism)
         self._claims[trial.index] = placement = self._placement(name)._replace(
             held_since=self._held_since(pod, slot) if pod else None,
             slot=slot,
@@ -149,6 +153,8 @@ class Pool(OwnPod):
         self._retired = {pod.uid for pod in surplus} | self._retired.intersection(pod.uid for pod in pods)
         for uid in self._slots.keys() - {pod.uid for pod in pods}:
             del self._slots[uid]
+        for name in self._departed.keys() - self._cache.pods.keys():
+            del self._departed[name]
         while self._waiting:
             self._waker.wake_trial(self._waiting.pop())
         for pod in surplus:
@@ -220,7 +226,9 @@ class Pool(OwnPod):
         held_since = self._held_since(whole, None)
         if attempt and attempt.slot is not None:
             held_since = whole.started_at and max(whole.started_at, attempt.created_at)
-        others = [each.status.attempt for each in self._users(pod) if each.index != trial.index and each.status.attempt]
+        present = {attempt_id(each): each.status.attempt for each in self._users(pod) if each.status.attempt}
+        everyone = self._departed.get(pod.name, {}) | present
+        others = [each for key, each in everyone.items() if key != attempt_id(trial)]
         return replace(
             super()._as_attempt(trial, pod, log),
             awaits_order=attempt_id(trial) not in self._slot(pod, trial).trials_run,

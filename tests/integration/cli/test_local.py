@@ -71,12 +71,11 @@ def test_a_run_prunes_shows_progress_and_ends_with_the_winner(project):
         maxTrials=4,
         initialPoints=points,
         gpus={"count": 1},
-        podReuse={},
         main={"command": ["python", "train.py"]},
     )
     out = project.run("run", "tuning.yaml")
     assert [each.status.phase for each in project.results().trials] == ["Succeeded", "Pruned", "Succeeded", "Pruned"]
-    for expected in ("no GPU", "podReuse is ignored", "trial 3 pruned at step 1", "saved 16 of 36 steps", "x = 0.1"):
+    for expected in ("no GPU", "trial 3 pruned at step 1", "saved 16 of 36 steps", "x = 0.1"):
         assert expected in out
     assert project.results().tuning.status.gpu_seconds == 0
 

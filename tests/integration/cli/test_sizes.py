@@ -116,3 +116,17 @@ def test_a_gang_that_the_machines_gpus_cannot_hold_is_refused(project, monkeypat
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(ValueError, match="needs 2 GPUs"):
         project.store.run(project.write("", nodes=2, gpus={"count": 1}))
+
+
+def test_a_library_that_cannot_be_forked_is_left_to_the_script(project, monkeypatch):
+    (project.folder / "site-packages").mkdir()
+    (project.folder / "site-packages/timm.py").write_text(
+        "import threading, time\nthreading.Thread(target=time.sleep, args=[60], daemon=True).start()"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(project.folder / "site-packages"))
+    project.write("", PYTHON, podReuse={})
+    (project.folder / "train.py").write_text("import timm, numpy, rungwise_trial\nrungwise_trial.report(loss=1)")
+    project.run("run", "tuning.yaml")
+    assert project.results().trials[0].status.value == 1
+    log = next(project.folder.glob(".rungwise/demo/logs/*")).read_text()
+    assert "timm is not preloaded, because it leaves threads" in log and "preloaded numpy" in log
