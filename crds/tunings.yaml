@@ -581,8 +581,8 @@ spec:
                     maxItems: 32
                     type: array
                   autoPreload:
-                    description: 'Also preload the installed packages that the script imports before it does anything else.
-                      Default: true.'
+                    description: 'Also preload the well-known libraries, such as torch, that the script imports before it
+                      does anything else. Default: true.'
                     type: boolean
                 type: object
                 description: Run several short Python trials in one pod, each in a new process.
