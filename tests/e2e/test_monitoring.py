@@ -87,7 +87,7 @@ def test_dashboards_and_alerts_agree_with_the_trials(cluster, ns, tmp_path):
             shows("Trials by phase", Counter((trial["phase"],) for trial in trials))
             shows("Trials by reason", Counter((trial["phase"], trial["reason"]) for trial in trials))
             shows("Best value", {("loss",): 0.1})
-            shows("Finished", {(): 1})
+            shows("Progress", {(): 1})
             shows("Trials at each rung", {("1",): 3})
             shows("Prunes, stalls and disruptions", {(): 1})
             shows("Training saved", {(): pytest.approx(2 / 9)})
