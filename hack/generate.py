@@ -206,7 +206,7 @@ def reference() -> str:
         "",
         "Once an objective value is stored, these fields of a Tuning's spec are locked: "
         + ", ".join(f"`{to_camel(field)}`" for field in LOCKED_FIELDS)
-        + ". Until then, editing one starts the search afresh. The ranges and choices of `parameters`, and all other "
+        + ". Until then, editing one starts the search over. The ranges and choices of `parameters`, and all other "
         "fields, may be edited at any time.",
     ]
     for kind, model in (("Tuning", Tuning), ("TuningTrial", Trial)):

@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 pins=$(
   "${PYTHON:-python3}" -m pip install -qq --dry-run --ignore-installed --report - \
-    --python-version 3.11 --only-binary :all: --target "$CACHE/unused" . |
+    --python-version 3.11 --only-binary :all: --target "$CACHE/unused" '.[archive]' |
     python3 -c '
 import json, sys
 for item in json.load(sys.stdin)["install"]:

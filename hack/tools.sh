@@ -73,6 +73,7 @@ test)
   have openssl || debian_packages openssl
   [[ -d /usr/share/datasets/fashion-mnist ]] || debian_packages dataset-fashion-mnist
   found_or_conda actionlint actionlint
+  found_or_conda weed seaweedfs
   found_or_conda helm kubernetes-helm=4
   ;;
 dataset)

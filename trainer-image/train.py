@@ -48,17 +48,20 @@ def build_model(params: Params) -> nn.Module:
 
 def train_epoch(
     model: nn.Module, optimizer: torch.optim.Optimizer, images: Tensor, labels: Tensor, params: Params, epoch: int
-) -> None:
+) -> float:
     # The random numbers and the learning rate follow from the epoch, so a resumed run repeats an unbroken one exactly.
     torch.manual_seed(params["seed"] * 1_000_003 + epoch)
     for group in optimizer.param_groups:
         group["lr"] = params["lr"] * (1 + math.cos(math.pi * (epoch - 1) / params["epochs"])) / 2
     model.train()
+    losses = []
     for batch in torch.randperm(len(labels))[: params["epoch_size"]].split(params["batch_size"]):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images[batch] / 255), labels[batch])
         loss.backward()
         optimizer.step()
+        losses.append(loss.detach())
+    return torch.stack(losses).mean().item()
 
 
 @torch.no_grad()
@@ -101,10 +104,11 @@ def fit(model: nn.Module, params: Params) -> None:
         save(folder, model, optimizer, epoch)
 
     for epoch in range(epochs_done + 1, params["epochs"] + 1):
-        train_epoch(model, optimizer, images[held_out:], labels[held_out:], params, epoch)
+        train_loss = train_epoch(model, optimizer, images[held_out:], labels[held_out:], params, epoch)
         loss, accuracy = evaluate(model, images[:held_out], labels[:held_out])
         print(f"epoch={epoch} val_loss={loss:.4f} accuracy={accuracy:.4f}")
-        trial.report(step=epoch, val_loss=loss, accuracy=accuracy, checkpoint=trial.save_checkpoint(epoch, write))
+        checkpoint = trial.save_checkpoint(epoch, write)
+        trial.report(step=epoch, val_loss=loss, accuracy=accuracy, train_loss=train_loss, checkpoint=checkpoint)
 
 
 def main() -> None:

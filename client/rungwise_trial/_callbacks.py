@@ -46,7 +46,8 @@ def scalars(logged: Mapping[str, Any]) -> dict[str, float]:
     """Frameworks also log text and matrices, and more names than one report holds."""
     objective = os.environ.get("RUNGWISE_OBJECTIVE")
     metrics: dict[str, float] = {}
-    for name in sorted(logged, key=lambda name: name != objective):
+    # A Trial keeps the history of the first few.
+    for name in sorted(logged, key=lambda name: (name != objective, "loss" not in str(name))):
         value = _values.number(logged[name])
         if value is not None and _values.is_metric_name(name) and len(metrics) < _values.MAX_METRICS:
             metrics[name] = value

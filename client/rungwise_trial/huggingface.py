@@ -28,6 +28,8 @@ _OPTIONS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_e
 class RungwiseCallback(TrainerCallback):
     """Reports the metrics of every evaluation during training, so `eval_strategy` sets the pace.
 
+    `train_loss` is the loss that the Trainer logged last since the evaluation before, so `logging_steps` matters.
+
     `unit` is what `maxSteps` counts: epochs, or optimizer steps. With `save_every_report` off, a checkpoint is saved
     only where the trial may pause and at its end.
     """
@@ -37,6 +39,7 @@ class RungwiseCallback(TrainerCallback):
         self._save_every_report = save_every_report
         self._training = False
         self._awaiting_save: dict[str, Any] = {}
+        self._logged: dict[str, Any] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         args.output_dir = _callbacks.own_folder(args.output_dir)
@@ -53,9 +56,14 @@ class RungwiseCallback(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self._training = False
 
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **parts: Any) -> None:
+        if "loss" in logs:
+            self._logged = {"train_loss": logs["loss"]}
+
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **parts: Any) -> None:
         if not self._training:
             return
+        metrics, self._logged = {**self._logged, **metrics}, {}
         save = state.is_world_process_zero and _callbacks.should_save(self._step(state), self._save_every_report)
         # Only the Trainer can save, and it does so after an evaluation that follows training, not after eval_on_start.
         if _broadcast(save) and self._step(state) > trial.restore_step():

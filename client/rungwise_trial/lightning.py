@@ -31,6 +31,8 @@ _FILE = "lightning.ckpt"
 class RungwiseCallback(Callback):
     """Reports every logged number after validation, or after each epoch if there is no validation.
 
+    Unless the module logs a `train_loss`, that is the mean loss of rank 0's batches since the last report.
+
     `unit` is what `maxSteps` counts: finished epochs, or optimizer steps. With `save_every_report` off, a checkpoint
     is saved only where the trial may pause and at its end.
     """
@@ -39,6 +41,8 @@ class RungwiseCallback(Callback):
         self._unit = _callbacks.checked_unit(unit)
         self._save_every_report = save_every_report
         self._validated = False
+        self._loss_sum: Any = 0.0
+        self._batches = 0
         # Each optimizer's parameter groups as the script configured them: in this trial, and in the restored one.
         self._configured: list[list[dict[str, Any]]] = []
         self._restored: list[list[dict[str, Any]]] = []
@@ -71,6 +75,12 @@ class RungwiseCallback(Callback):
                 optimizer.param_groups[index].update(changed)
         self._restored = []
 
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        loss: Any = outputs.get("loss") if isinstance(outputs, dict) else outputs
+        if hasattr(loss, "detach"):  # It stays on the GPU until it is reported, so that no step waits for it.
+            self._loss_sum = self._loss_sum + loss.detach().float().mean() * trainer.accumulate_grad_batches
+            self._batches += 1
+
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._validated = True
@@ -86,6 +96,9 @@ class RungwiseCallback(Callback):
     def _report(self, trainer: Any, step: int) -> None:
         broadcast = trainer.strategy.broadcast
         logged = trainer.callback_metrics  # on every rank: reading it may synchronise them
+        if self._batches and "train_loss" not in logged:
+            logged = {"train_loss": self._loss_sum / self._batches, **logged}
+        self._loss_sum, self._batches = 0.0, 0
         checkpoint = None
         if broadcast(trainer.is_global_zero and _callbacks.should_save(step, self._save_every_report)):
 

@@ -7,6 +7,7 @@ from rungwise.api.report import parse_reports
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.controller import Caller, Controller
 from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.recorder import Recorder
 from rungwise.pods.build import Site
 from rungwise.runtimes.poll import Poll
 from tests.controller.backend import LATENCY, MemoryBackend, Store, copy
@@ -40,7 +41,8 @@ def curve(losses, first=1, saves=False):
 
 
 class World:
-    def __init__(self, **spec):
+    def __init__(self, new_recorder=Recorder, **spec):
+        self.new_recorder = new_recorder
         self.loop = VirtualLoop()
         self.store = Store(self.loop.wall_time)
         self.node = Node(self.loop, self.store, self._poll)
@@ -86,7 +88,9 @@ class World:
     def start_operator(self):
         self.backend = MemoryBackend(self.store, self.node, lambda *write: self.fault(*write))
         budget = WriteBudget(50, 1 << 18, self.loop.time)
-        self.controller = Controller(self.backend, Site("http://operator"), budget, self.loop.wall_time)
+        self.controller = Controller(
+            self.backend, Site("http://operator"), budget, self.loop.wall_time, new_recorder=self.new_recorder
+        )
         self.relist()
         self.call(self.controller.start)
         self.settle(10 * LATENCY)  # Until it has read the Trials and pods.

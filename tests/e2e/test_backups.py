@@ -101,7 +101,7 @@ def test_a_tuning_saved_with_kubectl_waits_for_its_trials_and_adopts_them(new_na
     assert results(new) == results(old)
 
 
-def test_orphans_are_adopted_and_a_tuning_deleted_on_purpose_starts_afresh(ns):
+def test_orphans_are_adopted_and_a_tuning_deleted_on_purpose_starts_over(ns):
     finished_search(ns)
     before = results(ns)
     ns.kubectl("delete", "tuning", "search", "--cascade=orphan")

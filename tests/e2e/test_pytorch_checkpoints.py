@@ -19,12 +19,13 @@ def digest(model):
 
 def witnessed(model, optimizer, images, labels, params, epoch):
     entry = {"trial": train.trial.name(), "epoch": epoch, "before": digest(model)}
-    train_epoch(model, optimizer, images, labels, params, epoch)
+    loss = train_epoch(model, optimizer, images, labels, params, epoch)
     entry.update(after=digest(model), weight_decay=optimizer.param_groups[0]["weight_decay"])
     with open(os.environ["RUNGWISE_CHECKPOINT_DIR"] + "/journal", "a") as journal:
         print(json.dumps(entry), file=journal)
     if epoch == params.get("stop_in_epoch") and not train.trial.restore_from():
         time.sleep(600)
+    return loss
 
 train.train_epoch = witnessed
 train.main()

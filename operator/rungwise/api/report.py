@@ -50,6 +50,13 @@ class Verdict:
     warning: str | None = None
 
 
+def storable(value: float) -> float | str:
+    """JSON has no numbers for NaN and the infinities."""
+    if math.isfinite(value):
+        return float(value)
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
 def parse_json(body: bytes | str) -> object:
     try:
         return json.loads(body)

@@ -287,6 +287,8 @@ class MetricsSpec(UserModel):
     """For stdout: an RE2 pattern. Metrics are read only from the lines that it is found in."""
     final_line: Pattern | None = None
     """For stdout: an RE2 pattern. The objective in a line that it is found in is the trial's closing result."""
+    history: list[MetricName] | None = Field(default=None, max_length=16)
+    """The metrics, besides the objective, whose curves each Trial keeps. Default: the first 5 that it reports."""
 
 
 class Arguments(UserModel):
@@ -369,7 +371,7 @@ class TuningSpec(UserModel):
     shared_memory: Quantity = "2Gi"
     """The size of /dev/shm, unless the template mounts its own. What is used counts toward the memory limit."""
     metrics: MetricsSpec = MetricsSpec()
-    """Where metrics come from."""
+    """Where metrics come from, and which keep their history."""
     checkpoints: Checkpoints | None = None
     """A volume for checkpoints."""
     warm_start: WarmStart | None = None

@@ -13,6 +13,12 @@ MAX_TRIAL_BYTES = 16 * 1024
 Metrics = dict[str, float | str]
 """NaN and infinities are strings."""
 LatestMetrics = Annotated[Metrics, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
+Curves = Annotated[dict[str, str], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
+
+
+def unpack(curve: str | None) -> list[tuple[float, float]]:
+    pairs = (pair.split(":") for pair in (curve or "").split())
+    return [(float(step), float(value)) for step, value in pairs]
 
 
 class Parent(Model):
@@ -171,6 +177,10 @@ class Run(Model):
     """Why it ended."""
     startup_seconds: float | None = None
     """How long it held its GPU before it began to train."""
+    attempt: int | None = None
+    """Its number, from 1."""
+    pod: str | None = None
+    """Its pod's name."""
 
 
 class Rejection(Model):
@@ -209,6 +219,10 @@ class TrialStatus(Model):
     """The judgment at each rung that the trial reached."""
     curve: str | None = None
     """The objective as space-separated step:value pairs, thinned to at most 128."""
+    history: Curves | None = None
+    """The same for each metric of metrics.history: at most 64 pairs each, and 4 KiB together."""
+    reports: int | None = None
+    """How many reports were stored while an archive, or a local folder, kept them all."""
     checkpoint: str | None = None
     """The latest checkpoint, from which a new attempt starts."""
     restore_point: RestorePoint | None = None
@@ -284,8 +298,7 @@ class TrialStatus(Model):
 
     def points(self) -> list[tuple[float, float]]:
         """The learning curve as (step, value) pairs."""
-        pairs = (pair.split(":") for pair in (self.curve or "").split())
-        return [(float(step), float(value)) for step, value in pairs]
+        return unpack(self.curve)
 
 
 class Trial(Model):

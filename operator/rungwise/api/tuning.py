@@ -155,6 +155,15 @@ class WarmStartSource(Model):
     """How many of its results the sampler learns from."""
 
 
+class ArchiveStatus(Model):
+    url: str
+    """The chart's archive.url. The Tuning's folder is NAMESPACE/NAME/UID below it."""
+    pending: bool | None = None
+    """Set until the Tuning has ended and everything of it is written."""
+    gap: bool | None = None
+    """Set if something could not be written, and was given up."""
+
+
 class TuningStatus(Model):
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
@@ -192,6 +201,8 @@ class TuningStatus(Model):
     """The budget and its use."""
     warm_start: list[WarmStartSource] | None = None
     """What spec.warmStart took over."""
+    archive: ArchiveStatus | None = None
+    """Where its whole logs and reports are kept."""
     warnings: list[str] = []
     """Doubts about the result, and other things that are wrong but block nothing. A healthy run has none."""
     advice: list[str] = []

@@ -16,6 +16,7 @@ from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Backend, Kind
 from rungwise.controller.cache import Cache, Known, Tombstones, metadata_of, version_of
 from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.controller.report_handler import Superseded, write_size
 from rungwise.controller.resting import Resting, may_rest
 from rungwise.controller.tenants import Tenants
@@ -54,7 +55,9 @@ class Controller:
         budget: WriteBudget,
         clock: Callable[[], float] = time.time,
         shares_cpu: bool = False,
+        new_recorder: NewRecorder = Recorder,
     ) -> None:
+        self.new_recorder = new_recorder
         self._backend, self._site, self._clock = backend, site, clock
         self._tenants = Tenants(budget, self._count_running, shares_cpu, clock)
         self.reconcilers: dict[str, TuningReconciler] = {}
@@ -249,7 +252,10 @@ class Controller:
         self._deleted_tunings.add(uid)
         if uid in self.reconcilers or uid in self.resting_tunings:
             known = self._known_tuning(uid)
-            (self.reconcilers.pop(uid, None) or self.resting_tunings.pop(uid)).close()
+            if awake := self.reconcilers.pop(uid, None):
+                awake.close(is_deleted=True)
+            else:
+                self.resting_tunings.pop(uid).close()
             del self._uid_by_label[known.namespace, label_value(known.name)]
 
     def _known_tuning(self, uid: str) -> Known:

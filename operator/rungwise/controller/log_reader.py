@@ -2,32 +2,26 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from rungwise.api.base import format_duration
 from rungwise.api.report import MAX_BATCH, Report
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Attempt
+from rungwise.controller.log_gaps import GapFinder, seconds_of
 from rungwise.controller.rate_limits import Bucket
 from rungwise.controller.tenants import CpuShare
 from rungwise.results.doubts import Doubt
 from rungwise.results.log_parser import LogParser
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)")
 _SLICE_SECONDS = 0.005
 _LINES_AT_ONCE = 64
 # Past this rate only the lines with the objective or a step are parsed.
 _PARSED_PER_SECOND, _PARSED_IN_A_BURST = 500, 5000
 _BURST_SECONDS = 0.05
 _SILENCE_BEFORE_BURST = 3
-# The kubelet's defaults: it looks every 10 s, rotates a log of 10 MiB, and serves only the newest file.
-_ROTATION_BYTES = 10 << 20
-_GAP_SECONDS = 5
-_RATE_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass
@@ -60,8 +54,8 @@ class LogReader:
         self._cursor = since, int(count or 0)
         self._resumes_stored_cursor = bool(since)
         self._allowance = Bucket(_PARSED_PER_SECOND, _PARSED_IN_A_BURST, clock)
-        self._last_objective_at = _seconds(since) or attempt.started_at or clock()
-        self._gaps = _GapFinder(self._last_objective_at, clock())
+        self._last_objective_at = seconds_of(since) or attempt.started_at or clock()
+        self._gaps = GapFinder(self._last_objective_at, clock())
         self._taken, self._end = asyncio.Event(), asyncio.Event()
         self.pending = Pending()
         self.news = asyncio.Event()
@@ -147,7 +141,7 @@ class LogReader:
             self.pending.reports += reports
             for report in reports:
                 if (value := report.metrics.get(self._objective)) is not None:
-                    self.pending.objectives[report.step, value] = _seconds(moment) or arrived_at
+                    self.pending.objectives[report.step, value] = seconds_of(moment) or arrived_at
             if time.monotonic() - slice_began > _SLICE_SECONDS:
                 self._cpu.charge(time.monotonic() - slice_began)
                 await asyncio.sleep(_SLICE_SECONDS)  # A chatty log must not hold up other trials' verdicts.
@@ -156,12 +150,12 @@ class LogReader:
         self._cpu.charge(time.monotonic() - slice_began)
 
     def _look_for_gap(self, batch: list[tuple[str, str]]) -> None:
-        first, last = _seconds(batch[0][0]), _seconds(batch[-1][0])
+        first, last = seconds_of(batch[0][0]), seconds_of(batch[-1][0])
         if first is None or last is None:
             return
         gap = self._gaps.add(last, sum(len(line) for _, line in batch), self._clock())
         if self._resumes_stored_cursor and batch[0][0] > self._cursor[0]:  # The line that we had reached has gone.
-            gap = first - (_seconds(self._cursor[0]) or first)
+            gap = first - (seconds_of(self._cursor[0]) or first)
         self._resumes_stored_cursor = False
         self._warn_of(gap)
 
@@ -173,37 +167,3 @@ class LogReader:
                 "over HTTP."
             )
             self.pending.reports.append(Report(warnings={Doubt.LOG_GAP: message}))
-
-
-class _GapFinder:
-    """Nothing marks a rotated file that was skipped. It shows as a pause that we did not witness, in a chatty log."""
-
-    def __init__(self, start: float, now: float) -> None:
-        self._last_line_at, self._lag = start, now - start
-        self._pause, self._pause_ended_at, self._bytes_since = 0.0, 0.0, 0
-        self._bytes_in_all = 0
-
-    def add(self, line_at: float, size: int, now: float) -> float | None:
-        """The length of a gap, once the lines after it show that it would have filled a file."""
-        pause, self._last_line_at = line_at - self._last_line_at, line_at
-        lag_before, self._lag = self._lag, now - line_at
-        if pause >= _GAP_SECONDS:
-            # A reader that is behind skips to the newest file, whose lines are fresh.
-            was_live = max(lag_before, self._lag) < _GAP_SECONDS
-            self._pause, self._pause_ended_at, self._bytes_since = 0 if was_live else pause, line_at, 0
-        self._bytes_since += size
-        self._bytes_in_all += size
-        if not self._pause or self._bytes_since < _RATE_SAMPLE_BYTES:
-            return None
-        pause, self._pause = self._pause, 0
-        rate = self._bytes_since / max(line_at - self._pause_ended_at, 0.01)
-        return pause if rate * pause >= _ROTATION_BYTES / 2 else None
-
-    def finish(self) -> float | None:
-        """A pause after which too little came to measure a rate counts, if the log was long enough to be rotated."""
-        return self._pause if self._pause and self._bytes_in_all >= _ROTATION_BYTES / 2 else None
-
-
-def _seconds(moment: str) -> float | None:
-    """None for a local log, which has no times and is never rotated."""
-    return datetime.fromisoformat(moment).timestamp() if _TIME.fullmatch(moment) else None

@@ -7,10 +7,12 @@ from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import TrialStatus
 from rungwise.controller.cache import Cache
 from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.controller.recorder import Recorder
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.results import journal
 from rungwise.runtimes.base import Waker
 
 _BYTES_BESIDES_RESULTS = 2500
@@ -23,12 +25,13 @@ class Superseded(Exception):
 def write_size(status: TrialStatus) -> int:
     """Near enough for a budget, without serialising the Trial twice."""
     parts = len(status.curve or "") + len(status.log_tail or "") + 40 * len(status.metrics) + 120 * len(status.rungs)
-    return _BYTES_BESIDES_RESULTS + parts
+    return _BYTES_BESIDES_RESULTS + parts + sum(map(len, (status.history or {}).values()))
 
 
 class ReportHandler:
-    def __init__(self, cache: Cache, writer: Writer, budget: WriteBudget, waker: Waker) -> None:
+    def __init__(self, cache: Cache, writer: Writer, budget: WriteBudget, waker: Waker, recorder: Recorder) -> None:
         self._cache, self._writer, self._budget, self._waker = cache, writer, budget, waker
+        self._recorder = recorder
         self.heard_at: dict[int, float] = {}
         self.reports_taken = 0
         self._waiting: set[int] = set()
@@ -66,6 +69,10 @@ class ReportHandler:
                 if log_place:  # In the same write as the reports, so that a restart counts no line twice.
                     status = transitions.with_attempt(status, **log_place)
                 if not wait:
+                    if self._recorder.keeps_reports:  # Before the write, whose answer may be lost.
+                        with cpu.metered():
+                            self._recorder.add_reports(journal.lines(trial, reports, applied.steps, cache.clock()))
+                        status.reports = (status.reports or 0) + len(reports)
                     try:
                         await self._writer.store(trial, status, urgent=applied.decisive)
                     except Stale:

@@ -55,4 +55,5 @@ def has_ended(manifest: Manifest) -> bool:
 
 def may_rest(manifest: Manifest) -> bool:
     """One that an earlier release finished has no tally, until its Trials have been read once."""
-    return has_ended(manifest) and "tally" in manifest["status"]
+    status = manifest.get("status") or {}
+    return has_ended(manifest) and "tally" in status and not (status.get("archive") or {}).get("pending")

@@ -23,6 +23,7 @@ from rungwise.controller.loader import Loader
 from rungwise.controller.planner import Planner
 from rungwise.controller.publisher import LOOK_SECONDS, Publisher
 from rungwise.controller.queue import Job, WorkQueue, soonest
+from rungwise.controller.recorder import NewRecorder
 from rungwise.controller.report_handler import ReportHandler
 from rungwise.controller.tenants import Tenant
 from rungwise.controller.trial_reconciler import TrialReconciler
@@ -47,7 +48,7 @@ _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
 _PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
-_PROGRESS |= {"startup_seconds"}
+_PROGRESS |= {"startup_seconds", "history", "reports"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
@@ -56,6 +57,7 @@ class Host(Protocol):
 
     listening_since: float
     old_tunings: asyncio.Lock
+    new_recorder: NewRecorder
 
     def observe(self, manifest: Manifest) -> None: ...
     async def find_state(self, namespace: str, name: str) -> TuningState | None: ...
@@ -68,8 +70,9 @@ class TuningReconciler:
     ) -> None:
         self.cache = cache = Cache(manifest, site, self, clock)
         self.tenant, self._host = tenant, host
-        writer = Writer(cache, backend)
-        self.report_handler = ReportHandler(cache, writer, tenant.budget, self)
+        self._recorder = host.new_recorder(cache, backend, tenant.logs, self._wake_status)
+        writer = Writer(cache, backend, self._recorder)
+        self.report_handler = ReportHandler(cache, writer, tenant.budget, self, self._recorder)
         self._loader = Loader(cache, writer, tenant.sampling, host.observe)
         self._runtimes = {kind: kind(cache, writer, self) for kind in RUNTIMES}
         self._events = Events(cache, backend)
@@ -97,8 +100,9 @@ class TuningReconciler:
         self._started = True
         self._wake("load", self._load)
 
-    def close(self) -> None:
+    def close(self, is_deleted: bool = False) -> None:
         self._queue.close()
+        self._recorder.close(is_deleted)
         self._trials.close()
 
     # The jobs.
@@ -111,6 +115,7 @@ class TuningReconciler:
             await self._loader.load()
         if self.is_loaded and not was_loaded:
             self._wake("resync", self._resync, RESYNC_SECONDS)
+            self._recorder.tuning_changed()
         self.wake_plan()
         return _OBSTACLE_CHECK if self._loader.obstacle else None
 
@@ -189,8 +194,11 @@ class TuningReconciler:
         notes = [
             *self._planner.notes,
             *filter(None, [self._cleanup.trouble, self._trials.trouble, self._loader.obstacle]),
+            *filter(None, [self._recorder.trouble]),
         ]
-        return status.summarize(state, now, tidying, [*spec_doubts(state.spec), *notes], self._blocker(now), advice)
+        summary = status.summarize(state, now, tidying, [*spec_doubts(state.spec), *notes], self._blocker(now), advice)
+        summary.archive = self._recorder.status()
+        return summary
 
     def _blocker(self, now: float) -> Blocker | None:
         """What blocks the Tuning although no trial says so."""
@@ -219,6 +227,8 @@ class TuningReconciler:
     def tuning_changed(self) -> None:
         if self._loader.obstacle:
             self.orphan_changed()
+        if self.is_loaded:
+            self._recorder.tuning_changed()
         self.wake_plan()
 
     def trial_changed(self, old: Trial | None, new: Trial | None) -> None:
@@ -226,12 +236,15 @@ class TuningReconciler:
         assert trial is not None
         self._planner.unobserved.add(trial.index)
         self._cleanup.note(trial.index, new)
+        only_made_progress = bool(old and new and _only_made_progress(old, new))
+        if not only_made_progress:
+            self._recorder.trial_changed(trial, is_deleted=new is None)
         if not self.is_loaded:
             return
         if old is None and trial.status.attempt is None and not trial.status.finished:
             self._trials.launching.add(trial.index)
         self._wake_status()
-        if old and new and _only_made_progress(old, new):
+        if only_made_progress:
             return
         self.wake_trial(trial.index)
         self.wake_plan()
@@ -245,6 +258,7 @@ class TuningReconciler:
 
     def pod_changed(self, name: str) -> None:
         cache = self.cache
+        self._recorder.pod_changed(cache.pods[name])
         self._wake_trials(cache.users_of(name))
         self.runtime().note_change(name)
         if cache.pod_owners.get(name) not in cache.state.active or not cache.users_of(name):

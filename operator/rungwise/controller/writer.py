@@ -11,6 +11,7 @@ from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.backend import ApiError, Backend, Kind
 from rungwise.controller.cache import Cache
+from rungwise.controller.recorder import Recorder
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.pods import volume_group
 from rungwise.pods.blockers import refusal
@@ -23,8 +24,8 @@ class Stale(Exception):
 
 
 class Writer:
-    def __init__(self, cache: Cache, backend: Backend) -> None:
-        self._cache, self.backend = cache, backend
+    def __init__(self, cache: Cache, backend: Backend, recorder: Recorder) -> None:
+        self._cache, self.backend, self._recorder = cache, backend, recorder
         self._unsure: set[int] = set()
         self._locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
@@ -106,5 +107,6 @@ class Writer:
         return None
 
     async def delete_pod(self, pod: PodView) -> None:
+        await self._recorder.before_deleting(pod)
         await self.backend.delete(Kind.POD, self._cache.namespace, pod.name, pod.uid)
         self._cache.mark_deleted(pod)

@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import time
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import REGISTRY
@@ -15,9 +16,13 @@ from pydantic import ValidationError
 
 from rungwise import __version__
 from rungwise.api.errors import first_problem
+from rungwise.archive.bucket import Bucket, BucketError
+from rungwise.archive.recorder import ArchiveRecorder
+from rungwise.archive.uploads import Uploads
 from rungwise.controller import telemetry
 from rungwise.controller.controller import Controller
 from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.kube.api import Api
 from rungwise.kube.backend import KubeBackend
 from rungwise.kube.lease import Lease
@@ -35,6 +40,7 @@ from rungwise.server.tls import Certificates
 
 logger = logging.getLogger(__name__)
 _DRAIN_SECONDS = 1.5
+_UPLOAD_SECONDS = 10
 
 
 class Operator:
@@ -46,6 +52,7 @@ class Operator:
         self._controller: Controller | None = None
         self._sync: Sync | None = None
         self._stopping = asyncio.Event()
+        self._uploads = Uploads(Bucket(settings.archive_url), time.time) if settings.archive_url else None
 
     async def run(self) -> None:
         settings, certificates = self._settings, self._certificates
@@ -80,6 +87,8 @@ class Operator:
                     task.cancel()
             await self._lease.release()
             await asyncio.sleep(_DRAIN_SECONDS)  # Answer 503 until the Service has stopped sending requests here.
+            if self._uploads:
+                await self._uploads.drain(_UPLOAD_SECONDS)
 
     async def _take_turns(self) -> None:
         while True:
@@ -95,10 +104,12 @@ class Operator:
     async def _lead(self) -> None:
         """Each term starts from nothing: another replica may have written since the last."""
         settings = self._settings
+        recorder: NewRecorder = partial(ArchiveRecorder, self._uploads) if self._uploads else Recorder
         while True:
             budget = WriteBudget(settings.report_writes_per_second, settings.report_bytes_per_second)
             backend = KubeBackend(self._api, self._lease.is_held)
-            self._controller = controller = Controller(backend, self._site(), budget, shares_cpu=True)
+            controller = Controller(backend, self._site(), budget, shares_cpu=True, new_recorder=recorder)
+            self._controller = controller
             self._sync = Sync(self._api, controller, settings.namespaces)
             try:
                 await self._sync.run()
@@ -137,4 +148,7 @@ def main() -> None:
     async def operate() -> None:
         await Operator(settings).run()
 
-    asyncio.run(operate())
+    try:
+        asyncio.run(operate())
+    except BucketError as error:
+        sys.exit(f"Bad setting archive.url. {error}")

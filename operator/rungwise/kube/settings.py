@@ -21,6 +21,7 @@ class Settings(BaseModel):
     service_url: str
     namespaces: _CommaList = ()
     lease_name: str = "rungwise"
+    archive_url: str | None = None
     tls_dir: Path | None = None
     allowed_service_accounts: _CommaList = ()
     log_format: Literal["text", "json"] = "text"

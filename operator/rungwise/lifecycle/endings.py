@@ -49,7 +49,7 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
     if not state.spec.confirm and (ending := target_ending(state)):
         return ending
     if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
-        message = f"{problem} To carry on, mend the cause and retry them, or edit the template, ranges or constraints."
+        message = f"{problem} To carry on, fix the cause and retry them, or edit the template, ranges or constraints."
         message += latest_failure(state)
         return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, message)
     if is_timed_out(state, now):

@@ -45,20 +45,20 @@ class TuningState:
         self.work_hash = names.work_hash(spec)
         self.seed = int(names.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
 
-        starts_afresh = not self.problem and _starts_afresh(tuning, trials)
+        starts_over = not self.problem and _starts_over(tuning, trials)
         self.search_hash = stored.search_hash if self.problem else names.search_hash(spec)
         self.meaning_hash = stored.meaning_hash if self.problem else names.meaning_hash(spec)
         self.search_is_current = not self.problem or names.is_same_search(stored, spec)
-        self.warm_start = None if starts_afresh else stored.warm_start
+        self.warm_start = None if starts_over else stored.warm_start
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
-        self.first_index = self.next_index if starts_afresh and stored.search_hash else stored.first_index
-        self.initial_points_run = [] if starts_afresh else stored.initial_points_run or []
-        self.repeats_started = 0 if starts_afresh else stored.repeats_started
+        self.first_index = self.next_index if starts_over and stored.search_hash else stored.first_index
+        self.initial_points_run = [] if starts_over else stored.initial_points_run or []
+        self.repeats_started = 0 if starts_over else stored.repeats_started
         self._repeats_counted_below = stored.next_index
         self.search_ended_with = stored.search_ended_with
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
         try:
-            self.scheduler = make_scheduler(spec, None if starts_afresh else scheduler_in_force(tuning))
+            self.scheduler = make_scheduler(spec, None if starts_over else scheduler_in_force(tuning))
         except SpecError as error:
             self.scheduler, self.problem = Scheduler(spec), self.problem or error
         self._repeat_scheduler = Scheduler(_for_repeats(spec))
@@ -305,7 +305,7 @@ def _refusal(tuning: Tuning) -> SpecError | None:
     return None
 
 
-def _starts_afresh(tuning: Tuning, trials: list[Trial]) -> bool:
+def _starts_over(tuning: Tuning, trials: list[Trial]) -> bool:
     """New ranges do too, while there is nothing to keep: the old ones may be why every trial has failed."""
     stored = tuning.status
     if not names.is_same_search(stored, tuning.spec):

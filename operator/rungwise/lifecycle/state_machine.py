@@ -118,7 +118,7 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
     if trial.spec.stop:
         return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.STOPPED, "Stopped through spec.stop.")
     if not state.in_search(trial):
-        message = "The spec was repaired, and the search started afresh."
+        message = "The spec was repaired, and the search started over."
         return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
     may_save_its_model = status.final and status.open_attempt and not is_past_a_limit(state, now)
     ending = forced_ending(state, now) or (None if trial.is_repeat else target_ending(state))
@@ -191,7 +191,7 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
 
 def _outdated(state: TuningState, status: TrialStatus, view: AttemptView | None) -> str | None:
     """Why an attempt that has not started should be given up, if it should."""
-    if state.problem:  # It would wait with its GPU until the spec is mended.
+    if state.problem:  # It would wait with its GPU until the spec is fixed.
         return "The spec was refused before the trial started." if view and view.awaits_order else None
     return "The template changed before the pod started." if status.template_hash != state.template_hash else None
 

@@ -206,7 +206,7 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
         return Ending(
             TuningPhase.FAILED,
             Reason.NO_RESULT,
-            f"None of {started} trials gave a result.{cause} Mend the cause, then {remedy}.{latest_failure(state)}",
+            f"None of {started} trials gave a result.{cause} Fix the cause, then {remedy}.{latest_failure(state)}",
         )
     metric, target = state.spec.objective.metric, target_ending(state)
     message = (

@@ -66,7 +66,7 @@ def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reas
         seconds = max(0, now - attempt.started_at)
         status.run_seconds = round(status.run_seconds + seconds, 3)
         run = Run(started_at=attempt.started_at, ended_at=now, node=attempt.node, reason=reason)
-        run.startup_seconds = attempt.startup_seconds
+        run.startup_seconds, run.attempt, run.pod = attempt.startup_seconds, status.attempts, attempt.pod
         status.runs = [*status.runs, run][-bounds.MAX_RUNS :]
     status.phase, status.reason, status.message = phase, reason, bounds.head(message)
     status.finished_at = now if phase in FINISHED_PHASES else None

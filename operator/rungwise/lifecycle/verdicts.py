@@ -25,6 +25,8 @@ class Applied:
     verdict: Verdict
     decisive: bool = False
     """Whether a judgment or an outcome waits on the write. A trial has only so many of these."""
+    steps: Sequence[float | None] = ()
+    """The step that each report was taken to be of."""
 
 
 def apply_reports(
@@ -58,7 +60,7 @@ def apply_reports(
     elif status.final and not old.final and not attempt:  # It came in the grace period.
         status = transitions.keep_final_result(state, status, now)
     new_warnings = " ".join(warning for warning in status.warnings if warning not in old.warnings)
-    return Applied(status, _verdict(status, new_warnings or None), decisive)
+    return Applied(status, _verdict(status, new_warnings or None), decisive, folded.steps)
 
 
 def _note_pace(old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:

@@ -38,7 +38,7 @@ def result_doubts(state: TuningState, phase: TuningPhase, reason: str) -> Iterat
         causes = ", ".join(f"{times} {reason}" for reason, times in reasons.most_common())
         yield (
             f"{reasons.total()} of {state.trials_started} trials failed ({causes}), so the winner was chosen without "
-            "them. If their points matter, mend the cause and retry them."
+            "them. If their points matter, fix the cause and retry them."
         )
 
 
@@ -84,7 +84,7 @@ def _of_repeats(state: TuningState, has_ended: bool) -> Iterator[str]:
         )
     if failed := [run for each in candidates for run in each.repeats if run.status.phase is TrialPhase.FAILED]:
         yield (
-            f"{len(failed)} repeats failed, so their means rest on fewer runs. Mend the cause and retry them. "
+            f"{len(failed)} repeats failed, so their means rest on fewer runs. Fix the cause and retry them. "
             f"Latest: {failed[-1].name}, {failed[-1].status.reason}."
         )
     if has_ended and (due := state.confirmation.due() + sum(state.trials[i].is_repeat for i in state.interrupted)):

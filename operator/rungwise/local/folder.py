@@ -1,7 +1,7 @@
 """One Tuning's files. Only the holder of its lock writes objects; other commands leave their edits for that holder."""
 
-import fcntl
 import json
+import os
 import time
 import uuid
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
 from rungwise.lifecycle import names
+from rungwise.results import journal
 
 NAMESPACE = "local"
 
@@ -31,10 +32,12 @@ class Folder:
         self.name = name
         self.path = root.absolute() / name
         self.checkpoints = self.path / "checkpoints"
+        self.functions = self.path / "functions"
         self.pods = self.path / "pods"
+        self.reports = self.path / "reports.jsonl"
         self._trials = self.path / "trials"
         self._edits = self.path / "edits"
-        self._cache: dict[Path, tuple[tuple[int, ...], Manifest]] = {}
+        self._cache: dict[str, tuple[tuple[int, ...], tuple[Manifest, object]]] = {}
 
     def create(self) -> None:
         for folder in (self._trials, self._edits, self.path / "logs"):
@@ -49,7 +52,7 @@ class Folder:
 
     def read(self, kind: str, name: str) -> Manifest | None:
         try:
-            return self._load(self._file(kind, name))
+            return self._load(str(self._file(kind, name)), kind)[0]
         except FileNotFoundError:
             return None
 
@@ -57,13 +60,19 @@ class Folder:
         return self.read(Kind.TUNING, self.name)
 
     def trials(self) -> list[Manifest]:
-        return [self._load(file) for file in self._trials.glob("*.json")]
+        return [self._load(file, Kind.TRIAL)[0] for file in self._trial_files()]
+
+    def trial_models(self) -> list[Trial]:
+        loaded = (self._load(file, Kind.TRIAL)[1] for file in self._trial_files())
+        return [each for each in loaded if isinstance(each, Trial)]
 
     def save(self, manifest: Manifest) -> None:
         _write(self._file(manifest["kind"], manifest["metadata"]["name"]), manifest)
 
     def try_lock(self, shared: bool = False) -> IO[bytes] | None:
         """Close the file to let go. The kernel does so when the process dies."""
+        import fcntl  # Windows has none, and must be able to import this module.
+
         file = (self.path / "lock").open("ab")
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
@@ -100,7 +109,7 @@ class Folder:
         """For the holder of the lock. Returns the objects that changed."""
         changed = []
         for file in sorted(self._edits.glob("*.json")):
-            edit = _read(file, _Edit.model_validate)
+            edit = _read(str(file), _Edit.model_validate)[0]
             if old := self.read(edit["kind"], edit["name"]):
                 spec = {key: value for key, value in (old["spec"] | edit["changes"]).items() if value is not None}
                 changed.append(revised(old, spec=spec))
@@ -111,19 +120,24 @@ class Folder:
     def _file(self, kind: str, name: str) -> Path:
         return self.path / "tuning.json" if kind == Kind.TUNING else self._trials / f"{name}.json"
 
-    def _load(self, file: Path) -> Manifest:
-        stat = file.stat()
+    def _trial_files(self) -> list[str]:
+        """As text, since ten thousand Paths take longer to make than their files to look at."""
+        names = os.listdir(self._trials) if self._trials.is_dir() else ()
+        return [f"{self._trials}{os.sep}{name}" for name in names if name.endswith(".json")]
+
+    def _load(self, file: str, kind: str) -> tuple[Manifest, object]:
+        stat = os.stat(file)
         version = stat.st_ino, stat.st_mtime_ns, stat.st_size
         just_written = time.time() - stat.st_mtime < 2  # File times are coarse, and inodes are reused.
         if not just_written and file in self._cache and self._cache[file][0] == version:
             return self._cache[file][1]
-        if file.parent == self._trials:
-            manifest = _read(file, _check_trial)
+        if kind == Kind.TRIAL:
+            loaded = _read(file, _check_trial)
         else:
-            manifest = _read(file, _check_tuning, f"Mend it, or remove {self.path} with all its results.")
+            loaded = _read(file, _check_tuning, f"Fix it, or remove {self.path} with all its results.")
         if not just_written:
-            self._cache[file] = version, manifest
-        return manifest
+            self._cache[file] = version, loaded
+        return loaded
 
 
 def created(manifest: Manifest) -> Manifest:
@@ -147,17 +161,18 @@ def revised(old: Manifest, **parts: Manifest) -> Manifest:
 
 
 def _read(
-    file: Path, check: Callable[[Manifest], object], advice: str = "Remove it to carry on without it."
-) -> Manifest:
+    file: str, check: Callable[[Manifest], object], advice: str = "Remove it to carry on without it."
+) -> tuple[Manifest, object]:
+    """The content, and what `check` made of it."""
     try:
-        content = json.loads(file.read_bytes())
+        with open(file, "rb") as opened:
+            content = json.load(opened)
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
-        check(content)
+        return content, check(content)
     except ValueError as error:
         cause = first_problem(error, "") if isinstance(error, ValidationError) else error
         raise OSError(f"{file} is damaged ({cause}). {advice}") from None
-    return content
 
 
 def _check_tuning(manifest: Manifest) -> None:
@@ -165,12 +180,14 @@ def _check_tuning(manifest: Manifest) -> None:
     _check_identity(manifest, Kind.TUNING)
 
 
-def _check_trial(manifest: Manifest) -> None:
-    status = Trial.model_validate(manifest).status
-    status.points()
+def _check_trial(manifest: Manifest) -> Trial:
+    trial = Trial.model_validate(manifest)
+    status = trial.status
+    journal.kept_curves("", status)
     if status.value is not None and not (status.closing or (status.last and status.best)):
         raise ValueError("status.value is there without status.last and status.best")
     _check_identity(manifest, Kind.TRIAL)
+    return trial
 
 
 def _check_identity(manifest: Manifest, kind: Kind) -> None:

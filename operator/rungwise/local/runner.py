@@ -1,10 +1,12 @@
 """Runs one saved Tuning in a thread of its own, so that the caller is free to show progress."""
 
 import asyncio
+import os
 import shutil
 import socket
 import threading
 import time
+from functools import partial
 from typing import IO
 
 from aiohttp import web
@@ -19,6 +21,7 @@ from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder
 from rungwise.local.machine import Machine
 from rungwise.local.node import Node
+from rungwise.local.recorder import FolderRecorder
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
 from rungwise.server.intake import Intake
@@ -74,6 +77,7 @@ class Runner:
             files_dir=str(folder.pods / "{pod}"),
             checkpoint_root=str(folder.checkpoints),
             is_cluster=False,
+            inherited_variables=frozenset(os.environ),
         )
 
         def notify(pod: Manifest, deleted: bool) -> None:
@@ -82,7 +86,8 @@ class Runner:
         disk = Disk(folder.path)
         node = Node(folder, disk, self._machine, notify)
         budget = WriteBudget(_WRITES_PER_SECOND, _BYTES_PER_SECOND)
-        controller = Controller(LocalBackend(folder, disk, node), site, budget)
+        recorder = partial(FolderRecorder, folder.reports)
+        controller = Controller(LocalBackend(folder, disk, node), site, budget, new_recorder=recorder)
         server = web.AppRunner(report_app(lambda: controller, node, Intake()), access_log=None, shutdown_timeout=1)
         await server.setup()
         try:

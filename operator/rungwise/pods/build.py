@@ -10,7 +10,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import accelerators, rendezvous, template, volume_group
+from rungwise.pods import accelerators, rendezvous, template, trackers, volume_group
 from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params, undelivered
 
 CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
@@ -35,6 +35,8 @@ class Site:
     checkpoint_root: str = "/var/lib/rungwise/checkpoints"
     allowed_service_accounts: frozenset[str] = frozenset()
     is_cluster: bool = True
+    inherited_variables: frozenset[str] = frozenset()
+    """The names of those that a local trial gets from its caller."""
 
     def file(self, pod: str, name: str) -> str:
         return posixpath.join(self.files_dir.replace("{pod}", pod), name)
@@ -77,6 +79,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
         "RUNGWISE_RESTORE_FROM": attempt.restore_from,
         "RUNGWISE_RESTORE_STEP": _step_text(attempt.restore_step),
         **peers.variables,
+        **trackers.variables(spec, state.tuning.name, trial.name, site.inherited_variables),
     }
     fields = {
         "name": trial.name,

@@ -2,11 +2,13 @@
 
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from rungwise.api.trial import MAX_TRIAL_BYTES, Trial, TrialStatus
+from rungwise.api.trial import MAX_TRIAL_BYTES, Trial, TrialStatus, unpack
 
 MAX_CURVE_POINTS = 128
+MAX_HISTORY_POINTS = 64
+MAX_HISTORY_BYTES = 4096
 MAX_LOG_BYTES = 4096
 MAX_METRICS_BYTES = 3072
 MAX_MESSAGE_BYTES = 1024
@@ -31,6 +33,15 @@ def thin(curve: Curve, most: int = MAX_CURVE_POINTS) -> Curve:
 
 def pack(curve: Curve) -> str | None:
     return " ".join(f"{step:.15g}:{value:.6g}" for step, value in thin(curve)) or None
+
+
+def pack_history(curves: Mapping[str, Curve], max_bytes: int = MAX_HISTORY_BYTES) -> dict[str, str] | None:
+    """All curves are thinned alike until they fit together."""
+    for most in (MAX_HISTORY_POINTS, 40, 24, 12, 5):
+        packed = {name: text for name, curve in curves.items() if (text := pack(thin(curve, most)))}
+        if sum(len(name.encode()) + len(text) + 6 for name, text in packed.items()) <= max_bytes:
+            break
+    return packed or None
 
 
 def _stored_size(text: str) -> int:
@@ -61,11 +72,15 @@ def metric_bytes(name: str) -> int:
 
 def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> TrialStatus:
     """Give up detail if many parts are near their own limits at once. Results, counted metrics and checkpoints stay."""
-    spec_bytes = len(trial.spec.model_dump_json(exclude_none=True))
-    status_bytes = _stored_size(status.model_dump_json(exclude_none=True, by_alias=True).replace('"', "'"))
-    if _METADATA_BYTES + spec_bytes + status_bytes <= MAX_TRIAL_BYTES:
+    if _fits(trial, status):
         return status
     status = status.model_copy()
+    status.history = pack_history({name: unpack(packed) for name, packed in (status.history or {}).items()}, 1024)
+    if _fits(trial, status):
+        return status
+    status.history = None
+    if _fits(trial, status):
+        return status
     status.curve = pack(thin(status.points(), 8))
     status.log_tail = status.log_tail and tail(status.log_tail, 768)
     status.message = status.message and head(status.message, 300)
@@ -73,3 +88,9 @@ def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> Tri
     status.runs, status.former_bests = status.runs[-1:], None
     status.warnings, status.warning_codes = status.warnings[:1], status.warning_codes and status.warning_codes[:1]
     return status
+
+
+def _fits(trial: Trial, status: TrialStatus) -> bool:
+    spec_bytes = len(trial.spec.model_dump_json(exclude_none=True))
+    status_bytes = _stored_size(status.model_dump_json(exclude_none=True, by_alias=True).replace('"', "'"))
+    return _METADATA_BYTES + spec_bytes + status_bytes <= MAX_TRIAL_BYTES

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from rungwise.api.base import show
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.report import Report
+from rungwise.api.report import Report, storable
 from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStatus
 from rungwise.results import bounds, counted, doubts, progress
 from rungwise.results.curve import Curve
 from rungwise.results.doubts import Doubt
+from rungwise.results.history import History
 from rungwise.results.ordering import may_pick_an_earlier_step, result_of
 from rungwise.results.report_doubts import ReportDoubts
 from rungwise.schedulers.base import Scheduler
@@ -36,6 +37,8 @@ class Folded:
     decisive: bool
     """Whether it holds a first value, a verdict or a final result."""
     steps_after_final: list[float]
+    steps: list[float | None]
+    """The step that each report was taken to be of."""
 
 
 def fold_reports(
@@ -60,6 +63,8 @@ class _Fold:
         self.metrics = status.metrics = dict(status.metrics)
         self.metrics_bytes = sum(map(bounds.metric_bytes, self.metrics))
         self.curve = Curve(self.spec.objective, status)
+        self.history = History(self.spec, status)
+        self.steps: list[float | None] = []
         self.step = status.step
         self.restored_step = (status.attempt and status.attempt.restore_step) or 0
         self.final = bool(status.final)
@@ -72,6 +77,7 @@ class _Fold:
 
     def add(self, report: Report) -> None:
         value, step, last = report.metrics.get(self.metric), report.step, self.curve.last_step
+        self.steps.append(step)
         for code, message in (report.warnings or {}).items():
             doubts.add(self.status, code, message)
         if self.outcome:  # Nothing after a divergence is a result, but it was trained.
@@ -84,6 +90,8 @@ class _Fold:
         if step is None and value is not None:
             step = max(last or 0, self.restored_step, *self.steps_after_final, (self.final and self.step) or 0) + 1
         is_new = step is not None and (last is None or step > last)
+        self.steps[-1] = at = (self.step or 0) if step is None else step
+        self.history.add(at, report.metrics, may_replace=value is None or is_new)
         if is_new and step is not None and self.final and (step > self.max_steps or self.status.closing):
             self._add_after_final(report, step, value)
             return
@@ -113,12 +121,13 @@ class _Fold:
     def result(self) -> Folded:
         status = self.status
         self.curve.write_back()
+        self.history.write_back()
         status.steps_used += (self.step or 0) - (status.step or 0)
         status.step = self.step
         progress.settle_value(self.spec, status)
         if self.outcome and self.outcome.reason is Reason.DIVERGED:
             status.value = None
-        return Folded(status, self.outcome, self.decisive, self.steps_after_final)
+        return Folded(status, self.outcome, self.decisive, self.steps_after_final, self.steps)
 
     def _add_other(self, report: Report) -> None:
         step = report.step
@@ -147,7 +156,7 @@ class _Fold:
     def _diverge(self, report: Report, step: float, value: float) -> None:
         self._advance(step)
         self._keep_metrics(report, step)
-        message = f"Diverged at step {show(step)}: {self.metric} is {_storable(value)}."
+        message = f"Diverged at step {show(step)}: {self.metric} is {storable(value)}."
         self.outcome = Outcome(TrialPhase.PRUNED, Reason.DIVERGED, message)
 
     def _add_repeat(self, report: Report, step: float, value: float) -> None:
@@ -295,7 +304,7 @@ class _Fold:
         return {name: self.metrics[name] for name in self.counted if name in self.metrics}
 
     def _counted_in(self, report: Report) -> Metrics:
-        return {name: _storable(report.metrics[name]) for name in self.counted if name in report.metrics}
+        return {name: storable(report.metrics[name]) for name in self.counted if name in report.metrics}
 
     def _keep_metrics(self, report: Report, step: float | None, overwrite: bool = True) -> None:
         """`step`: the results of that step take the counted metrics as their own."""
@@ -309,13 +318,7 @@ class _Fold:
                 self.metrics_bytes += bounds.metric_bytes(name)
             elif not overwrite:
                 continue
-            self.metrics[name] = _storable(value)
+            self.metrics[name] = storable(value)
         if self.counted and (news := self._counted_in(report)):
             self.curve.note(news, step)
             counted.note(self.status, news, step)
-
-
-def _storable(value: float) -> float | str:
-    if math.isfinite(value):
-        return float(value)
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

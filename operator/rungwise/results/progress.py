@@ -2,7 +2,7 @@
 
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Metrics, Parent, TrialStatus
-from rungwise.results import bounds
+from rungwise.results import bounds, history
 from rungwise.results.ordering import result_of
 
 
@@ -25,6 +25,7 @@ def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str 
         checkpoint, step = status.checkpoint, point.step
     status.last, status.best = (point.last, point.best) if point else (None, None)
     status.curve = bounds.pack([pair for pair in status.points() if point and pair[0] <= point.step])
+    status.history = history.up_to(status, point.step if point else None)
     status.step, status.former_bests, status.closing = step, None, None
     status.metrics = {spec.objective.metric: status.last.value} | (status.last.metrics or {}) if status.last else {}
     settle_value(spec, status)

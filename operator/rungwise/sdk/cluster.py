@@ -1,11 +1,13 @@
 """Tunings in one namespace of a cluster."""
 
 import contextlib
+import copy
 import json
 import time
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
 from rungwise.api import API_VERSION, RESTORED_ANNOTATION, TUNING_LABEL
@@ -14,19 +16,22 @@ from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
+from rungwise.archive import layout
+from rungwise.archive.bucket import CLOUD_PREFIXES, Bucket, BucketError
 from rungwise.lifecycle import names
 from rungwise.pods import template
 from rungwise.pods.build import Site
-from rungwise.runtimes import runtime_type
 from rungwise.sdk import manifests, snapshot
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
+from rungwise.sdk.logs import LogRequest, archived_log
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Notify, Store, log_note
 from rungwise.validation.stored import read_tuning
 
 _PATIENCE_SECONDS = 600
 _ADOPTION_SECONDS = 30
+_LINES_OF_THE_END = 2000
 _PASSING_TROUBLES = (0, 403, 410, 429, 500, 502, 503, 504)  # An API server that is starting can answer 403.
 
 
@@ -66,18 +71,41 @@ class Cluster(Store):
         options = {"fieldManager": "rungwise", "force": "true", "fieldValidation": "Strict"}
         return self._api.call("PATCH", path, manifest, "apply-patch+yaml", **options)
 
-    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
-        spec = read_tuning(self._require(name))[0].spec
-        if runtime_type(spec).shares_logs and not trial.status.open_attempt:
-            return None  # Its part may have been rotated away.
-        container = template.training_container(template.pod_spec(spec), spec.container).get("name")
-        path = self._path("pods", pod) + "/log"
-        chunks = self._api.stream("GET", path, container=container, follow="true" if follow else None)
+    def in_namespace(self, namespace: str) -> Self:
+        """Another namespace, over the same connection."""
+        other = copy.copy(self)
+        other.namespace, other.place = namespace, f"in the namespace {namespace}"
+        return other
+
+    def _log(self, request: LogRequest) -> Iterator[bytes] | None:
+        """Once the attempt has ended the archive comes first: the pod's log may have lost its start to rotation."""
+        if request.ended_at is None:
+            return self._pod_log(request)
+        archived = self._archived_log(request)
+        return archived or (None if request.is_shared else self._pod_log(request))
+
+    def _pod_log(self, request: LogRequest) -> Iterator[bytes] | None:
+        spec = request.tuning.spec
+        query = {
+            "container": template.training_container(template.pod_spec(spec), spec.container).get("name"),
+            "follow": "true" if request.follow else None,
+            "tailLines": _LINES_OF_THE_END if request.only_the_end else None,
+        }
+        chunks = self._api.stream("GET", self._path("pods", request.pod) + "/log", None, "json", **query)
         try:
             return chain([next(chunks, b"")], chunks)
         except Refused as error:
             if error.code not in (400, 403, 404):
                 raise
+            return None
+
+    def _archived_log(self, request: LogRequest) -> Iterator[bytes] | None:
+        if (archive := request.tuning.status.archive) is None or not archive.url.startswith(CLOUD_PREFIXES):
+            return None
+        try:
+            return archived_log(Bucket(archive.url), layout.folder(request.tuning), request)
+        except BucketError as error:
+            request.notify(f"{error} It is read with your own credentials.")
             return None
 
     def delete(self, name: str) -> None:
@@ -173,19 +201,21 @@ class Cluster(Store):
         }
         self._patch("configmaps", config_map["metadata"]["name"], {"metadata": {"ownerReferences": [owner]}})
 
-    def _updates(self, name: str) -> Iterator[Results]:
+    def _updates(self, name: str, endless: bool = False) -> Iterator[Results]:
         trials: dict[str, Trial] = {}
-        uid = version = troubled_since = None
+        uid = version = troubled_since = listed_for = None
         while True:
             try:
                 manifest = self._require(name)  # First, so that its trials are at least as new as it is.
                 if uid not in (None, manifest["metadata"]["uid"]):
                     raise NotFound(f"{name} has been deleted, and another Tuning has its name.")
-                is_over = manifest.get("status", {}).get("finishedAt") is not None
-                version = self._catch_up(name, trials, None if is_over else version)
+                ending = manifest.get("status", {}).get("finishedAt")  # The watch could be behind that.
+                version = self._catch_up(name, trials, version if ending in (None, listed_for) else None)
+                listed_for = ending
             except Refused as error:
                 began = troubled_since or time.monotonic()
-                if not uid or error.code not in _PASSING_TROUBLES or time.monotonic() - began > _PATIENCE_SECONDS:
+                may_wait = bool(uid) and error.code in ((410,) if endless else _PASSING_TROUBLES)
+                if not may_wait or time.monotonic() - began > _PATIENCE_SECONDS:
                     raise
                 if troubled_since is None and error.code != 410:
                     self._notify(f"{error} Trying again.")
@@ -194,8 +224,6 @@ class Cluster(Store):
                 continue
             uid, troubled_since = manifest["metadata"]["uid"], None
             yield Results(manifest, trials.values())
-            if is_over:
-                time.sleep(1)
 
     def _catch_up(self, name: str, trials: dict[str, Trial], version: str | None) -> str:
         """Lists the trials, or watches them for a second. Returns the version to go on from."""

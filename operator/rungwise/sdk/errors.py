@@ -9,6 +9,10 @@ class ManifestError(RungwiseError):
     """A file or folder that was given cannot be used."""
 
 
+class FunctionError(RungwiseError):
+    """The function that was given to `tune` cannot be sent to its trials, or they cannot load it."""
+
+
 class NotFound(RungwiseError):
     """There is no such Tuning or trial."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +18,11 @@ from rungwise.backend import Kind
 from rungwise.lifecycle import names
 from rungwise.local import folder as files
 from rungwise.local.machine import Machine, adapt, find_gpus
+from rungwise.results import journal
 from rungwise.sdk import bundled, manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, Refused
+from rungwise.sdk.logs import LogRequest
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Folder, Notify, Store, log_note
 
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = ".rungwise"
 _WORKDIR_ANNOTATION = f"{GROUP}/working-directory"
 _POLL_SECONDS = 0.25
+_BYTES_OF_THE_END = 1 << 20
 
 
 class Local(Store):
@@ -36,9 +40,11 @@ class Local(Store):
 
     def __init__(self, folder: Folder = DEFAULT_FOLDER, notify: Notify = log_note) -> None:
         super().__init__(notify)
+        if sys.platform == "win32":
+            raise Refused("Local runs need Linux or macOS. On Windows, run Rungwise in WSL, or use a cluster.", 400)
         self.place = f"in {folder}"
-        self._root = Path(folder).absolute()
-        is_default = self._root == Path(DEFAULT_FOLDER).absolute()
+        self.folder = Path(folder).absolute()
+        is_default = self.folder == Path(DEFAULT_FOLDER).absolute()
         self._flag = "--local" if is_default else f"--dir {shlex.quote(str(folder))}"
         self._runners: dict[str, Runner] = {}
 
@@ -70,12 +76,12 @@ class Local(Store):
         return self._folder(name).is_running()
 
     def tunings(self) -> list[Manifest]:
-        found = sorted(file.parent.name for file in self._root.glob("*/tuning.json"))
+        found = sorted(file.parent.name for file in self.folder.glob("*/tuning.json"))
         return list(filter(None, map(self._read_tuning, found)))
 
-    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
-        folder = self._folder(name)
-        return _read_log(folder, pod, follow) if folder.log(pod).exists() else None
+    def _log(self, request: LogRequest) -> Iterator[bytes] | None:
+        folder = self._folder(request.tuning.name)
+        return _read_log(folder, request) if folder.log(request.pod).exists() else None
 
     def delete(self, name: str) -> None:
         self._require(name)
@@ -83,6 +89,7 @@ class Local(Store):
         folder = self._folder(name)
         with self._lock(folder):
             _clear(folder)
+            shutil.rmtree(folder.functions, ignore_errors=True)
             (folder.path / "lock").unlink()
         with contextlib.suppress(OSError):  # Checkpoints stay.
             folder.path.rmdir()
@@ -150,23 +157,27 @@ class Local(Store):
                 folder.save(files.created(trial | {"metadata": trial["metadata"] | owner}))
             folder.save(tuning)  # Last, since it is what makes the folder a Tuning's.
 
-    def _updates(self, name: str) -> Iterator[Results]:
+    def _updates(self, name: str, endless: bool = False) -> Iterator[Results]:
         self._require(name)  # Before the lock is tried, which needs the folder.
         folder, was_full = self._folder(name), False
+        read_journal = _JournalReader(folder)
         while True:
             is_full = name in self._runners and self._runners[name].disk_is_full
             if is_full != was_full:
-                waiting = f"The disk of {self._root} is full. Nothing is lost: the run goes on when there is room."
+                waiting = f"The disk of {self.folder} is full. Nothing is lost: the run goes on when there is room."
                 self._notify(waiting if is_full else "There is room on the disk again.")
             was_full = is_full
             began, was_running = time.thread_time(), folder.is_running()
-            yield Results(self._require(name), map(Trial.model_validate, folder.trials()))
+            results = Results(self._require(name), folder.trial_models(), read_journal)
+            yield results
             if (runner := self._runners.get(name)) and runner.error:
                 raise Refused(f"The local run broke down: {runner.error}") from runner.error
-            if not was_running:
+            if endless and results.finished:  # One that `resume` took up lets go of the folder.
+                self._stop(name, suspend=False)
+            if not was_running and not endless:
                 raise Refused(f"No process runs {name}. Carry on with `rungwise resume {self._flag} {name}`.")
             # With thousands of trials, looking at them must not take the interpreter from the controller.
-            time.sleep(min(10, max(_POLL_SECONDS, 9 * (time.thread_time() - began))))
+            time.sleep(min(10, max(_POLL_SECONDS, 9 * (time.thread_time() - began) * (name in self._runners))))
 
     def _edit(self, name: str, changes: Manifest) -> None:
         self._require(name)
@@ -176,7 +187,7 @@ class Local(Store):
         self._folder(name).edit(Kind.TRIAL, trial.name, changes)
 
     def _folder(self, name: str) -> files.Folder:
-        return files.Folder(self._root, name)
+        return files.Folder(self.folder, name)
 
     def _lock(self, folder: files.Folder) -> IO[bytes]:
         if held := folder.lock():
@@ -189,10 +200,28 @@ class Local(Store):
             runner.stop(suspend)
 
 
-def _read_log(folder: files.Folder, pod: str, follow: bool) -> Iterator[bytes]:
-    with folder.log(pod).open("rb") as log:
+class _JournalReader:
+    """Reads only what has been added since its last call."""
+
+    def __init__(self, folder: files.Folder) -> None:
+        self._file, self._offset = folder.reports, 0
+        self._journal: journal.Journal = {}
+
+    def __call__(self) -> journal.Journal:
+        with contextlib.suppress(FileNotFoundError), self._file.open("rb") as file:
+            file.seek(self._offset)
+            content = file.read().rpartition(b"\n")[0]
+            self._offset += len(content)
+            journal.read(self._journal, content.splitlines())
+        return self._journal
+
+
+def _read_log(folder: files.Folder, request: LogRequest) -> Iterator[bytes]:
+    with folder.log(request.pod).open("rb") as log:
+        if request.only_the_end:
+            log.seek(max(0, log.seek(0, 2) - _BYTES_OF_THE_END))
         while True:
-            may_grow = follow and (folder.pods / pod).exists() and folder.is_running()
+            may_grow = request.follow and (folder.pods / request.pod).exists() and folder.is_running()
             yield from iter(lambda: log.read(1 << 16), b"")
             if not may_grow:
                 return
@@ -201,5 +230,6 @@ def _read_log(folder: files.Folder, pod: str, follow: bool) -> Iterator[bytes]:
 
 def _clear(folder: files.Folder) -> None:
     (folder.path / "tuning.json").unlink(missing_ok=True)
+    folder.reports.unlink(missing_ok=True)
     for part in ("trials", "logs", "edits", "pods"):
         shutil.rmtree(folder.path / part, ignore_errors=True)

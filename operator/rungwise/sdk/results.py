@@ -1,18 +1,20 @@
 """A Tuning and its Trials at one moment."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from rungwise.api.base import Manifest, whole
+from rungwise.api.base import Manifest, show, whole
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.placeholders import typed_params
-from rungwise.results import front, significance
+from rungwise.results import front, journal, significance
+from rungwise.results.bounds import Curve
 from rungwise.results.ordering import assess_result, result_of
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
@@ -20,11 +22,25 @@ from rungwise.validation.stored import read_tuning
 
 
 class Results:
-    def __init__(self, manifest: Manifest, trials: Iterable[Trial]) -> None:
-        self.manifest = manifest
+    def __init__(
+        self, manifest: Manifest, trials: Iterable[Trial], read_journal: Callable[[], journal.Journal] | None = None
+    ) -> None:
+        self.manifest, self._read_journal = manifest, read_journal
         self.tuning: Tuning = read_tuning(manifest)[0]
         own = (trial for trial in trials if trial.metadata.owner_uid == self.tuning.metadata.uid)
         self.trials: list[Trial] = sorted(own, key=lambda trial: trial.index)
+
+    def __repr__(self) -> str:
+        status = self.tuning.status
+        phases = Counter(trial.status.phase.lower() for trial in self.trials)
+        counts = ", ".join(f"{count} {phase}" for phase, count in phases.most_common()) or "no trials"
+        try:
+            best, metric = self.best, self.tuning.spec.objective.metric
+            outcome = f"best {metric} {show(best.value)}{' so far' * best.provisional} with {best.params}"
+        except NoResult:
+            outcome = "no result"
+        doubts = "".join(f"\n  Warning: {each}" for each in self.warnings)
+        return f"<Results of {self.tuning.name} ({status.phase}; {counts}): {outcome}{doubts}>"
 
     @cached_property
     def state(self) -> TuningState:
@@ -136,10 +152,44 @@ class Results:
         ]
 
     def rows(self) -> list[dict[str, Any]]:
-        """One flat row for each trial, all with the same keys: `pandas.DataFrame(results.rows())`."""
+        """One flat row for each trial, all with the same keys."""
         metrics = sorted({name for trial in self.trials for name in trial.status.metrics})
         on_front = set(self.state.front.members)
         return [self._row(trial, metrics) | self._standing(trial, on_front) for trial in self.trials]
+
+    def dataframe(self) -> Any:
+        """`rows` as a pandas DataFrame, by the trials' indexes, the best first."""
+        import pandas
+
+        order = [trial.index for trial in self.ranked()]
+        return pandas.DataFrame(self.rows()).set_index("index").loc[order] if order else pandas.DataFrame()
+
+    def curves(self, trial: Trial) -> dict[str, Curve]:
+        """By metric, (step, value) pairs. Whole from a local folder or an archive, and thinned from a cluster."""
+        return journal.curves(self.tuning.spec.objective.metric, trial.status, self._journal.get(trial.name, {}))
+
+    def history(self) -> list[dict[str, Any]]:
+        """All `curves` in long form: rows of trial, step, metric and value."""
+        return [
+            {"trial": trial.name, "step": whole(step), "metric": metric, "value": value}
+            for trial in self.trials
+            for metric, curve in self.curves(trial).items()
+            for step, value in curve
+        ]
+
+    @property
+    def has_every_report(self) -> bool:
+        """Whether `curves` come from a local folder or an archive, which keep all metrics."""
+        return self._read_journal is not None
+
+    def missing_reports(self) -> dict[str, int]:
+        """By trial, how many reports a local folder or an archive lacks. The thinned curves fill in for them."""
+        counts = ((each.name, journal.missing(each.status, self._journal.get(each.name, {}))) for each in self.trials)
+        return {name: count for name, count in counts if count} if self._read_journal else {}
+
+    @cached_property
+    def _journal(self) -> journal.Journal:
+        return self._read_journal() if self._read_journal else {}
 
     @cached_property
     def _by_name(self) -> dict[str, Trial]:

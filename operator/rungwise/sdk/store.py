@@ -1,13 +1,16 @@
 """What can be done with Tunings, the same on a cluster and in a local folder."""
 
+import copy
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Self
+
+from pydantic import JsonValue
 
 from rungwise.api.base import Manifest, format_duration, parse_duration, whole
 from rungwise.api.errors import SpecError, did_you_mean
@@ -15,14 +18,15 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.pods import shared_log
-from rungwise.runtimes import runtime_type
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
+from rungwise.sdk.logs import LogCutShort, LogRequest
 from rungwise.sdk.rerun import rerun_manifest
 from rungwise.sdk.results import Results
 from rungwise.search import Params
 from rungwise.search.given_points import matches, read_point
+from rungwise.search.values import identity
 from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]
@@ -74,6 +78,10 @@ class Store(ABC):
             yield results
             if results.finished:
                 return
+
+    def watch(self, name: str) -> Iterator[Results]:
+        """As `follow`, but it goes on after the end, and raises at once if the results cannot be read."""
+        return self._updates(name, endless=True)
 
     def results(self, name: str) -> Results:
         return next(self._updates(name))
@@ -130,6 +138,37 @@ class Store(ABC):
         self._edit(name, changes)
         return given
 
+    def widen(
+        self,
+        name: str,
+        parameter: str,
+        low: float | None = None,
+        high: float | None = None,
+        choices: Sequence[JsonValue] = (),
+        trials: int = 0,
+    ) -> None:
+        """Move the ends of a parameter's range, or add choices, and allow this many more trials."""
+        manifest = self._require(name)
+        tuning, parameters = read_tuning(manifest)[0], copy.deepcopy(manifest["spec"]["parameters"])
+        by_name = {each["name"]: each for each in parameters}
+        if (edited := by_name.get(parameter)) is None:
+            raise SpecError("spec.parameters", f"has no {parameter!r}.{did_you_mean(parameter, by_name)}")
+        ends = {end: whole(value) for end, value in (("min", low), ("max", high)) if value is not None}
+        if "choice" in edited and choices and not ends:
+            known = set(map(identity, edited["choice"]))
+            edited["choice"] += [each for each in choices if identity(each) not in known]
+        elif (bounds := edited.get("float") or edited.get("int")) and ends and not choices:
+            bounds |= ends
+        else:
+            raise SpecError("spec.parameters", f"give new ends for a range or more choices, as fits {parameter}.")
+        changes: Manifest = {"parameters": parameters}
+        if trials and tuning.spec.max_trials:
+            changes["maxTrials"] = max(tuning.spec.max_trials, tuning.status.trials_started) + trials
+        checked = manifests.check(manifest | {"spec": manifest["spec"] | changes}, started=True)
+        manifests.check_size(checked.manifest["spec"], tuning)
+        manifests.check_edit(tuning, checked.tuning.spec)
+        self._edit(name, changes)
+
     def rerun(self, name: str, trial: int | str = "best", settings: Params | None = None, new_name: str = "") -> str:
         """Submit a new Tuning that trains this trial's point, with these changes, to its end. Returns its name."""
         results, taken = self.results(name), {each["metadata"]["name"] for each in self.tunings()}
@@ -166,19 +205,35 @@ class Store(ABC):
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen
 
-    def log(self, name: str, trial: Trial, follow: bool = False, pod: int = 0) -> Iterator[bytes]:
-        """The log of the trial's latest attempt, or its stored tail if that is all there is. `pod` is a rank."""
-        attempt, spec = trial.status.attempt, read_tuning(self._require(name))[0].spec
-        if not 0 <= pod < spec.nodes:
-            raise SpecError("--pod", f"must be below {spec.nodes}, the number of pods in a trial of {name}.")
-        if attempt and (chunks := self._log(name, trial, attempt.pods[pod], follow)):
-            is_shared = runtime_type(spec).shares_logs
-            yield from shared_log.own_part(chunks, trial.name, attempt.slot is not None) if is_shared else chunks
+    def log(
+        self,
+        name: str,
+        trial: Trial,
+        follow: bool = False,
+        pod: int = 0,
+        attempt: int | None = None,
+        only_the_end: bool = False,
+        notify: Notify | None = None,
+    ) -> Iterator[bytes]:
+        """The log of an attempt, by default the latest, or its stored tail if that is all there is. `pod` is a rank."""
+        tuning, notify = read_tuning(self._require(name))[0], notify or self._notify
+        request = LogRequest.of(tuning, trial, attempt, pod, follow, only_the_end, notify)
+        whose = "of the pod that failed first, or else of pod 0" if tuning.spec.nodes > 1 else "of the trial's log"
+        note = f"The pod's own log is not available, so this is the stored end {whose}."
+        try:
+            if request and (chunks := self._log(request)):
+                is_side_by_side = bool(trial.status.attempt and trial.status.attempt.slot is not None)
+                yield from shared_log.own_part(chunks, trial.name, is_side_by_side) if request.is_shared else chunks
+                return
+        except LogCutShort:
+            notify("The archive does not have the end of this log.")
+            note = f"The stored end {whose} follows, and may repeat some lines."
+        if attempt not in (None, trial.status.attempts):
+            notify("Only the end of the latest attempt's log is stored in the Trial.")
             return
         tail = (self.results(name).trial(trial.index) if trial.status.open_attempt else trial).status.log_tail
         if tail:
-            whose = "of the pod that failed first, or else of pod 0" if spec.nodes > 1 else "of the trial's log"
-            self._notify(f"The pod's own log is not available, so this is the stored end {whose}.")
+            notify(note)
         yield (tail or "").encode()
 
     def backup(self, name: str) -> Backup:
@@ -209,7 +264,7 @@ class Store(ABC):
         """Every Tuning, as it is stored."""
 
     @abstractmethod
-    def _log(self, name: str, trial: Trial, pod: str, follow: bool) -> Iterator[bytes] | None:
+    def _log(self, request: LogRequest) -> Iterator[bytes] | None:
         """None if it is gone."""
 
     @abstractmethod
@@ -237,7 +292,7 @@ class Store(ABC):
         """Submit a new Tuning with the code that this one runs."""
 
     @abstractmethod
-    def _updates(self, name: str) -> Iterator[Results]:
+    def _updates(self, name: str, endless: bool = False) -> Iterator[Results]:
         """The first comes at once."""
 
     @abstractmethod

@@ -53,8 +53,8 @@ def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: flo
     """`own`: the indexes of the Trials that it has already."""
     stored, original = tuning.status, _original(tuning)
     trials = [_with_saved_status(orphan) for orphan in orphans]
-    afresh = f"To start afresh, delete them: kubectl delete tuningtrials {' '.join(t.name for t in trials[:2])}"
-    afresh += " ..." if len(trials) > 2 else ""
+    way_out = f"To start over, delete them: kubectl delete tuningtrials {' '.join(t.name for t in trials[:2])}"
+    way_out += " ..." if len(trials) > 2 else ""
     about = f"{len(trials)} Trials of an earlier Tuning of this name are here"
     indexes = [*own, *(trial.index for trial in trials)]
     if len(set(indexes)) < len(indexes):
@@ -63,10 +63,10 @@ def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: flo
             if own
             else "Delete those of one of them."
         )
-        return Adoption(obstacle=f"{about}, but other Trials have the same numbers. {remedy} {afresh}")
+        return Adoption(obstacle=f"{about}, but other Trials have the same numbers. {remedy} {way_out}")
     if lost := sum(trial.status.attempts == 0 and trial.status.reason is None for trial in trials):
         remedy = "Restore them with it: with `rungwise restore`, or Velero's --status-include-resources."
-        return Adoption(obstacle=f"{about}, but {lost} have no status, which holds the results. {remedy} {afresh}")
+        return Adoption(obstacle=f"{about}, but {lost} have no status, which holds the results. {remedy} {way_out}")
     if not own and (wait := _still_to_come(tuning, original, trials, now)):
         return Adoption(obstacle=wait)
     if original is None and not trials:
@@ -79,7 +79,7 @@ def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: flo
         ]
         first_index = max(earlier, default=-1) + 1
     if misfit := _misfit(tuning, [trial for trial in trials if trial.index >= first_index]):
-        return Adoption(obstacle=f"{about}, but they are of another search: {misfit}. Apply the old spec. {afresh}")
+        return Adoption(obstacle=f"{about}, but they are of another search: {misfit}. Apply the old spec. {way_out}")
     return Adoption(trials, _restored_status(tuning, original, trials, first_index))
 
 
@@ -99,7 +99,7 @@ def _still_to_come(tuning: Tuning, original: _Original | None, trials: list[Tria
     expected = sum(stored.trials.to_dict().values()) if stored.search_hash else tuning.spec.max_trials or math.inf
     if len(trials) >= expected or (stored.finished_at is not None and not trials):
         return None
-    return f"Waiting for Velero to restore the Trials. To start afresh, remove the Tuning's label {VELERO_LABEL}."
+    return f"Waiting for Velero to restore the Trials. To start over, remove the Tuning's label {VELERO_LABEL}."
 
 
 def _restored_status(

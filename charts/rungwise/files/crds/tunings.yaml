@@ -529,8 +529,17 @@ spec:
                     type: string
                     description: 'For stdout: an RE2 pattern. The objective in a line that it is found in is the trial''s
                       closing result.'
+                  history:
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: 'The metrics, besides the objective, whose curves each Trial keeps. Default: the first 5
+                      that it reports.'
                 type: object
-                description: Where metrics come from.
+                description: Where metrics come from, and which keep their history.
               checkpoints:
                 properties:
                   claimName:
@@ -876,6 +885,21 @@ spec:
                   type: object
                 type: array
                 description: What spec.warmStart took over.
+              archive:
+                properties:
+                  url:
+                    description: The chart's archive.url. The Tuning's folder is NAMESPACE/NAME/UID below it.
+                    type: string
+                  pending:
+                    type: boolean
+                    description: Set until the Tuning has ended and everything of it is written.
+                  gap:
+                    type: boolean
+                    description: Set if something could not be written, and was given up.
+                required:
+                - url
+                type: object
+                description: Where its whole logs and reports are kept.
               warnings:
                 description: Doubts about the result, and other things that are wrong but block nothing. A healthy run has
                   none.

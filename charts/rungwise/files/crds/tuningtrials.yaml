@@ -306,6 +306,13 @@ spec:
               curve:
                 type: string
                 description: The objective as space-separated step:value pairs, thinned to at most 128.
+              history:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'The same for each metric of metrics.history: at most 64 pairs each, and 4 KiB together.'
+              reports:
+                type: integer
+                description: How many reports were stored while an archive, or a local folder, kept them all.
               checkpoint:
                 type: string
                 description: The latest checkpoint, from which a new attempt starts.
@@ -486,6 +493,12 @@ spec:
                     startupSeconds:
                       type: number
                       description: How long it held its GPU before it began to train.
+                    attempt:
+                      type: integer
+                      description: Its number, from 1.
+                    pod:
+                      type: string
+                      description: Its pod's name.
                   required:
                   - startedAt
                   - endedAt

@@ -1,0 +1,1 @@
+"""Optional object storage for whole logs, every report and the objects themselves."""
