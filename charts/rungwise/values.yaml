@@ -36,6 +36,33 @@ reports:
     # Trials are given ca.crt. Empty means plain HTTP.
     secretName: ""
 
+archive:
+  # s3://BUCKET/PREFIX, gs://... or az://...: where whole logs, every report and the objects are kept. Empty means nowhere.
+  url: ""
+  # A Secret in the release's namespace whose keys become variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT.
+  secretName: ""
+serviceAccount:
+  # For the operator's account, such as the cloud identity that may write to the archive.
+  annotations: {}
+
+ui:
+  # The page of `rungwise ui`, read-only, as a Deployment of its own. It shows every Tuning in `namespaces`.
+  enabled: false
+  # A Secret with the key `token`. Empty means that the chart makes one.
+  tokenSecret: ""
+  # Turn this off only behind a proxy that signs people in, and set allowFrom so that nothing else can connect.
+  requireToken: true
+  # The host names that people reach it by, besides localhost.
+  hosts: []
+  # NetworkPolicy peers that may connect. Empty means anyone.
+  allowFrom: []
+  # Lets it read the logs of pods. Otherwise it shows the end that each Trial stores.
+  logs: false
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  extraEnv: []
+
 metrics:
   # The most running trials that get series of their own, for the panel of live learning curves. 0 means none.
   trialSeries: 0

@@ -119,3 +119,14 @@ def test_a_mesh_can_find_each_replica_and_the_test_pod_can_opt_out():
         "false",
         "disabled",
     )
+
+
+def test_the_page_has_rights_only_to_read_in_the_watched_namespaces():
+    allowed = [{"podSelector": {"matchLabels": {"app": "sign-in"}}}]
+    ui = {"enabled": True, "logs": True, "requireToken": False, "allowFrom": allowed}
+    objects = [obj for obj in render_chart(ui=ui, namespaces=["team-a"]) if obj["metadata"]["name"].endswith("ui")]
+    role = only(objects, "Role")
+    assert role["metadata"]["namespace"] == "team-a"
+    assert {verb for rule in role["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
+    assert only(objects, "NetworkPolicy")["spec"]["ingress"] == [{"from": allowed}]
+    assert not {"Secret", "ClusterRole"} & {obj["kind"] for obj in objects}

@@ -59,9 +59,15 @@ spec:
             {{- if .Values.reports.tls.secretName }}
             - {name: RUNGWISE_TLS_DIR, value: /etc/rungwise/tls}
             {{- end }}
+            {{- with (.Values.archive).url }}
+            - {name: RUNGWISE_ARCHIVE_URL, value: {{ quote . }}}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with (.Values.archive).secretName }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
           ports:
             - {name: reports, containerPort: 8080}
             - {name: metrics, containerPort: 9090}

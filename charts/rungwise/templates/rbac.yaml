@@ -4,6 +4,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "rungwise.metadata" . | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- /* One ClusterRole, or a Role in each watched namespace. */}}
 {{- $kind := empty .Values.namespaces | ternary "ClusterRole" "Role" }}
 {{- range $namespace := .Values.namespaces | default (list "") }}

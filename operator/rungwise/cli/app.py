@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from rungwise import __version__
-from rungwise.cli import authoring, backups, installing, reading, running, steering
+from rungwise.cli import authoring, backups, exporting, installing, reading, running, serving, steering
 from rungwise.cli.options import ExitCode, with_target
 
-_LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir")
+_LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir", "--archive")
 
 app = typer.Typer(
     help="Hyperparameter tuning on Kubernetes, or with --local on this machine.",
@@ -32,8 +32,10 @@ app.command()(with_target(running.run))
 app.command()(with_target(running.rerun))
 app.command()(with_target(running.watch))
 app.command("list")(with_target(reading.list_tunings))
-for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.export, reading.report):
+for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.compare):
     app.command()(with_target(_command))
+for _view in (serving.ui, exporting.report, exporting.export):
+    app.command()(with_target(_view))
 for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.add, steering.retry):
     app.command()(with_target(_change))
 app.command()(with_target(steering.delete))
@@ -85,7 +87,10 @@ def _command_first(arguments: list[str]) -> list[str]:
 def _exit_code(error: Exception) -> ExitCode:
     """Raises the error again if it is a bug, whose traceback is worth having."""
     from rungwise import sdk
+    from rungwise.archive.bucket import BucketError
 
+    if isinstance(error, BucketError):
+        return ExitCode.REFUSED
     if isinstance(error, sdk.Refused):
         return ExitCode.BAD_INPUT if error.code in (400, 422) else ExitCode.REFUSED
     if isinstance(error, sdk.NotFound):

@@ -11,6 +11,7 @@ from typing import Any
 
 from rungwise.api.base import whole
 from rungwise.api.errors import SpecError
+from rungwise.api.report import storable
 from rungwise.api.spec import TuningSpec
 from rungwise.pods.placeholders import as_json, as_options, as_text
 from rungwise.sdk import Results
@@ -55,13 +56,20 @@ def _cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if not isinstance(value, str):
         return "" if value is None else as_json(value)
-    return ("'" if _FORMULA.match(value) else "") + plain(value)
+    return ("'" if _FORMULA.match(value) and value != "-Infinity" else "") + plain(value)
 
 
 def json_export(results: Results) -> str:
     curves = ([[whole(step), value] for step, value in trial.status.points()] for trial in results.trials)
     rows = (json.dumps(row | {"curve": curve}) for row, curve in zip(results.rows(), curves, strict=True))
     return "[\n" + ",\n".join(rows) + "\n]\n"
+
+
+def history_export(results: Results, as_json: bool) -> str:
+    rows = [row | {"value": storable(row["value"])} for row in results.history()]
+    if as_json:
+        return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"
+    return csv_export(rows) or "trial,step,metric,value\r\n"
 
 
 def log_for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -46,6 +46,9 @@ class Target:
     folder: Annotated[
         Path | None, typer.Option("--dir", help="Where local results are, instead of .rungwise. Implies --local.")
     ] = None
+    archive: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read from this archive, such as s3://bucket/prefix.")
+    ] = None
 
     @property
     def is_local(self) -> bool:
@@ -55,13 +58,18 @@ class Target:
     def flags(self) -> str:
         """What a suggested command needs in order to reach the same place."""
         given = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig, "--dir": self.folder}
+        given["--archive"] = self.archive
         words = "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
         return words or (" --local" if self.local else "")
 
     def open(self, default_namespace: str | None = None) -> "Store":
         from rungwise.cli.terminal import note
-        from rungwise.sdk import Cluster, Local
+        from rungwise.sdk import Archive, Cluster, Local
 
+        if self.archive:
+            if self.is_local or self.context or self.kubeconfig:
+                raise typer.BadParameter("--archive needs no cluster and no local folder; only -n goes with it.")
+            return Archive(self.archive, self.namespace, note)
         if not self.is_local:
             return Cluster(self.namespace or default_namespace, self.context, self.kubeconfig, note)
         if self.namespace or self.context or self.kubeconfig:

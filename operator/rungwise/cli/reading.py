@@ -1,14 +1,17 @@
 """The commands that show results."""
 
+import re
 import sys
 import time
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rungwise.cli.options import Format, Name, Output, Target, TrialName, pick_trial, pick_tuning
+
+if TYPE_CHECKING:
+    from rungwise.sdk import Store
 
 
 class BestFormat(StrEnum):
@@ -17,11 +20,6 @@ class BestFormat(StrEnum):
     ARGS = "args"
     OVERRIDES = "overrides"
     ENV = "env"
-
-
-class ExportFormat(StrEnum):
-    CSV = "csv"
-    JSON = "json"
 
 
 class Order(StrEnum):
@@ -38,7 +36,7 @@ def list_tunings(
     from rungwise.cli import terminal
     from rungwise.sdk import Cluster, Local
     from rungwise.validation.stored import read_tuning
-    from rungwise.views import text
+    from rungwise.views import summary, text
 
     with target.open() as store:
         found = store.tunings(everywhere) if isinstance(store, Cluster) else store.tunings()
@@ -48,10 +46,7 @@ def list_tunings(
             return terminal.note(f"There is no Tuning {'in this cluster' if everywhere else store.place}.")
         rows = []
         for tuning in (read_tuning(manifest)[0] for manifest in found):
-            status, amounts = tuning.status, tuning.status.trials
-            # A repaired spec starts the search afresh, and the earlier trials do not count toward maxTrials.
-            ended = status.next_index - status.first_index - amounts.pending - amounts.running - amounts.paused
-            done = max(0, min(ended, status.trials_started))
+            status, amounts, done = tuning.status, tuning.status.trials, summary.stored_trials_done(tuning.status)
             phase, reason = status.phase.value, status.reason or ""
             if isinstance(store, Local) and not status.finished and not store.is_running(tuning.name):
                 reason = "NoProcess"
@@ -144,8 +139,9 @@ def logs(
     trial: TrialName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while it runs.")] = False,
     pod: Annotated[int, typer.Option(min=0, help="For a trial of several pods: which one, by its rank.")] = 0,
+    attempt: Annotated[int | None, typer.Option(min=1, help="An earlier attempt, from 1.")] = None,
 ) -> None:
-    """Print a trial's log, or its stored end once its pod is gone."""
+    """Print a trial's log. Once its pod is gone, that comes from the archive, or is its stored end."""
     from rungwise.cli import formats, terminal
     from rungwise.views import text
 
@@ -155,7 +151,7 @@ def logs(
             found = results.trial(key)
             if not follow or found.status.phase != "Pending":
                 break
-        log, is_empty = store.log(name, found, follow, pod), True
+        log, is_empty = store.log(name, found, follow, pod, attempt), True
         for chunk in formats.log_for_terminal(log) if sys.stdout.isatty() else log:
             is_empty = is_empty and not chunk
             sys.stdout.buffer.write(chunk)
@@ -176,39 +172,33 @@ def explain(target: Target, trial: TrialName, output: Output = None) -> None:
     return terminal.emit(found.to_dict(), output) if output else terminal.say(*summary.explanation(results, found))
 
 
-def export(
+def compare(
     target: Target,
-    name: Name = None,
-    output: Annotated[
-        ExportFormat | None, typer.Option("--output", "-o", help="Default: as the file's name ends, or else csv.")
-    ] = None,
-    file: Annotated[Path | None, typer.Option("--file", "-f", help="Write here, not to standard output.")] = None,
+    names: Annotated[list[str], typer.Argument(metavar="TUNING...", help="Or trials, as TUNING/INDEX or TUNING/best.")],
+    output: Output = None,
 ) -> None:
-    """Write one row for each trial, as CSV or JSON."""
-    from rungwise.cli import formats
-
-    with target.open() as store:
-        results = store.results(pick_tuning(store, name))
-    as_json = output is ExportFormat.JSON or (output is None and file is not None and file.suffix == ".json")
-    content = (formats.json_export(results) if as_json else formats.csv_export(results.rows())).encode(errors="replace")
-    if file:
-        file.write_bytes(content)
-    else:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
-
-
-def report(
-    target: Target,
-    name: Name = None,
-    file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: TUNING.html.")] = None,
-) -> None:
-    """Write one HTML file with charts, which works offline."""
+    """Show Tunings, or trials, side by side."""
     from rungwise.cli import terminal
-    from rungwise.cli.html_report.page import render
+    from rungwise.views import comparison, text
 
     with target.open() as store:
-        results = store.results(pick_tuning(store, name))
-    file = file or Path(f"{results.tuning.name}.html")
-    file.write_text(render(results, time.time()), encoding="utf-8")
-    terminal.say(f"Wrote {file}.")
+        known = {each["metadata"]["name"] for each in store.tunings()}
+        picked = [(name, None) if name in known else _trial_or_tuning(store, name) for name in names]
+        results = {name: store.results(name) for name, _ in picked}
+    if all(key is None for _, key in picked):
+        header, rows = comparison.of_tunings([results[name] for name, _ in picked], time.time())
+    else:
+        header, rows = comparison.of_trials(
+            [(results[name], results[name].trial(key or "best")) for name, key in picked]
+        )
+    if output:
+        columns = [{"name": name} | {row[0]: row[at] for row in rows} for at, name in enumerate(header) if at]
+        return terminal.emit(columns, output)
+    marked = (["*" if len(set(row[1:])) > 1 else "=", *row] for row in rows)
+    terminal.say(*text.table(["*", *header], marked))
+    return terminal.say(*comparison.caveats(list(results.values())))
+
+
+def _trial_or_tuning(store: "Store", given: str) -> tuple[str, str | None]:
+    """A Tuning that is not there is named as such when it is read."""
+    return pick_trial(store, given) if re.search(r"/|-[0-9a-f]{6}-\d+$|^(\d+|best)$", given) else (given, None)

@@ -20,12 +20,16 @@ def run(
     code: Annotated[Path | None, typer.Option(help="A small source folder for the trials to run in.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="First delete a Tuning of the same name.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Apply it and return.")] = False,
+    smoke: Annotated[bool, typer.Option("--smoke", help="Only try one short trial, and show what was read.")] = False,
     output: Output = None,
 ) -> None:
     """Apply a Tuning and follow it to its end. Run it again to carry on."""
     from rungwise.cli import terminal
+    from rungwise.cli.smoke import try_one_trial
     from rungwise.sdk import Cluster, manifests
 
+    if smoke and (detach or replace or output):
+        raise typer.BadParameter("it does not go with --detach, --replace or --output.", param_hint="--smoke")
     if detach and target.is_local:
         raise typer.BadParameter("a local Tuning runs only while this command does.", param_hint="--detach")
     tunings, others = manifests.read_tunings(file)
@@ -39,6 +43,10 @@ def run(
         for each in checked:
             for warning in each.warnings:
                 terminal.note(f"Warning: {warning}")
+            if smoke:
+                if not try_one_trial(store, each, code):
+                    raise typer.Exit(ExitCode.FAILED)
+                continue
             name = store.submit(each.manifest, code, replace)
             terminal.note(f"{'Applied' if detach else 'Running'} {name} {store.place}.")
             if not detach:
@@ -62,8 +70,8 @@ def rerun(
 ) -> None:
     """Train one trial's point for real, as a new Tuning of one trial."""
     from rungwise.cli import terminal
-    from rungwise.cli.settings import read_settings
     from rungwise.views import text
+    from rungwise.views.settings import read_settings
 
     if detach and target.is_local:
         raise typer.BadParameter("a local Tuning runs only while this command does.", param_hint="--detach")
@@ -87,14 +95,14 @@ def watch(target: Target, name: Name = None, output: Output = None) -> None:
 
 
 def follow_to_end(target: Target, store: "Store", name: str, output: Format | None, runs_here: bool) -> None:
-    from rungwise.cli import follow, terminal
-    from rungwise.views import summary
+    from rungwise.cli import terminal
+    from rungwise.views import progress, summary
 
     for number in (signal.SIGTERM, signal.SIGHUP) if runs_here else ():
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, signal.default_int_handler)
     try:
-        results = follow.show_progress(store.follow(name), to_stderr=output is not None)
+        results = progress.show_progress(store.follow(name), to_stderr=output is not None)
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # The terminal may be gone.
             if runs_here:

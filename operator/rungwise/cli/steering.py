@@ -78,8 +78,8 @@ def add(
     words: Annotated[list[str], typer.Argument(metavar="[TUNING] NAME=VALUE...", help="What is left out is sampled.")],
 ) -> None:
     """Have a Tuning try a point of your own next, also after its end."""
-    from rungwise.cli.settings import read_settings
     from rungwise.views import text
+    from rungwise.views.settings import read_settings
 
     name, settings = (None, words) if "=" in words[0] else (words[0], words[1:])
     if not settings:
@@ -123,24 +123,12 @@ def _confirm(
     target: Target, store: "Store", name: str, message: str, retries: bool = False, finds_new_points: bool = False
 ) -> None:
     """For a change that asks for more work: also say what keeps that work from starting."""
-    from rungwise.api.reasons import Reason
     from rungwise.cli import terminal
-    from rungwise.lifecycle import budget
-    from rungwise.lifecycle.endings import forced_ending, target_ending
+    from rungwise.views.obstacles import obstacles
 
-    results = store.results(name)
-    ending = forced_ending(results.state, time.time())
-    if not (retries or results.state.confirmation.due()):
-        ending = ending or target_ending(results.state)
-    if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
-        message += f" But nothing will start: {ending.message}"
-    elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not (retries or finds_new_points):
-        message += " But every point of its space has been tried. Widen a range, or add choices."
-    elif results.tuning.spec.suspend or _is_at_rest(store, name):
-        message += _needs_resume(target, name)
-    if not ending and (funds := budget.funds(results.state, time.time())).left < funds.training:
-        message += " What is left of its budget is less than one whole training."
-    terminal.say(message)
+    resume = _needs_resume(target, name).strip()
+    said = obstacles(store.results(name), time.time(), _is_at_rest(store, name), resume, retries, finds_new_points)
+    terminal.say(" ".join([message, *said]))
 
 
 def _needs_resume(target: Target, name: str) -> str:

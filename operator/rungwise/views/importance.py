@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import fmean
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -31,7 +32,7 @@ def importance(results: Results) -> dict[str, float]:
         active = [(trial, standing) for trial, standing in judged if name in trial.spec.params]
         if len(active) >= FEWEST_TRIALS:
             groups = _groups([trial.spec.params[name] for trial, _ in active])
-            scores[name] = _explained(groups, _ranks([standing for _, standing in active]))
+            scores[name] = _explained(groups, ranks([standing for _, standing in active]))
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 
@@ -45,8 +46,9 @@ def _standing(results: Results, trial: Trial) -> _Standing | None:
     return (float("inf"), 0) if status.reason in _HOPELESS else None
 
 
-def _ranks(standings: Sequence[_Standing]) -> list[float]:
-    order = sorted(standings)
+def ranks(standings: Sequence[float] | Sequence[_Standing]) -> list[float]:
+    """Ties share the mean of their places."""
+    order: list[Any] = sorted(standings)
     return [(bisect_left(order, each) + bisect_right(order, each)) / 2 for each in standings]
 
 
@@ -60,15 +62,15 @@ def _groups(values: Sequence[JsonValue]) -> Sequence[Hashable]:
     return [bisect_left(order, number) * bins // len(order) for number in numbers]
 
 
-def _explained(groups: Sequence[Hashable], ranks: Sequence[float]) -> float:
+def _explained(groups: Sequence[Hashable], places: Sequence[float]) -> float:
     members = defaultdict(list)
-    for group, rank in zip(groups, ranks, strict=True):
+    for group, rank in zip(groups, places, strict=True):
         members[group].append(rank)
-    total = _spread(ranks)
-    if not total or len(members) == len(ranks):
+    total = _spread(places)
+    if not total or len(members) == len(places):
         return 0
     within = sum(map(_spread, members.values()))
-    return max(0, 1 - within / (len(ranks) - len(members)) / (total / (len(ranks) - 1)))
+    return max(0, 1 - within / (len(places) - len(members)) / (total / (len(places) - 1)))
 
 
 def _spread(values: Sequence[float]) -> float:

@@ -5,6 +5,7 @@ from collections import Counter
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
+from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.lifecycle.warnings import warm_start_summary
@@ -20,6 +21,13 @@ def progress(results: Results) -> tuple[int, int | None]:
     started = state.trials_started
     done = started - state.trials_under_way
     return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
+
+
+def stored_trials_done(status: TuningStatus) -> int:
+    """From the Tuning alone. A repaired spec starts the search over, and the earlier trials do not count."""
+    amounts = status.trials
+    ended = status.next_index - status.first_index - amounts.pending - amounts.running - amounts.paused
+    return max(0, min(ended, status.trials_started))
 
 
 def share_done(results: Results, now: float) -> float | None:
@@ -99,15 +107,20 @@ def counts(results: Results) -> str:
     return ", ".join(parts) or "no trials yet"
 
 
-def blocker(results: Results, now: float) -> str | None:
-    tuning = results.tuning
+def stored_blocker(tuning: Tuning, now: float) -> str | None:
     status = tuning.status
     if not status.reason and now - (tuning.metadata.creation_timestamp or now) > 10:
         return "No operator has taken this Tuning up. Check that it runs, and that it watches this namespace."
-    if not results.is_current:
-        return None
-    if status.reason in (*BLOCKERS, Reason.OPERATOR_ERROR, Reason.SUSPENDED):
-        return status.message
+    is_current = status.observed_generation == tuning.metadata.generation
+    return (
+        status.message if is_current and status.reason in (*BLOCKERS, Reason.OPERATOR_ERROR, Reason.SUSPENDED) else None
+    )
+
+
+def blocker(results: Results, now: float) -> str | None:
+    status = results.tuning.status
+    if (stored := stored_blocker(results.tuning, now)) or not results.is_current:
+        return stored
     blocked = blocked_trials(results.state) if status.reason == Reason.TRIALS_RUNNING else []
     return held_back_by(blocked[0]) if blocked else None
 
@@ -170,7 +183,7 @@ def winner(results: Results) -> list[str]:
     title = "Best so far (no trial has run to the end)" if best.provisional else "Best"
     figures = counted.in_words({metric: best.value} | (best.metrics or {}))
     when = f"as the mean of {text.count(best.runs, 'fresh run')}" if best.runs else f"at step {show(best.step)}"
-    lines = [f"{title}: {best.trial}, with {figures} {when}"]
+    lines = [f"{title}: {best.trial}, with {figures}" + (f" {when}" if best.runs or best.step else "")]
     lines += [f"  {name} = {as_text(value)}" for name, value in best.params.items()]
     lines += [f"Checkpoint: {best.checkpoint}"] if best.checkpoint else []
     trial = next((each for each in results.trials if each.name == best.trial), None)
@@ -226,14 +239,14 @@ def next_steps(results: Results, flags: str) -> list[str]:
     lines = [f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`."]
     if latest.reason in (Reason.NO_OBJECTIVE, Reason.WRONG_STEP_UNIT):
         replace = " --replace" if results.tuning.status.spec_locked else ""
-        lines.append(f"If the spec is at fault, correct it, and {run}{replace}` starts the search afresh.")
+        lines.append(f"If the spec is at fault, correct it, and {run}{replace}` starts the search over.")
     else:
         lines.append(f"If the spec is at fault, correct it, and apply it with {run}` before you retry.")
     shipped = "" if "--local" in flags or "--dir" in flags else " (in its image, or shipped again with `run --code`)"
-    return [*lines, f"If the script is at fault, mend it{shipped}, and run the failed trials again with {retry}."]
+    return [*lines, f"If the script is at fault, fix it{shipped}, and run the failed trials again with {retry}."]
 
 
-def explanation(results: Results, trial: Trial) -> list[str]:
+def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[str]:
     status, parent = trial.status, trial.spec.parent
     lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(trial)}"]
     lines += filter(None, [status.message])
@@ -246,7 +259,8 @@ def explanation(results: Results, trial: Trial) -> list[str]:
     if parent:
         lines += ["", f"A clone of {parent.trial}, from its checkpoint of step {show(parent.step)}"]
         lines += _indented(schedule(results, trial))
-    if clones := [each for each in results.trials if each.spec.parent and each.spec.parent.trial == trial.name]:
+    others = results.trials if results.state.scheduler.makes_clones else ()
+    if clones := [each for each in others if each.spec.parent and each.spec.parent.trial == trial.name]:
         lines += ["", "Cloned as " + ", ".join(each.name for each in clones)]
     if status.rungs:
         lines += ["", "Rungs, as they stood when it arrived"]
@@ -265,7 +279,7 @@ def explanation(results: Results, trial: Trial) -> list[str]:
     if status.checkpoint or status.files:
         lines += ["", f"Latest checkpoint: {status.checkpoint or 'removed by checkpoints.keep'}"]
     lines += [line for warning in status.warnings for line in ("", f"Warning: {warning}")]
-    if status.phase is TrialPhase.FAILED and status.log_tail:
+    if with_log and status.phase is TrialPhase.FAILED and status.log_tail:
         lines += ["", "The end of its log", *_indented(status.log_tail.expandtabs().splitlines()[-20:])]
     return lines
 

@@ -1,5 +1,6 @@
 """Values as text. Whatever comes from a manifest or a trial passes through `plain` before it reaches a terminal."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import JsonValue
@@ -14,6 +15,12 @@ from rungwise.pods.placeholders import as_text
 def plain(text: str) -> str:
     """With control characters spelt out, so that none can move the cursor, retitle the window or reverse a line."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def as_on_a_terminal(log: str) -> str:
+    """Without colour codes, and with only the last state of a line that was redrawn, such as a progress bar."""
+    lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def number(value: float | None) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rungwise.sdk import Local
+from tests.browser import chromium
 from tests.e2e.harness import run, wait
 from tests.unit.cli.helpers import manifest
 
@@ -64,3 +65,9 @@ def project(tmp_path, monkeypatch):
     made = Project(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched

@@ -10,13 +10,12 @@ import yaml
 from rich.console import Console
 
 from rungwise.api.reasons import TrialPhase
-from rungwise.cli import formats, liveview
-from rungwise.cli.follow import Lines
-from rungwise.cli.html_report import page
+from rungwise.cli import formats
 from rungwise.local.folder import Folder
 from rungwise.sdk import Results
-from rungwise.views import summary
+from rungwise.views import liveview, summary
 from rungwise.views.importance import importance
+from rungwise.views.progress import Lines
 from tests.unit.cli.helpers import ESCAPES, FORMULA, MARKUP, hostile_manifest, manifest, save_run
 
 
@@ -106,7 +105,7 @@ def test_a_tuning_without_a_result_exits_1(rungwise, tmp_path):
     assert watched.err.splitlines() == [
         "See why with `rungwise explain demo/1 --local`.",
         "If the spec is at fault, correct it, and apply it with `rungwise run FILE --local` before you retry.",
-        "If the script is at fault, mend it, and run the failed trials again with `rungwise retry demo --local`.",
+        "If the script is at fault, fix it, and run the failed trials again with `rungwise retry demo --local`.",
     ]
     assert "No trial of demo has a value" in rungwise("best", "--local", code=1).err
 
@@ -189,8 +188,6 @@ def test_importance_tells_the_parameter_that_matters_from_one_that_does_not(tmp_
 @pytest.mark.parametrize("size", [0, 1, -1.7e308, 5e-324, float("nan")])
 def test_any_values_can_be_drawn(tmp_path, trials, size):
     results = save_run(tmp_path, manifest(), lambda params, step: size * (1 if step % 2 else -1), trials=trials)
-    html = page.render(results, time.time())
-    assert not any(f"{before}{word}" in html for before in '", M' for word in ("nan", "inf"))
     assert "demo" in drawn(results)
 
 

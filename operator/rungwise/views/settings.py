@@ -1,12 +1,12 @@
-"""Reads NAME=VALUE from a command line."""
+"""Reads NAME=VALUE as a user types it."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 
-import typer
 from pydantic import JsonValue
 
+from rungwise.api.errors import SpecError
 from rungwise.api.spec import Parameter
 from rungwise.search import Params
 
@@ -18,9 +18,9 @@ def read_settings(words: Iterable[str], parameters: Sequence[Parameter]) -> Para
     for word in words:
         name, equals, text = word.partition("=")
         if not (name and equals):
-            raise typer.BadParameter(f"write NAME=VALUE, such as lr=0.01; got {word!r:.60}.")
+            raise SpecError("NAME=VALUE", f"write it like lr=0.01; got {word!r:.60}.")
         if name in settings:
-            raise typer.BadParameter(f"{name} is given twice.")
+            raise SpecError(name, "is given twice.")
         known = by_name.get(name)
         # A shell has taken the quotes off "1", so a text that the parameter lists stays text.
         settings[name] = text if known and text in (known.choice or [known.value]) else _value(text)

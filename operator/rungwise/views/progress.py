@@ -1,28 +1,36 @@
-"""Shows a Tuning's progress until it ends: a live view on a terminal, and plain lines anywhere else."""
+"""Shows a Tuning's progress until it ends: live on a terminal or in a notebook, and elsewhere as plain lines."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from rich.console import Console
 from rich.live import Live
+from rich.padding import Padding
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Trial
-from rungwise.cli import liveview, terminal
 from rungwise.sdk import Results
-from rungwise.views import standings, summary, text
+from rungwise.views import liveview, standings, summary, text
 
 _MESSAGE_NAMES_PHASE = (Reason.BELOW_CUTOFF, Reason.AT_RUNG, Reason.COMPLETED, Reason.STOPPED)
+_NOTEBOOK_LINES = 22
 _PULSE_SECONDS = 5
 _LONGEST_PULSE_SECONDS = 60
 
 
+def say(*lines: str, to_stderr: bool = False) -> None:
+    print(*map(text.plain, lines), sep="\n", file=sys.stderr if to_stderr else sys.stdout, flush=True)
+
+
 def show_progress(updates: Iterator[Results], to_stderr: bool) -> Results:
     console = Console(stderr=to_stderr)
+    if console.is_jupyter:
+        return _show_in_notebook(updates, console.width)
     if not (sys.stderr if to_stderr else sys.stdout).isatty() or console.is_dumb_terminal:
-        lines = Lines(terminal.note if to_stderr else terminal.say)
+        lines = Lines(partial(say, to_stderr=to_stderr))
         for results in updates:
             lines.update(results, time.time())
         return results
@@ -30,6 +38,18 @@ def show_progress(updates: Iterator[Results], to_stderr: bool) -> Results:
         for results in updates:
             view = liveview.render(results, time.time(), *console.size, ascii_only=console.options.ascii_only)
             live.update(view, refresh=True)
+    return results
+
+
+def _show_in_notebook(updates: Iterator[Results], width: int) -> Results:
+    """Rich's own live display would need ipywidgets."""
+    from IPython.display import display
+
+    output, shown_at = display({"text/plain": ""}, raw=True, display_id=True), 0.0
+    for results in updates:
+        if results.finished or time.time() >= shown_at + 1:
+            shown_at = time.time()
+            output.update(Padding(liveview.render(results, shown_at, width, _NOTEBOOK_LINES), 0, expand=False))
     return results
 
 

@@ -1,1 +1,0 @@
-"""The HTML report: one file, with its charts as inline SVG."""

@@ -1,0 +1,1 @@
+"""The web page: `rungwise ui`, the chart's read-only copy of it, and the offline report."""

@@ -1,0 +1,24 @@
+"""What keeps the work that a user has just asked for from starting."""
+
+from rungwise.api.reasons import Reason
+from rungwise.lifecycle import budget
+from rungwise.lifecycle.endings import forced_ending, target_ending
+from rungwise.sdk import Results
+
+
+def obstacles(
+    results: Results, now: float, has_no_process: bool, how_to_resume: str, retries: bool, finds_new_points: bool
+) -> list[str]:
+    state, found = results.state, []
+    ending = forced_ending(state, now)
+    if not (retries or state.confirmation.due()):
+        ending = ending or target_ending(state)
+    if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
+        found.append(f"But nothing will start: {ending.message}")
+    elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not (retries or finds_new_points):
+        found.append("But every point of its space has been tried. Widen a range, or add choices.")
+    elif results.tuning.spec.suspend or has_no_process:
+        found.append(how_to_resume)
+    if not ending and (funds := budget.funds(state, now)).left < funds.training:
+        found.append("What is left of its budget is less than one whole training.")
+    return found

@@ -1,0 +1,52 @@
+"""`rungwise ui` in a real browser, on a live run, with nothing of it in the cluster."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.browser import chromium, column, open_page, open_tab, submit, traces
+from tests.e2e.harness import tuning
+
+SCRIPT = """
+import os, time
+import rungwise_trial as trial
+for step in range(1, 4):
+    trial.report(step=step, loss=1 / step, train_loss=0.5 / step)
+    print(f"step {step} done", flush=True)
+    while not os.path.exists(f"/dev/shm/after-{step}"):
+        time.sleep(0.05)
+"""
+
+
+def test_a_live_run_is_shown_without_a_reload_and_steered(ns):
+    ns.apply(tuning("live", SCRIPT, maxSteps=3, scheduler={"algorithm": "none"}))
+    command = [Path(sys.executable).with_name("rungwise"), "ui", "-n", ns.name, "--no-browser"]
+    with (
+        subprocess.Popen(command, env=ns.cluster.env, stdout=subprocess.PIPE, text=True) as server,
+        chromium() as browser,
+    ):
+        try:
+            with open_page(browser, server.stdout.readline().strip()) as page:
+                page.get_by_role("link", name="live").click()
+                ns.wait(lambda: ns.trials()[0]["status"]["step"] == 1)
+                assert traces(page, "beside")["Best"]["y"] == [0.5, None]
+                ns.exec(ns.pods()[0], "touch", "/dev/shm/after-1")
+                page.wait_for_function("() => document.getElementById('chart-beside').data[0].y[1] === 0.25")
+                assert column(page, "Step") == ["2"]
+                for tab in ("Parameters", "Result", "Time", "Curves"):
+                    open_tab(page, tab)
+
+                page.get_by_role("link", name="0", exact=True).click()
+                expect(page.get_by_role("log")).to_contain_text("step 2 done")
+                ns.exec(ns.pods()[0], "touch", "/dev/shm/after-2")
+                expect(page.get_by_role("log")).to_contain_text("step 3 done")
+                submit(page, "Stop…", "Stop", {})
+                ns.wait_finished("live")
+                page.go_back()
+                submit(page, "Widen a range…", "Widen", {"New maximum": "2", "More trials": "1"})
+                expect(page.get_by_text("2 trials", exact=True)).to_be_visible()
+                assert ns.tuning("live")["spec"]["parameters"][0]["float"]["max"] == 2
+        finally:
+            server.terminate()
