@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed import finished, handover, neighbours, reports, scale, search_time
+from benchmarks.speed import finished, function, handover, neighbours, page, reports, scale, search_time
 from benchmarks.speed.rows import Row
 from tests.e2e.chaos import Chaos
 from tests.e2e.harness import ROOT, STATE, Cluster, Namespace, run
@@ -41,6 +41,8 @@ def main() -> None:
         "ends": lambda ns: handover.measure_ends(ns, ray_figures()),
         "search": search_time.measure,
         "reports": lambda ns: reports.measure(ns, ray_figures()),
+        "function": lambda _: function.measure(),
+        "page": lambda _: page.measure(options.trials),
         "chaos": chaos,
         "tunings": scale.measure_many_tunings,
         "trials": lambda ns: scale.measure_many_trials(ns, options.trials),

@@ -23,6 +23,7 @@ preloading = False
 
 def begin(*, forked_by_supervisor: bool = False) -> None:
     global _main_pid
+    _set_default_variables()
     if os.environ.get("RUNGWISE_REPORT_URL") and (forked_by_supervisor or not _started_as_child()):
         _main_pid = os.getpid()
         _stacks.arm()
@@ -36,6 +37,18 @@ def reporter() -> Reporter | None:
 def refuse_during_preload(call: str) -> None:
     if preloading:
         raise RuntimeError(f"it calls rungwise_trial.{call} on import, before there is a trial")
+
+
+def _set_default_variables() -> None:
+    """For a template with envFrom, in which the operator cannot see what is set already."""
+    if given := os.environ.get("RUNGWISE_DEFAULTS"):
+        import json
+
+        defaults = json.loads(given)
+        if "MLFLOW_EXPERIMENT_ID" in os.environ or "MLFLOW_RUN_ID" in os.environ:
+            defaults.pop("MLFLOW_EXPERIMENT_NAME", None)
+        for name, value in defaults.items():
+            os.environ.setdefault(name, value)
 
 
 def _create_reporter() -> Reporter | None:

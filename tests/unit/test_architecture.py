@@ -14,7 +14,7 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
     ("question", "may_ask"),
     [
         (r"scheduler_name|scheduler\.(algorithm|mode)(?! to)|scheduler\.name [!=]=", ("schedulers/", "api/")),
-        (r"pod_reuse|\"podReuse\"", ("runtimes/pool", "api/")),
+        (r"pod_reuse|\"podReuse\"", ("runtimes/pool", "api/", "tuner/manifest.py")),
         (r"objective\.select", ("results/ordering.py", "api/")),
     ],
 )

@@ -20,6 +20,8 @@ from rungwise_trial.supervisor._imports import leading
         ("import calls_one_that_does, numpy", []),
         ("import merges, numpy", []),
         ("import only_reads, numpy", ["numpy"]),
+        ("try:\n  import numpy\nexcept ImportError:\n  pass", ["numpy"]),
+        ("try:\n  prepare()\n  import numpy\nexcept ImportError:\n  pass", []),
         ("import (", []),
     ],
 )

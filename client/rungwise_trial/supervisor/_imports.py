@@ -60,7 +60,7 @@ def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> b
         return False
     for place, statement in enumerate(statements):
         is_docstring = place == 0 and isinstance(statement, ast.Expr)
-        if not is_docstring and not isinstance(statement, (ast.Import, ast.ImportFrom)):
+        if not is_docstring and not _only_imports(statement):
             found = []  # Later imports are looked into, but stay where they are.
         for name in _names(statement):
             package = name.partition(".")[0]
@@ -72,6 +72,13 @@ def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> b
             elif package and not own and not _is_harmless(package, roots):
                 return False
     return not _CHANGES_IMPORTS.search(_read(file))
+
+
+def _only_imports(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Try):  # Optional imports.
+        handled = (each for handler in statement.handlers for each in handler.body)
+        return all(map(_only_imports, [*statement.body, *handled, *statement.orelse, *statement.finalbody]))
+    return isinstance(statement, (ast.Import, ast.ImportFrom, ast.Pass))
 
 
 def _is_harmless(package: str, roots: list[Path]) -> bool:

@@ -1,0 +1,81 @@
+"""What a trial costs when the function does nothing: `rungwise.tune` beside Ray Tune and Optuna, on this machine."""
+
+import contextlib
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import ray_sandbox
+from benchmarks.speed.rows import Row
+from tests.e2e.harness import ROOT, run
+
+FEW, MANY = 5, 45
+
+
+def measure() -> Iterator[Row]:
+    with tempfile.NamedTemporaryFile() as output:
+        run(sys.executable, "-m", __name__, output.name, cwd=ROOT)
+        costs = json.load(output)
+    row = partial(Row, "tune(): the cost of one more trial", costs["rungwise"], "ms")
+    yield row("Ray", costs["ray"], at_most=0.1)
+    yield row("Ray, reuse_actors", costs["ray_reused"])
+    yield row("Optuna", costs["optuna"])
+
+
+def _rungwise(trials: int) -> None:
+    import rungwise
+
+    results = rungwise.tune(lambda params: params["x"], {"x": rungwise.uniform(0, 1)}, trials=trials, quiet=True)
+    assert results.tuning.status.trials.succeeded == trials
+
+
+def _ray(trials: int, **options: Any) -> None:
+    from ray import tune
+
+    config = tune.TuneConfig(metric="loss", mode="min", num_samples=trials, max_concurrent_trials=1, **options)
+    grid = tune.Tuner(
+        lambda params: {"loss": params["x"]},
+        param_space={"x": tune.uniform(0, 1)},
+        tune_config=config,
+        run_config=tune.RunConfig(storage_path=str(Path.cwd()), verbose=0),
+    ).fit()
+    assert (len(grid), grid.num_errors) == (trials, 0)
+
+
+def _optuna(trials: int) -> None:
+    import optuna
+
+    optuna.create_study().optimize(lambda trial: trial.suggest_float("x", 0, 1), trials)
+
+
+def _cost(search: Callable[[int], None]) -> float:
+    """The difference between a long search and a short one, so that starting up does not count."""
+    seconds = {}
+    for trials in (1, FEW, MANY):
+        began = time.perf_counter()
+        search(trials)
+        seconds[trials] = time.perf_counter() - began
+    return 1000 * (seconds[MANY] - seconds[FEW]) / (MANY - FEW)
+
+
+def main() -> None:
+    ray_sandbox.enter()
+    import ray
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        costs = {"rungwise": _cost(_rungwise), "optuna": _cost(_optuna)}
+        ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
+        try:
+            costs |= {"ray": _cost(_ray), "ray_reused": _cost(partial(_ray, reuse_actors=True))}
+        finally:
+            ray.shutdown()
+    Path(sys.argv[1]).write_text(json.dumps(costs))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`rungwise.tune`: makes an ordinary Tuning of a Python function. Only trials unpickle it."""

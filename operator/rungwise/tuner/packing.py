@@ -1,0 +1,174 @@
+"""Turns a function into a folder that a trial can run: a script, the pickle, and cloudpickle itself."""
+
+import contextlib
+import hashlib
+import inspect
+import io
+import json
+import site
+import sys
+import sysconfig
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from rungwise.sdk import FunctionError
+
+SCRIPT = "rungwise_function.py"
+MAX_BYTES = 1_000_000_000
+MAX_PACKED_BYTES_ON_A_CLUSTER = 900_000
+_MAX_BYTES_ON_A_CLUSTER = 40_000_000
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+_SCRIPT = """try:  # So that a reused pod loads them only once.
+{imports}
+except ImportError:
+    pass
+from rungwise_trial._function import run
+
+if __name__ == "__main__":
+    run(__file__)
+"""
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Buffer(io.BytesIO):
+    limit = MAX_BYTES
+
+    def write(self, content: Any) -> int:
+        if self.tell() + memoryview(content).nbytes > self.limit:
+            raise _TooLarge
+        return super().write(content)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the modules that the pickle needs."""
+
+    def __init__(self, file: _Buffer) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, ModuleType):
+            self.modules.add(thing.__name__)
+        elif isinstance(thing, type | FunctionType):
+            self.modules.add(thing.__module__ or "")
+        return super().reducer_override(thing)
+
+
+def pack(function: Callable[..., object], settings: dict[str, object], for_cluster: bool) -> dict[str, bytes]:
+    """The files by their paths. Raises FunctionError."""
+    with _own_modules_by_value() if for_cluster else contextlib.nullcontext():
+        try:
+            pickled, modules = _dump(function, _MAX_BYTES_ON_A_CLUSTER if for_cluster else MAX_BYTES)
+            if for_cluster and len(zlib.compress(pickled)) > MAX_PACKED_BYTES_ON_A_CLUSTER:
+                raise _TooLarge
+        except _TooLarge:
+            raise FunctionError(_too_large(function, for_cluster)) from None
+        except Exception as error:
+            raise FunctionError(_cannot_pickle(function, error)) from None
+    own = {each.__name__ for each in _own_modules()} | {"__main__"}
+    imports = [f"    import {name}" for name in list(sys.modules) if name in modules and name not in own]
+    script = _SCRIPT.format(imports="\n".join(filter(_is_importable, imports)) or "    pass")
+    about = settings | {"python": sys.version_info[:2]}
+    library = Path(cloudpickle.__file__).parent.glob("*.py") if for_cluster else ()
+    files = {SCRIPT: script.encode(), "function.pickle": pickled, "function.json": json.dumps(about).encode()}
+    return files | {f"cloudpickle/{file.name}": file.read_bytes() for file in library}
+
+
+def digest(files: dict[str, bytes]) -> str:
+    found = hashlib.sha256()
+    for content in files.values():
+        found.update(content)
+    return found.hexdigest()[:12]
+
+
+def write(files: dict[str, bytes], folder: Path) -> None:
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+def own_search_path() -> list[str]:
+    """Where this process finds modules that a new interpreter would not."""
+    return [str(Path(each).absolute()) for each in sys.path if not each.startswith(_INSTALLED) and Path(each).is_dir()]
+
+
+def _is_importable(line: str) -> bool:
+    name = line.split()[-1]
+    return all(map(str.isidentifier, name.split("."))) and not name.startswith("cloudpickle")
+
+
+def _dump(thing: object, limit: int) -> tuple[bytes, set[str]]:
+    buffer = _Buffer()
+    buffer.limit = limit
+    pickler = _Pickler(buffer)
+    pickler.dump(thing)
+    return buffer.getvalue(), pickler.modules
+
+
+def _own_modules() -> Iterator[ModuleType]:
+    """The user's source files, as opposed to installed packages."""
+    for name, module in list(sys.modules.items()):
+        file = str(vars(module).get("__file__")) if type(module) is ModuleType and module.__name__ == name else ""
+        is_ours = name.partition(".")[0] in ("rungwise", "rungwise_trial", "__main__")
+        if file.endswith(".py") and not (is_ours or file.startswith(_INSTALLED) or "-packages" in file):
+            yield module
+
+
+@contextlib.contextmanager
+def _own_modules_by_value() -> Iterator[None]:
+    """The image does not have them."""
+    with contextlib.ExitStack() as stack:
+        for module in _own_modules():
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def _variables(function: object, seen: set[int]) -> Iterator[tuple[str, object]]:
+    """What it takes from outside itself, also through the user's other functions."""
+    seen.add(id(function))
+    used = dict(getattr(function, "keywords", {}))  # Of a functools.partial.
+    if isinstance(function, FunctionType):
+        found = inspect.getclosurevars(function)
+        used = {**found.globals, **found.nonlocals}
+    for name, value in used.items():
+        if not (isinstance(value, FunctionType) and value.__module__ == getattr(function, "__module__", None)):
+            yield name, value
+        elif id(value) not in seen:
+            yield from _variables(value, seen)
+
+
+def _cannot_pickle(function: object, error: Exception) -> str:
+    what = "something"
+    for name, value in _variables(function, set()):
+        try:
+            _dump(value, _MAX_BYTES_ON_A_CLUSTER)
+        except _TooLarge:
+            continue
+        except Exception:
+            what = f"`{name}`, a {type(value).__name__}"
+            break
+    return f"The function uses {what}, which cannot be pickled ({error}). Create it inside the function."
+
+
+def _too_large(function: object, for_cluster: bool) -> str:
+    def size(value: object) -> float:
+        try:
+            return len(_dump(value, _MAX_BYTES_ON_A_CLUSTER)[0])
+        except Exception:
+            return getattr(value, "nbytes", MAX_BYTES)
+
+    largest = max(_variables(function, set()), key=lambda each: size(each[1]), default=None)
+    limit = "900 kB, compressed, to a cluster" if for_cluster else "1 GB"
+    advice = "Load it inside the function, from a file, a volume or a bucket."
+    culprit = f" The largest part is `{largest[0]}`." if largest else ""
+    return f"A function can take along at most {limit}.{culprit} {advice}"
