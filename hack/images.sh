@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds images and loads them into the development cluster, unless it has them already from the same inputs.
 # Usage: images.sh operator|toolbox|trainer|addons...
+# With SOURCE=DIR SUFFIX=-old it builds from another checkout, as operator-old and so on.
 # shellcheck source=hack/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=hack/cluster/packages.sh
@@ -16,7 +17,9 @@ inputs_digest() (
 
 # provide NAME DOCKERFILE REQUIREMENTS_FILE OTHER_INPUTS...
 provide() {
-  local repository=localhost/rungwise/$1 key
+  local ROOT=${SOURCE:-$ROOT} key
+  set -- "$1${SUFFIX:-}" "${@:2}"
+  local repository=localhost/rungwise/$1
   key=$(inputs_digest "${@:2}")
   # The tag that names the inputs is set last, so that it never vouches for an interrupted load.
   if ! has_image "$repository:$key"; then

@@ -66,7 +66,7 @@ def _members(thing, path):
 
 
 def _python():
-    for module in (rungwise_trial, rungwise.sdk):
+    for module in (rungwise_trial, rungwise, rungwise.sdk):
         for name in module.__all__:
             yield from _members(getattr(module, name), f"{module.__name__}.{name}")
     for framework in ("lightning", "huggingface", "keras"):  # Read, not imported: they need their frameworks.

@@ -1,6 +1,8 @@
 """What a released version stored or offered keeps working. Add fixtures for a new release; never edit old ones."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from rungwise.api.trial import Trial
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.status import summarize
 from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.sdk import Local
 from rungwise.validation.checks import check_spec
 from rungwise.validation.stored import read_tuning
 from tests.interface import ROOT, interface
@@ -56,3 +59,21 @@ def test_a_stored_running_trial_is_judged_against_the_stored_rungs():
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/interface.txt")), ids=lambda path: path.parent.name)
 def test_no_public_name_has_gone(path):
     assert set(path.read_text().splitlines()) - interface() == set()
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/local")), ids=lambda path: path.parent.name)
+def test_a_local_folder_opens_whole_and_can_be_extended(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(path, tmp_path / "project"))
+    Path("train.py").write_text("import rungwise_trial as trial\ntrial.report(step=9, loss=0.01)")
+    with Local(".") as store:
+        before = store.results("demo")
+        for trial in before.trials:
+            assert holds(
+                trial.to_dict()["status"], json.loads(Path(f"demo/trials/{trial.name}.json").read_text())["status"]
+            )
+        assert (before.succeeded, before.best.params, before.missing_reports()) == (True, {"x": 0.1}, {})
+        assert len(before.curves(before.trial("best"))["loss"]) == 9
+        assert b"".join(store.log("demo", before.trial("best"))) == b"training with 0.1\n"
+
+        after = store.run(before.manifest | {"spec": before.manifest["spec"] | {"maxTrials": 4}})
+    assert (after.trials[:3], after.best.value) == (before.trials, 0.01)
