@@ -22,6 +22,7 @@ FRAGMENTS = [
         "printed-metrics",
         "confirming",
         "objectives",
+        "keeping-results",
     )
     for block in pages.blocks(page, "yaml")
 ]

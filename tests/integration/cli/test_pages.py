@@ -20,7 +20,12 @@ def test_the_pages_work_as_written(project):
     for script in offline:
         run("bash", "-ec", script)
     assert {"first.html", "trials.csv", "report.html"} <= {file.name for file in project.folder.iterdir()}
-    assert "Succeeded" in run(sys.executable, "tune.py").stdout
+    for script, words in {
+        "tune.py": "Succeeded",
+        "function.py": "{'lr': ",
+        "pruned.py": "<Results of train-1 (Succ",
+    }.items():
+        assert words in run(sys.executable, script).stdout
 
 
 def test_every_command_is_in_the_manual():
