@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rungwise.controller.log_reader import _GapFinder
+from rungwise.controller.log_gaps import GapFinder
 from rungwise.kube.backend import _until_stuck
 from tests.controller.clock import VirtualLoop
 
@@ -27,7 +27,7 @@ def test_a_stream_that_falls_silent_is_ended_only_after_much_new_text(size, sinc
 
 @pytest.mark.parametrize(("before", "gap"), [(20 * MIB, 14), (1000, None)])
 def test_a_pause_that_was_not_seen_is_a_gap_also_just_before_the_end_of_a_long_log(before, gap):
-    finder = _GapFinder(start=0, now=0)
+    finder = GapFinder(start=0, now=0)
     assert finder.add(line_at=4, size=before, now=25) is None
     assert finder.add(line_at=18, size=20, now=26) is None
     assert finder.finish() == gap

@@ -45,7 +45,9 @@ class Folder:
 
     def is_foreign(self) -> bool:
         """Whether someone else's files are here. A deleted Tuning leaves only its checkpoints."""
-        return not self._edits.exists() and any(path != self.checkpoints for path in self.path.glob("*"))
+        # Git and buckets drop empty folders, so a copy may lack `edits`.
+        is_ours = self._edits.exists() or (self._trials.is_dir() and self._file(Kind.TUNING, self.name).exists())
+        return not is_ours and any(path != self.checkpoints for path in self.path.glob("*"))
 
     def log(self, pod: str) -> Path:
         return self.path / "logs" / f"{pod}.log"
@@ -96,6 +98,7 @@ class Folder:
 
     def edit(self, kind: Kind, name: str, changes: Manifest) -> None:
         """Change fields of an object's spec, where None removes one. Returns when that is stored."""
+        self._edits.mkdir(exist_ok=True)
         file = self._edits / f"{time.time_ns()}-{uuid.uuid4().hex}.json"
         _write(file, {"kind": kind, "name": name, "changes": changes})
         while file.exists():

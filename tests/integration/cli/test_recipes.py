@@ -4,8 +4,10 @@ import json
 import signal
 
 import pytest
+from playwright.sync_api import expect
 
 from tests import pages
+from tests.browser import open_page, open_tab
 from tests.controller.training import with_each_scheduler
 from tests.e2e.harness import run
 
@@ -28,16 +30,18 @@ def grid(*values):
     return {"parameters": [{"name": "x", "choice": list(values)}], "search": {"algorithm": "grid"}, "maxTrials": None}
 
 
-def test_the_recipes_work_as_written(project):
+def test_the_recipes_work_as_written(project, browser):
     pages.write_files(project.folder, ["recipes"])
     pages.check_recipes(project.store, [run("bash", "-ec", each).stdout for each in pages.blocks("recipes", "sh")])
     rows = json.loads(project.run("export", "limits", "-o", "json"))
     front = json.loads(project.run("best", "limits", "-o", "json"))["front"]
     assert {row["trial"] for row in rows if row["front"]} == {each["trial"] for each in front}
     assert {row["feasible"] for row in rows if row["params.width"] >= 112} == {False}
-    for name, heading in (("limits", "accuracy against size_mb"), ("search", "is better than the baseline")):
+    for name, words in (("limits", "Pareto front"), ("search", "is better than the baseline")):
         project.run("report", name)
-        assert heading in (project.folder / f"{name}.html").read_text()
+        with open_page(browser, (project.folder / f"{name}.html").as_uri()) as page:
+            open_tab(page, "Result")
+            expect(page.locator("#tab-result")).to_contain_text(words)
 
 
 @with_each_scheduler
