@@ -112,7 +112,7 @@ def _with_class(ns):
     return f'--overrides={{"spec": {{"priorityClassName": "{ns.name}"}}}}'
 
 
-@pytest.mark.parametrize("disrupt", [drain, preempt, cut_the_power])
+@pytest.mark.parametrize("disrupt", [drain, preempt, pytest.param(cut_the_power, marks=pytest.mark.slow)])
 def test_a_disrupted_trial_finishes_on_the_other_node_from_its_checkpoint(nodes, ns, claim, disrupt):
     second = {
         "weight": 100,

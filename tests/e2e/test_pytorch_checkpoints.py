@@ -118,6 +118,7 @@ def test_promotion_and_pbt_complete_through_a_kill_of_the_operator(cluster, ns):
         assert len(entries) == len({entry["epoch"] for entry in entries}), "an epoch was trained twice"
 
 
+@pytest.mark.slow
 def test_pbt_in_one_reused_pod(ns):
     claim = ns.claim()
     scheduler = {"algorithm": "pbt", "minSteps": 1, "population": 4}

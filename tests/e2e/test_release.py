@@ -126,6 +126,7 @@ def test_a_namespace_that_loses_its_rights_stops_no_other_and_keeps_its_trials(c
     assert [(trial["status"]["attempts"], trial["status"]["value"]) for trial in locked.trials()] == [(1, 0.25)]
 
 
+@pytest.mark.slow
 def test_uninstalling_keeps_results_and_never_holds_a_gpu(cluster, new_namespace):
     ns, doomed = new_namespace(), new_namespace()
     two_gpus = {"gpus": {"count": 1}, "maxTrials": 2, "parallelism": 2}

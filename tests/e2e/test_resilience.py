@@ -112,6 +112,7 @@ def test_throttling_by_the_api_server_only_delays_a_run(ns, cluster):
     assert {trial["status"]["disruptions"] for trial in ns.trials()} == {0}
 
 
+@pytest.mark.slow
 def test_a_watch_that_goes_silent_is_noticed_and_replaced(ns, cluster):
     def on_node(*command, **options):
         return run(*cluster.node_command("exec", *command), **options).stdout
