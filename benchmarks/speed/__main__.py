@@ -8,6 +8,7 @@ import platform
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -59,7 +60,7 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the simulated node is removed then too.
-    cluster, rows = Cluster(STATE / "kubeconfig"), []
+    cluster, rows, broken = Cluster(STATE / "kubeconfig"), [], []
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for name in options.parts or parts:
         print(f"==> {name}", file=sys.stderr)
@@ -71,6 +72,9 @@ def main() -> None:
                 results = [asdict(each) | {"met": each.met} for each in rows]
                 machine = {"cores": os.cpu_count(), "platform": platform.platform()}
                 options.output.write_text(json.dumps({"machine": machine, "rows": results}, indent=1))
+        except Exception:  # A whole run takes over an hour, so the other parts go on.
+            traceback.print_exc()
+            broken.append(name)
         finally:
             ns.remove(wait_for_pods=True)
 
@@ -79,6 +83,8 @@ def main() -> None:
         table.add_row(*row.cells())
     Console(width=None if sys.stdout.isatty() else 160).print(table)
     print(f"Written to {options.output}")
+    if broken:
+        sys.exit(f"These parts did not finish: {', '.join(broken)}")
 
 
 if __name__ == "__main__":
