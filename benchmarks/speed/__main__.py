@@ -11,6 +11,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 from rich.console import Console
@@ -43,7 +44,7 @@ def main() -> None:
         "search": search_time.measure,
         "reports": lambda ns: reports.measure(ns, ray_figures()),
         "function": lambda _: function.measure(),
-        "page": lambda _: page.measure(options.trials),
+        "page": lambda _: chain(page.measure(options.trials // 10), page.measure(options.trials)),
         "chaos": chaos,
         "tunings": scale.measure_many_tunings,
         "trials": lambda ns: scale.measure_many_trials(ns, options.trials),

@@ -6,10 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import playwright.sync_api
 import urllib3
 
 from benchmarks.speed.rows import Row
@@ -22,10 +24,16 @@ from tests.unit.cli.helpers import manifest, save_run
 
 BIN = Path(sys.executable).parent
 REPEATS = 3
-_PATIENCE_MS = 300_000
-_HAS_CHART = "() => document.querySelector('.js-plotly-plot .trace')"
+PATIENCE = 60
+# The page speaks up by itself, because a call into a frozen one never returns, whatever its timeout.
 # Each new trial has a value that no other has. It counts as shown once a chart holds it.
-_SHOWS = "value => [...document.querySelectorAll('.js-plotly-plot')].some(c => c.data?.some(t => t.y?.includes(value)))"
+_WATCH = """
+const signs = {
+  chart: () => document.querySelector('.js-plotly-plot .trace'),
+  trial: () => [...document.querySelectorAll('.js-plotly-plot')].some(c => c.data?.some(t => t.y?.includes(%r))),
+};
+setInterval(() => Object.keys(signs).filter(n => signs[n]() && delete signs[n]).forEach(n => console.log(n)), 50);
+"""
 
 
 def measure(trials: int) -> Iterator[Row]:
@@ -60,7 +68,9 @@ def measure(trials: int) -> Iterator[Row]:
             address = f"http://127.0.0.1:{port}/dashboard/studies/1"
             theirs = _timed(browser, address, added, lambda each: study.add_trial(_for_optuna(each)))
     for what in ours:
-        yield Row(f"The page, {trials:,} trials: {what}", ours[what], "s", "optuna-dashboard", theirs[what], at_most=1)
+        assert ours[what] < PATIENCE, f"{what}: nothing was shown"
+        peer = "optuna-dashboard" if theirs[what] < PATIENCE else "optuna-dashboard, given up after"
+        yield Row(f"The page, {trials:,} trials: {what}", ours[what], "s", peer, theirs[what], at_most=1)
 
 
 def _for_optuna(trial: Trial) -> Any:
@@ -90,16 +100,22 @@ def _timed(browser: Any, address: str, added: list[Trial], store: Callable[[Tria
     loads, updates = [], []
     for trial in added:
         with browser.new_context(viewport={"width": 1300, "height": 900}) as context:
-            page, began = context.new_page(), time.perf_counter()
-            page.goto(address, wait_until="commit")
-            page.wait_for_function(_HAS_CHART, timeout=_PATIENCE_MS)
-            loads.append(time.perf_counter() - began)
-            store(trial)
-            began = time.perf_counter()
-            page.wait_for_function(_SHOWS, arg=trial.status.value, timeout=_PATIENCE_MS, polling=50)
-            updates.append(time.perf_counter() - began)
+            context.add_init_script(_WATCH % trial.status.value)
+            page = context.new_page()
+            loads.append(_seconds_until(page, "chart", partial(page.goto, address, wait_until="commit")))
+            updates.append(_seconds_until(page, "trial", partial(store, trial)))
     return {
         "first chart, new server": loads[0],
         "first chart, again": median(loads[1:]),
         "a new trial": median(updates),
     }
+
+
+def _seconds_until(page: Any, sign: str, act: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    try:
+        with page.expect_console_message(lambda message: message.text == sign, timeout=1000 * PATIENCE):
+            act()
+    except playwright.sync_api.TimeoutError:
+        return PATIENCE
+    return time.perf_counter() - began
