@@ -17,14 +17,14 @@ inputs_digest() (
 
 # provide NAME DOCKERFILE REQUIREMENTS_FILE OTHER_INPUTS...
 provide() {
-  local ROOT=${SOURCE:-$ROOT} key
+  local source=${SOURCE:-$ROOT} key
   set -- "$1${SUFFIX:-}" "${@:2}"
   local repository=localhost/rungwise/$1
-  key=$(inputs_digest "${@:2}")
+  key=$(ROOT=$source inputs_digest "${@:2}")
   # The tag that names the inputs is set last, so that it never vouches for an interrupted load.
   if ! has_image "$repository:$key"; then
     say "Building the $1 image"
-    build_image "$repository:dev" "$2" "$3"
+    ROOT=$source build_image "$repository:dev" "$2" "$3"
     say "Loading the $1 image"
     remove_input_tags "$repository"
     load_image "$repository:dev"
