@@ -14,7 +14,7 @@ from rungwise.search import Params
 _REJECTED = re.compile(r"UnexpectedAdmissionError|OutOf.+|NodeAffinity|TopologyAffinityError")
 _OVER_ITS_REQUEST = re.compile(r"Container (\S+) was using \S+ request is \S+ has larger consumption of memory")
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
-_KILLED = 137
+_KILLED, _TERMINATED = 137, 143
 _BAD_ARGUMENTS = 2  # argparse's and click's exit code
 
 
@@ -68,5 +68,6 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
 
 def was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
     if pod.deleted_at is not None:
-        return ending.finished_at is None or ending.finished_at >= pod.deleted_at
+        # A deletion that was noticed late, as after an outage, can seem to follow the SIGTERM that it sent.
+        return ending.code == _TERMINATED or ending.finished_at is None or ending.finished_at >= pod.deleted_at
     return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")

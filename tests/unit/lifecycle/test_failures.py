@@ -31,6 +31,10 @@ GREEDY = LOW_MEMORY + "Container main was using 9Gi, request is 1Gi, has larger 
         (exited(143, failure_reason="DeadlineExceeded"), "", "TimedOut"),
         (exited(0, disruption="PreemptionByScheduler", deleted_at=5), "", "Retrying"),
         (pod(exit=ContainerExit("main", 0, finished_at=4), over=True, deleted_at=5), "", "Completed"),
+        (pod(exit=ContainerExit("main", 1, finished_at=4), over=True, deleted_at=5), "", "Error"),
+        (pod(exit=ContainerExit("main", 143, finished_at=4), over=True), "", "Error"),
+        (pod(exit=ContainerExit("main", 143, finished_at=4), over=True, deleted_at=5), "", "Retrying"),
+        (pod(exit=ContainerExit("main", 143, finished_at=4, before_training=True), deleted_at=5), "", "Retrying"),
     ],
 )
 def test_what_a_pods_end_means(view, log, reason):
