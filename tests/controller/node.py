@@ -14,6 +14,7 @@ GRACE_SECONDS = 30
 
 class Node:
     rejects_pods = False
+    sigterm_exit_code = 143
     room = 1000
     """For so many running pods."""
 
@@ -91,9 +92,11 @@ class Node:
 
     def _stop(self, name):
         if self.is_running(name):
-            self.exit(name, 143)
+            self.exit(name, self.sigterm_exit_code)
         if pod := self._store.get(Kind.POD, name):
-            self._store.put(pod, deleted=True)
+            # As on a real cluster, the kubelet's own deletion replaces the first one's time with a later one.
+            final = {"deletionTimestamp": format_time(self._loop.wall_time() + 0.01), "deletionGracePeriodSeconds": 0}
+            self._store.put(pod | {"metadata": pod["metadata"] | final}, deleted=True)
 
     def _show(self, pod, phase, state):
         conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "PodReadyToStartContainers")]

@@ -189,3 +189,13 @@ def test_the_report_handler_itself_starts_the_way_from_a_verdict_to_a_free_gpu(w
     assert world.report(1, 1, 2) == "stop"
     world.settle(2)
     assert (world.running, len(world.trials)) == ([0], 3)
+
+
+@pytest.mark.parametrize("code", [0, 1, 143])
+def test_a_trial_that_exits_because_its_pod_was_deleted_is_retried_whatever_its_exit_code(world_of, code):
+    world = world_of(maxSteps=9)
+    world.node.sigterm_exit_code = code
+    world.report(0, 1, 1)
+    world.delete_pod(0)
+    world.settle(30)
+    assert (world[0]["phase"], world[0]["attempts"]) == ("Running", 2)

@@ -186,8 +186,10 @@ class Cache:
         if old and (old.uid != manifest["metadata"]["uid"] or self._pod_versions[name] >= version_of(manifest)):
             return
         pod = view_pod(manifest)
-        if old and old.deleted_at and not pod.deleted_at:  # An event from before our own deletion.
-            pod = dataclasses.replace(pod, deleted_at=old.deleted_at)
+        # The first time counts. An event can be from before our own deletion, and the kubelet's last
+        # deletion moves the time past the exit that the first one caused.
+        if old and old.deleted_at:
+            pod = dataclasses.replace(pod, deleted_at=min(old.deleted_at, pod.deleted_at or old.deleted_at))
         self.pods[name], self._pod_versions[name] = pod, version_of(manifest)
         if owner in self.index_by_uid:
             self.pod_owners[name] = self.index_by_uid[owner]

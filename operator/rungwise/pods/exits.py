@@ -68,6 +68,6 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
 
 def was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
     if pod.deleted_at is not None:
-        # A deletion that was noticed late, as after an outage, can seem to follow the SIGTERM that it sent.
+        # If the first event of a deletion was missed, as in an outage, its time is later than the SIGTERM it sent.
         return ending.code == _TERMINATED or ending.finished_at is None or ending.finished_at >= pod.deleted_at
     return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")
