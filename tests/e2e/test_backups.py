@@ -101,7 +101,15 @@ def test_a_tuning_saved_with_kubectl_waits_for_its_trials_and_adopts_them(new_na
     assert results(new) == results(old)
 
 
+def wait_for_the_garbage_collector(ns):
+    """It finds new CRDs every 30 s. Asked to orphan before that, it deletes the Trials that it has not seen yet."""
+    finished_search(ns)
+    ns.delete("Tuning", "search")
+    ns.wait(lambda: not ns.trials())
+
+
 def test_orphans_are_adopted_and_a_tuning_deleted_on_purpose_starts_over(ns):
+    wait_for_the_garbage_collector(ns)
     finished_search(ns)
     before = results(ns)
     ns.kubectl("delete", "tuning", "search", "--cascade=orphan")
