@@ -135,7 +135,12 @@ def _start_watchers() -> None:
                 setsigmask=[_signal.SIGINT, _SIGTERM],
             )
             os.waitpid(helper, 0)  # it goes on in an orphan, which the script's own waits do not see
-    _thread.start_new_thread(_watch, (reader,))
+    # The thread inherits this mask. A SIGTERM that it took would not interrupt the main thread's blocking call.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_SIGTERM])
+    try:
+        _thread.start_new_thread(_watch, (reader,))
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 def _watch(signals: _socket.socket) -> None:

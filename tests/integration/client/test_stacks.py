@@ -8,9 +8,13 @@ from tests.integration.client.stand_in import PYTHON, UNAVAILABLE, eventually
 STACK = "(most recent call first)"
 
 
+def is_asleep(task):
+    return (task / "stat").read_text().rpartition(")")[2].split()[0] == "S"
+
+
 def terminate_when_blocked(process):
     process.wait_for("ready")
-    eventually(lambda: Path(f"/proc/{process.popen.pid}/stat").read_text().rpartition(")")[2].split()[0] == "S")
+    eventually(lambda: is_asleep(Path(f"/proc/{process.popen.pid}")))
     process.popen.terminate()
 
 
@@ -52,6 +56,23 @@ def test_the_scripts_own_handler_runs_even_during_a_blocking_call(operator, befo
     process = operator.launch([PYTHON, "-c", script])
     terminate_when_blocked(process)
     assert STACK in process.finish(7)
+
+
+def test_the_thread_that_watches_for_sigterm_never_takes_it_from_the_script(operator):
+    script = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        print("ready")
+        input()
+        print("still pending:", signal.SIGTERM in signal.sigpending())
+    """
+    process = operator.start(script)
+    process.wait_for("ready")
+    threads = list(Path(f"/proc/{process.popen.pid}/task").iterdir())
+    assert len(threads) == 2
+    eventually(lambda: all(map(is_asleep, threads)))
+    process.popen.terminate()
+    process.proceed()
+    assert "still pending: True" in process.finish(0)
 
 
 def test_a_pruned_trial_leaves_no_stacks_and_ends_even_if_its_finally_block_hangs(operator):
