@@ -7,6 +7,7 @@ import urllib3
 from playwright.sync_api import expect
 
 from tests.browser import column, expect_refusals, open_page, open_tab, submit, traces
+from tests.integration.client.stand_in import eventually
 from tests.unit.cli.helpers import manifest, save_run
 
 HELD = """
@@ -83,6 +84,51 @@ def test_a_run_is_followed_and_steered(browser, project):
         assert "4.5" in column(page, "x")
         open_tab(page, "Time")
         assert sum(len(each["x"]) for each in traces(page, "timeline").values()) > len(results.trials)
+
+
+RANKED_LATE = """
+x = trial.params()["x"]
+trial.report(step=1, loss=x)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+trial.report(step=2, loss=-x)
+"""
+
+
+def finish_two_trials_in_reverse_order(page, project, before):
+    """The update takes the Suspend button away, and swaps the rows of the table."""
+    project.write(RANKED_LATE, maxTrials=2, parallelism=2, maxSteps=2, scheduler={"algorithm": "none"})
+    project.start("run", "tuning.yaml")
+    page.get_by_role("link", name="demo").click()
+    traces(page, "curves")
+    eventually(lambda: column(page, "Step") == ["1", "1"])
+    order = column(page, "Trial")
+    before(order[0])
+    (project.folder / "go").touch()
+    expect(page.locator(".title .badge")).to_have_text("Succeeded")
+    assert column(page, "Trial") == order[::-1]
+    return order[0]
+
+
+def test_a_button_that_is_pressed_during_an_update_does_what_it_said(browser, project):
+    with open_page(browser, serve(project)[1]) as page:
+
+        def press(_):
+            page.get_by_role("button", name="Widen a range…").hover()
+            page.mouse.down()
+
+        finish_two_trials_in_reverse_order(page, project, press)
+        page.mouse.up()
+        expect(page.get_by_role("dialog")).to_have_accessible_name("Widen a range")
+
+
+def test_the_focus_stays_with_a_trial_whose_rank_changes(browser, project):
+    with open_page(browser, serve(project)[1]) as page:
+        index = finish_two_trials_in_reverse_order(
+            page, project, lambda index: page.get_by_role("link", name=index, exact=True).focus()
+        )
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"Trial {index}")
 
 
 def test_it_recovers_from_a_lost_connection_and_compares_tunings(browser, project):

@@ -49,7 +49,9 @@ function render() {
     charts.clear();
     const logs = [...document.querySelectorAll(".log")];
     const scrolledUp = logs.filter((each) => each.scrollHeight - each.scrollTop - each.clientHeight > 30);
+    const focused = document.activeElement;
     morph(document.getElementById("page"), wholePage());
+    if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // Moving a row takes its focus.
     for (const log of document.querySelectorAll(".log")) if (!scrolledUp.includes(log)) log.scrollTop = log.scrollHeight;
     forgetUnwanted();
     setTimeout(drawCharts); // After the text has been painted.

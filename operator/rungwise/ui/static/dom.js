@@ -25,11 +25,28 @@ function morph(old, fresh) {
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const key of ["onclick", "onchange", "oninput", "onsubmit"]) old[key] = fresh[key];
   const { value, checked } = fresh;
-  const [olds, news] = [[...old.childNodes], [...fresh.childNodes]];
-  news.forEach((child, at) => (at < olds.length ? morph(olds[at], child) : old.append(child)));
-  olds.slice(news.length).forEach((child) => child.remove());
+  morphChildren(old, fresh);
   if (old instanceof HTMLInputElement) old.checked = checked;
   if (old.matches("input, select") && old !== document.activeElement) old.value = value;
+}
+
+// Children pair up by key, so that what is being pressed, or has the focus, never turns into another control.
+function morphChildren(old, fresh) {
+  const unpaired = Map.groupBy([...old.childNodes], keyOf);
+  const pairs = [...fresh.childNodes].map((child) => [unpaired.get(keyOf(child))?.shift(), child]);
+  for (const child of [...unpaired.values()].flat()) child.remove();
+  pairs.forEach(([kept, child], at) => {
+    const present = old.childNodes[at] ?? null;
+    if (kept !== present) old.insertBefore(kept ?? child, present);
+    if (kept) morph(kept, child);
+  });
+}
+
+// Nodes without a key pair up in their order.
+function keyOf(node) {
+  if (!(node instanceof Element)) return undefined;
+  const named = node.matches("a, button") ? node : node.matches("tr") ? node.querySelector("a") : null;
+  return node.dataset.key ?? named?.textContent;
 }
 
 const note = (...text) => h("p.note", {}, text);
@@ -52,12 +69,12 @@ function table(label, header, rows) {
 function picker(label, key, options, current) {
   const choices = options.map(([value, text]) => h("option", { value: String(value), selected: value === current }, text));
   const onchange = (event) => change({ [key]: event.target.value, zoom: null });
-  return h("label", {}, label, " ", h("select", { onchange }, choices));
+  return h("label", { "data-key": key }, label, " ", h("select", { onchange }, choices));
 }
 
 function toggle(label, key) {
   const onchange = (event) => change({ [key]: event.target.checked && 1, zoom: null });
-  return h("label", {}, h("input", { type: "checkbox", checked: view.has(key), onchange }), " ", label);
+  return h("label", { "data-key": key }, h("input", { type: "checkbox", checked: view.has(key), onchange }), " ", label);
 }
 
 // A checkbox that adds `item` to the list in the address under `key`.

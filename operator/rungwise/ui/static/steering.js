@@ -18,7 +18,7 @@ function tuningActions(tuning) {
   if (!tuning.canSteer) return null;
   const [label, action] = tuning.suspended ? ["Resume", "resume"] : ["Suspend", "suspend"];
   return controls(
-    (!tuning.finished || tuning.suspended) && button(label, () => act({ action })),
+    (!tuning.finished || tuning.suspended) && button(label, () => act({ action }), { "data-key": "suspension" }),
     button("Extend…", () => extendForm(tuning)),
     tuning.parameters.length > 0 && [button("Widen a range…", () => widenForm(tuning)), button("Add a point…", () => addForm(tuning))],
     feed.ranked.some((row) => row.phase === "Failed") && button("Retry failed trials", () => act({ action: "retry" })),
