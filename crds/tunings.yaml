@@ -901,7 +901,7 @@ spec:
                 type: object
                 description: Where its whole logs and reports are kept.
               warnings:
-                description: Doubts about the result, and other things that are wrong but block nothing. A healthy run has
+                description: Warnings about the result, and other things that are wrong but block nothing. A healthy run has
                   none.
                 items:
                   type: string

@@ -14,7 +14,7 @@ from benchmarks.search.peers import OptunaHyperband, RandomSearch, RayAsha, Syne
 from benchmarks.search.replay import Method, Setting, replay
 from benchmarks.search.tables import Table
 
-_DECIDING_PACKAGES = ("search", "schedulers", "results", "lifecycle")
+_DECIDING_PACKAGES = ("search", "schedulers", "results", "reports", "lifecycle")
 Measure = Callable[[Method, Table, Setting], float]
 
 

@@ -42,7 +42,7 @@ def tuning_for(table: Table, setting: Setting, **fields: Any) -> Tuning:
 class Rungwise:
     def __init__(self, tuning: Tuning, seed: int, saves_checkpoints: bool = False) -> None:
         self.state = TuningState(tuning)
-        self._search = Search(tuning.spec, Space(tuning.spec), seed, self.state.scheduler.ladder)
+        self._search = Search(tuning.spec, Space(tuning.spec), seed, self.state.scheduler.rung_steps)
         self._saves_checkpoints = saves_checkpoints
         self._unsent: dict[int, list[Report]] = defaultdict(list)
 
@@ -77,8 +77,8 @@ class Rungwise:
 
     def _learn(self, now: float) -> None:
         state = self.state
-        if prices := learning.forecast_due(state, now):
-            state.scheduler.learn(self._search.forecast(prices), 0, state.standings.revision)
+        if settings := learning.forecast_due(state, now):
+            state.scheduler.learn(self._search.forecast(settings), 0, state.standings.revision)
 
     def _launch(self, trial: Trial, now: float) -> Job:
         self._unsent.pop(trial.index, None)

@@ -18,7 +18,7 @@ _REPORT_WEIGHT = 3
 
 
 class Pending:
-    __slots__ = ("checkpoint", "decides", "final", "metrics", "number", "step", "warnings")
+    __slots__ = ("checkpoint", "decides", "is_closing", "metrics", "number", "step", "warnings")
 
     def __init__(
         self, number: int, step: float, metrics: dict[str, float], checkpoint: str | None, decides: bool
@@ -28,7 +28,7 @@ class Pending:
         self.metrics = metrics
         self.checkpoint = checkpoint
         self.decides = decides
-        self.final = False
+        self.is_closing = False
         self.warnings: dict[str, str] | None = None
 
     def to_wire(self, only: tuple[str, ...] | None = None) -> dict[str, object]:
@@ -40,7 +40,7 @@ class Pending:
         wire: dict[str, object] = {"step": self.step, "metrics": metrics}
         if self.checkpoint is not None:
             wire["checkpoint"] = self.checkpoint
-        if self.final:
+        if self.is_closing:
             wire["final"] = True
         if self.warnings and only is None:
             wire["warnings"] = self.warnings
@@ -61,9 +61,9 @@ def encode(batch: list[Pending]) -> tuple[bytes, list[Pending]]:
 
 
 class Backlog:
-    def __init__(self, objective: str | None, *counted: str) -> None:
+    def __init__(self, objective: str | None, *secondary: str) -> None:
         self.reports: deque[Pending] = deque()
-        self._objective, self._counted = objective or "", counted
+        self._objective, self._secondary = objective or "", secondary
         self._weight = 0
 
     @property
@@ -109,7 +109,7 @@ class Backlog:
             return _dumps({"rungwiseReports": [reports[number] for number in sorted(reports)]})
 
         essentials = self._essentials()
-        for only in ((self._objective, *self._counted), None):  # other metrics get the room that these leave
+        for only in ((self._objective, *self._secondary), None):  # other metrics get the room that these leave
             for report in essentials:
                 larger = {**chosen, report.number: report.to_wire(only)}
                 if len(message(larger)) <= MAX_TERMINATION_BYTES:
@@ -119,11 +119,11 @@ class Backlog:
     def _essentials(self) -> list[Pending]:
         """The reports that set last, best, a rung or the checkpoint to restore, the most needed first."""
         reports = list(self.reports)
-        scored = [report for report in reports if self._objective in report.metrics and not report.final]
+        scored = [report for report in reports if self._objective in report.metrics and not report.is_closing]
         finite = [report for report in scored if isfinite(report.metrics[self._objective])]
         saved = [report for report in reports if report.checkpoint is not None]
-        essentials = [report for report in reports if report.final][-1:] + scored[-1:] + saved[-1:] + reports[-1:]
-        for name in self._counted:
+        essentials = [report for report in reports if report.is_closing][-1:] + scored[-1:] + saved[-1:] + reports[-1:]
+        for name in self._secondary:
             essentials += [report for report in reports if name in report.metrics][-1:]
         essentials += [report for report in scored if not isfinite(report.metrics[self._objective])][:1]
         if finite:  # the trial is not told the objective's direction

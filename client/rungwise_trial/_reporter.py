@@ -89,7 +89,7 @@ class Reporter:
                 self._check_script()
             self._count = number = self._count + 1
             closing = Pending(number, self._latest_step, metrics, checkpoint, decides=False)
-            closing.final = True
+            closing.is_closing = True
             self._add(closing)
         self._await_verdict(number, must_answer=False)
 

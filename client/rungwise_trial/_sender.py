@@ -30,7 +30,7 @@ class Sender:
     def __init__(self, settings: Settings) -> None:
         # Re-entrant, because a signal handler may report while the code that it interrupted is reporting.
         self.lock = threading.RLock()
-        self.backlog = Backlog(settings.objective, *settings.counted)
+        self.backlog = Backlog(settings.objective, *settings.secondary)
         self.verdict: Stopped | None = None
         self.has_ended = False
         self.failing_since: float | None = None

@@ -25,7 +25,7 @@ class Settings:
         self.report_url = os.environ["RUNGWISE_REPORT_URL"]
         self.termination_file = os.environ.get("RUNGWISE_TERMINATION_FILE")
         self.objective = os.environ.get("RUNGWISE_OBJECTIVE")
-        self.counted: list[str] = json.loads(os.environ.get("RUNGWISE_COUNTED_METRICS") or "[]")
+        self.secondary: list[str] = json.loads(os.environ.get("RUNGWISE_COUNTED_METRICS") or "[]")
         self.must_read: list[str] | None = json.loads(os.environ.get("RUNGWISE_MUST_READ") or "null")
         self.may_pause = os.environ.get("RUNGWISE_MAY_PAUSE") == "true"
         self.max_steps = number_from("RUNGWISE_MAX_STEPS", inf)

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from rungwise.archive import uploads
+from rungwise.archive.archiver import OPEN_SECONDS, ArchiveRecorder
 from rungwise.archive.bucket import BucketError
-from rungwise.archive.recorder import OPEN_SECONDS, ArchiveRecorder
 from rungwise.backend import Kind
 from rungwise.sdk.logs import archived_log
 from tests.controller.world import NAME, NAMESPACE, curve

@@ -141,7 +141,7 @@ def test_a_baseline_that_is_a_finalist_is_run_only_once_over(world_of):
     assert [each.get("baseline") for each in status["confirmation"]] == [None, True] and len(repeats(world)) == 4
 
 
-def test_repeats_that_fail_or_diverge_end_nothing_and_are_doubts(world_of):
+def test_repeats_that_fail_or_diverge_end_nothing_and_are_warnings(world_of):
     policy = {"maxFailedTrials": 0}
     world = world_of(initialPoints=POINTS[:2], confirm={"top": 2, "repeats": 3}, parallelism=6, failurePolicy=policy)
     world.complete(0, 0.5)
@@ -180,7 +180,7 @@ def test_a_winner_whose_repeats_gave_no_result_does_not_lose_to_the_baseline(wor
     assert "gave a result, so the search's own winner is shown" in world.status["warnings"][0]
 
 
-def test_a_target_that_the_repeats_miss_is_a_doubt(world_of):
+def test_a_target_that_the_repeats_miss_is_a_warning(world_of):
     world = world_of(objective={"metric": "loss", "mode": "min", "target": 0.2}, maxTrials=1, confirm={"repeats": 2})
     for index, loss in enumerate((0.1, 0.9, 0.91)):
         world.complete(index, loss)

@@ -49,8 +49,8 @@ def test_a_curve_that_arrives_at_once_is_not_pruned_claims_no_saving_and_is_noti
     world.exit(1)
     world.settle()
     assert (world.phases, world.status["stepsSaved"]) == (["Succeeded"] * 2, 0)
-    (doubt,) = world.status["warnings"]
-    assert doubt.startswith("9 values of loss arrived at once")
+    (warning,) = world.status["warnings"]
+    assert warning.startswith("9 values of loss arrived at once")
 
 
 def test_no_objective_is_lost_in_a_flood_of_other_lines(world_of):

@@ -113,7 +113,7 @@ def test_with_no_feasible_trial_it_fails_and_shows_the_nearest(world_of):
 
 
 @pytest.mark.parametrize(("objective", "phase"), [(LIMITED, "Failed"), (TRADED, "Succeeded")])
-def test_a_metric_that_never_arrives_is_a_doubt(world_of, objective, phase):
+def test_a_metric_that_never_arrives_is_a_warning(world_of, objective, phase):
     world = world_of(objective=objective)
     status = Training(world, steps=1, others=lambda *_: {"latency_s": 1, "size_b": 1}).run()
     assert status["phase"] == phase and "front" not in status
@@ -165,7 +165,7 @@ BEST_RECALL = LOSS | {"select": "best", "subjectTo": ["recall > 0.5"]}
 EPOCHS = ((1, 0.5, 0.6), (2, 0.1, 0.2), (3, 0.4, 0.9))
 
 
-def test_a_metric_whose_step_is_unclear_is_a_doubt(world_of):
+def test_a_metric_whose_step_is_unclear_is_a_warning(world_of):
     world = world_of(objective=BEST_RECALL, maxTrials=1)
     for step, loss, recall in EPOCHS:
         send(world, 0, step - 1, recall=recall)  # As the client numbers a report that has no step.
@@ -201,7 +201,7 @@ def test_a_closing_result_is_not_silently_paired_with_another_steps_metrics(worl
     assert outcome in " ".join([str(world.status["best"]["metrics"]), *world.status["warnings"]])
 
 
-def test_a_trade_off_that_is_nan_is_a_doubt(world_of):
+def test_a_trade_off_that_is_nan_is_a_warning(world_of):
     status = Training(world_of(objective=TRADED), steps=1, others=lambda *_: {"size": "NaN"}).run()
     assert "'size' is NaN" in status["warnings"][0]
 

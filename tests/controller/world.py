@@ -6,7 +6,7 @@ from collections import deque
 from rungwise.api.report import parse_reports
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.controller import Caller, Controller
-from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.recorder import Recorder
 from rungwise.pods.build import Site
 from rungwise.runtimes.poll import Poll
@@ -87,9 +87,9 @@ class World:
 
     def start_operator(self):
         self.backend = MemoryBackend(self.store, self.node, lambda *write: self.fault(*write))
-        budget = WriteBudget(50, 1 << 18, self.loop.time)
+        write_limit = WriteLimit(50, 1 << 18, self.loop.time)
         self.controller = Controller(
-            self.backend, Site("http://operator"), budget, self.loop.wall_time, new_recorder=self.new_recorder
+            self.backend, Site("http://operator"), write_limit, self.loop.wall_time, new_recorder=self.new_recorder
         )
         self.relist()
         self.call(self.controller.start)

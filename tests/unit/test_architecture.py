@@ -15,7 +15,7 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
     [
         (r"scheduler_name|scheduler\.(algorithm|mode)(?! to)|scheduler\.name [!=]=", ("schedulers/", "api/")),
         (r"pod_reuse|\"podReuse\"", ("runtimes/pool", "api/", "tuner/manifest.py")),
-        (r"objective\.select", ("results/ordering.py", "api/")),
+        (r"objective\.select", ("results/record.py", "api/")),
     ],
 )
 def test_each_question_is_asked_in_one_place(question, may_ask):

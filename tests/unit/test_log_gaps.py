@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from rungwise.controller.log_gaps import GapFinder
 from rungwise.kube.backend import _until_stuck
+from rungwise.logs.gaps import GapFinder
 from tests.controller.clock import VirtualLoop
 
 MIB = 1 << 20

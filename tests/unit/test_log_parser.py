@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rungwise.api.report import MAX_METRICS, parse_reports
-from rungwise.results.log_parser import LogParser
+from rungwise.logs.parser import LogParser
 from tests.unit.lifecycle.rig import spec_of
 
 KATIB_PATTERN = r"([\w|-]+)\s*=\s*([+-]?\d*(\.\d+)?([Ee][+-]?\d+)?)"

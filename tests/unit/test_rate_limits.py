@@ -1,16 +1,16 @@
 import pytest
 
-from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteLimit
 
 
 @pytest.mark.parametrize(("size", "per_second"), [(100, 10), (50_000, 2)])
 def test_writes_and_bytes_stay_within_the_budget_however_fast_reports_come(size, per_second):
     now, granted = 0.0, 0
-    budget = WriteBudget(10, 100_000, lambda: now)
+    write_limit = WriteLimit(10, 100_000, lambda: now)
     for tick in range(60_000):
         now = tick / 1000
         try:
-            assert budget.reserve(size, decisive=False) <= LONGEST_WAIT
+            assert write_limit.reserve(size, decisive=False) <= LONGEST_WAIT
             granted += 1
         except Throttled as throttled:
             assert throttled.retry_after > 0
@@ -18,12 +18,12 @@ def test_writes_and_bytes_stay_within_the_budget_however_fast_reports_come(size,
 
 
 def test_a_verdict_never_waits_but_others_wait_for_it():
-    budget = WriteBudget(1, 100_000, lambda: 0)
-    assert [budget.reserve(100, decisive=True) for _ in range(50)] == [0] * 50
+    write_limit = WriteLimit(1, 100_000, lambda: 0)
+    assert [write_limit.reserve(100, decisive=True) for _ in range(50)] == [0] * 50
     with pytest.raises(Throttled):
-        budget.reserve(100, decisive=False)
+        write_limit.reserve(100, decisive=False)
 
 
 def test_the_pace_shares_the_budget_among_the_trials():
-    budget = WriteBudget(50, 1e9)
-    assert [budget.pace(trials, 4000) for trials in (1, 750, 100_000)] == [1, 20, 60]
+    write_limit = WriteLimit(50, 1e9)
+    assert [write_limit.pace(trials, 4000) for trials in (1, 750, 100_000)] == [1, 20, 60]

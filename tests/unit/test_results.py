@@ -10,12 +10,12 @@ from rungwise.api.conditions import Assessment, parse_conditions
 from rungwise.api.spec import Objective, Parameter, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Finalist
+from rungwise.lifecycle.confirm import Confirmation
 from rungwise.results import significance
-from rungwise.results.confirmation import Confirmation
 from rungwise.results.edges import crowded_edges
 from rungwise.results.front import Front
-from rungwise.results.ordering import Leaderboard
-from rungwise.schedulers.rivals import Rival, rank_among
+from rungwise.results.record import Leaderboard
+from rungwise.results.rivals import Rival, rank_among
 
 
 @pytest.mark.parametrize(

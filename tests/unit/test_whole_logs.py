@@ -1,11 +1,11 @@
-"""Whole logs, read as a trial's would be: the right curve and no doubt, or the doubt that belongs to them."""
+"""Whole logs, read as a trial's would be: the right curve and no warning, or the warning that belongs to them."""
 
 import re
 
 import pytest
 
 from rungwise.api.tuning import Tuning
-from rungwise.results.log_parser import LogParser
+from rungwise.logs.parser import LogParser
 from rungwise.views.log_preview import preview_log
 from tests.unit.lifecycle.rig import manifest
 
@@ -74,7 +74,7 @@ RIGHT = {
     ),
     "a dash before the number": ("loss-2.5.", tuning(pattern=r"loss-(\d+\.\d+)"), "1:2.5"),
 }
-IN_DOUBT = {
+AMBIGUOUS = {
     "twice on a line": ("train loss: 9 - val loss: 1", tuning(), "loss stands twice .* 1 was taken, and 9 ignored"),
     "two kinds": (TRAIN_AND_VALID, tuning(step="epoch"), r"two kinds of line.*\[valid\] loss: 3.*metrics.lines"),
     "a test at the end": ("val loss: 2\nval loss: 1\ntest loss: 5", tuning(), "two kinds of line"),
@@ -93,21 +93,21 @@ IN_DOUBT = {
 
 
 @pytest.mark.parametrize(("log", "given", "curve"), RIGHT.values(), ids=RIGHT)
-def test_a_common_form_is_read_rightly_and_raises_no_doubt(log, given, curve):
+def test_a_common_form_is_read_rightly_and_raises_no_warning(log, given, curve):
     preview = preview_log(given, log.split("\n"))
-    assert (preview.status.curve, preview.doubts, preview.problem) == (curve, [], None)
+    assert (preview.status.curve, preview.warnings, preview.problem) == (curve, [], None)
 
 
-@pytest.mark.parametrize(("log", "given", "doubt"), IN_DOUBT.values(), ids=IN_DOUBT)
-def test_an_ambiguous_log_raises_its_doubt(log, given, doubt):
-    (only,) = preview_log(given, log.split("\n")).doubts
-    assert re.search(doubt, only), only
+@pytest.mark.parametrize(("log", "given", "warning"), AMBIGUOUS.values(), ids=AMBIGUOUS)
+def test_an_ambiguous_log_raises_its_warning(log, given, warning):
+    (only,) = preview_log(given, log.split("\n")).warnings
+    assert re.search(warning, only), only
 
 
 def test_a_final_line_gives_the_closing_result():
     log = ["step=1 loss=3", "step=2 loss=2", "mean over folds: loss=2.5"]
     preview = preview_log(tuning(max_steps=2, finalLine="^mean"), log)
-    assert (preview.status.value, preview.doubts, preview.rows[-1].use) == (2.5, [], "closing result")
+    assert (preview.status.value, preview.warnings, preview.rows[-1].use) == (2.5, [], "closing result")
 
 
 @pytest.mark.parametrize("line", ["loss: 98/100", "{'loss': [0.9, 0.7]}", "epoch | loss | time", "loss is 0.5"])

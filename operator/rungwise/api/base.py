@@ -46,6 +46,13 @@ def show(number: float) -> str:
     return str(whole(number)) if math.isfinite(number) and number == int(number) else f"{number:.6g}"
 
 
+def same_number(one: float, other: float) -> bool:
+    """True if the two are equal, or if one is the other printed with fewer decimals."""
+    if math.isclose(one, other, rel_tol=1e-5) or not (math.isfinite(one) or math.isfinite(other)):
+        return True
+    return any(round(one, places) == other != 0 or round(other, places) == one != 0 for places in range(3, 9))
+
+
 def format_duration(seconds: float) -> str:
     hours, rest = divmod(round(seconds, 3), 3600)
     minutes, rest = divmod(rest, 60)

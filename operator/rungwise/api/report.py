@@ -31,8 +31,8 @@ class Report:
     step: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     checkpoint: str | None = None
-    final: bool = False
-    """The trial's closing result, which replaces the curve's."""
+    is_closing: bool = False
+    """True for the trial's closing result, which replaces the curve's. It is sent as `final`."""
     warnings: dict[str, str] | None = None
     """By code, what the sender has noticed."""
 

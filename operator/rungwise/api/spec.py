@@ -81,7 +81,7 @@ class Objective(UserModel):
         return [condition for text in self.subject_to for condition in parse_conditions(text)]
 
     @property
-    def counted(self) -> tuple[str, ...]:
+    def secondary(self) -> tuple[str, ...]:
         """The other metrics that bear on the result."""
         names = (*(each.metric for each in self.trade_offs), *(each.metric for each in self.conditions))
         return tuple(name for name in dict.fromkeys(names) if name != self.metric)
@@ -99,7 +99,7 @@ class Objective(UserModel):
         return Assessment(max(excesses, default=None), len(excesses) == len(conditions), trade_offs)
 
     def is_met_by(self, value: float, metrics: Mapping[str, float | str] | None = None) -> bool:
-        """Whether the target is, by a result with these counted metrics."""
+        """Whether the target is, by a result with these secondary metrics."""
         if self.target is None or self.loss(value) > self.loss(self.target):
             return False
         return self.assess({**(metrics or {}), self.metric: value}).is_feasible

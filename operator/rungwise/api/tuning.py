@@ -204,7 +204,7 @@ class TuningStatus(Model):
     archive: ArchiveStatus | None = None
     """Where its whole logs and reports are kept."""
     warnings: list[str] = []
-    """Doubts about the result, and other things that are wrong but block nothing. A healthy run has none."""
+    """Warnings about the result, and other things that are wrong but block nothing. A healthy run has none."""
     advice: list[str] = []
     """What could be set up better, but does not affect the result."""
     progress_timeout: Duration | None = None

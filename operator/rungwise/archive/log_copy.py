@@ -7,8 +7,8 @@ from collections.abc import Callable
 from rungwise.archive.layout import Lines, Overlap
 from rungwise.archive.parts import Parts
 from rungwise.backend import ApiError, LogStream
-from rungwise.controller.log_gaps import GapFinder, seconds_of
 from rungwise.controller.tenants import CpuShare
+from rungwise.logs.gaps import GapFinder, seconds_of
 from rungwise.pods.status import PodView
 
 _PATIENCE_AFTER_EXIT = 180

@@ -81,7 +81,7 @@ def _validate_log(tunings: list[dict[str, Any]], log: str, output: Format | None
 def katib(file: File, output: Output = None) -> None:
     """Print a Katib Experiment as a Tuning, and name what cannot be carried over."""
     from rungwise.cli import terminal
-    from rungwise.cli.katib.experiment import convert
+    from rungwise.importers.katib.experiment import convert
     from rungwise.sdk import ManifestError, manifests
 
     objects = manifests.read_objects(file)

@@ -6,7 +6,7 @@ from rungwise.api.base import Manifest, show, whole
 from rungwise.lifecycle import budget
 from rungwise.pods.build import Site
 from rungwise.pods.placeholders import typed_params
-from rungwise.results.search_doubts import wrong_mode
+from rungwise.results.search_warnings import wrong_mode
 from rungwise.schedulers import make_scheduler
 from rungwise.sdk import kubeyaml
 from rungwise.sdk.manifests import Checked
@@ -78,7 +78,7 @@ def build(checked: Checked, samples: int) -> Preview:
         *checked.warnings,
         *checked.kubectl_warnings,
         *filter(None, [wrong_mode(spec.objective)]),
-        *checks.spec_doubts(spec),
+        *checks.spec_warnings(spec),
     ]
     return Preview(
         checked, points, rungs, checks.preview_pod(tuning, _SITE, points[0]), warnings, checks.spec_advice(spec)

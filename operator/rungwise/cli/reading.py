@@ -77,13 +77,13 @@ def trials(
     if output:
         return terminal.emit(terminal.as_list(trial.to_dict() for trial in chosen), output)
     spec = results.tuning.spec
-    names, others = text.searched(spec), spec.objective.counted
+    names, others = text.searched(spec), spec.objective.secondary
     rows = [
         [
             *(trial.name, trial.status.phase.value, trial.status.reason or ""),
             *(
                 text.number(trial.status.value),
-                *standings.counted_cells(results, trial),
+                *standings.secondary_cells(results, trial),
                 text.number(trial.status.step),
             ),
             *text.cells(trial.spec.params, names),
@@ -111,7 +111,7 @@ def best(
         results = store.results(pick_tuning(store, name))
     winner = results.best
     if output is None:
-        return terminal.say(*summary.winner(results), *summary.doubts(results))
+        return terminal.say(*summary.winner(results), *summary.warnings(results))
     if output in (BestFormat.JSON, BestFormat.YAML):
         has_schedule = results.state.scheduler.makes_clones and not winner.trial_deleted
         document = winner.to_dict() | ({"schedule": results.schedule()} if has_schedule else {})
@@ -122,7 +122,7 @@ def best(
             "warnings": results.warnings,
         }
         return terminal.emit(document | {key: value for key, value in more.items() if value}, Format(output))
-    for line in summary.doubts(results):
+    for line in summary.warnings(results):
         terminal.note(line)
     if winner.provisional:
         terminal.note("No trial has run to the end, so this winner is provisional.")

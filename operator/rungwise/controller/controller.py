@@ -15,10 +15,10 @@ from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Backend, Kind
 from rungwise.controller.cache import Cache, Known, Tombstones, metadata_of, version_of
-from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.finished import FinishedTuning, may_unload
+from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.controller.report_handler import Superseded, write_size
-from rungwise.controller.resting import Resting, may_rest
 from rungwise.controller.tenants import Tenants
 from rungwise.controller.tuning_reconciler import TuningReconciler
 from rungwise.lifecycle.names import label_value
@@ -52,16 +52,16 @@ class Controller:
         self,
         backend: Backend,
         site: Site,
-        budget: WriteBudget,
+        write_limit: WriteLimit,
         clock: Callable[[], float] = time.time,
         shares_cpu: bool = False,
         new_recorder: NewRecorder = Recorder,
     ) -> None:
         self.new_recorder = new_recorder
         self._backend, self._site, self._clock = backend, site, clock
-        self._tenants = Tenants(budget, self._count_running, shares_cpu, clock)
+        self._tenants = Tenants(write_limit, self._count_running, shares_cpu, clock)
         self.reconcilers: dict[str, TuningReconciler] = {}
-        self.resting_tunings: dict[str, Resting] = {}
+        self.finished_tunings: dict[str, FinishedTuning] = {}
         self._uid_by_label: dict[tuple[str, str], str] = {}
         self._deleted_tunings = Tombstones()
         self.old_tunings = asyncio.Lock()
@@ -79,17 +79,17 @@ class Controller:
         self.started = False
         for reconciler in self.reconcilers.values():
             reconciler.close()
-        for resting in self.resting_tunings.values():
+        for resting in self.finished_tunings.values():
             resting.close()
 
     def loaded(self) -> list[TuningReconciler]:
         return [each for each in self.reconcilers.values() if each.is_loaded]
 
     def resting(self) -> Iterator[Known]:
-        return (each.known for each in self.resting_tunings.values())
+        return (each.known for each in self.finished_tunings.values())
 
-    def is_resting(self, namespace: str, label: str) -> bool:
-        return self._uid_by_label.get((namespace, label)) in self.resting_tunings
+    def is_unloaded(self, namespace: str, label: str) -> bool:
+        return self._uid_by_label.get((namespace, label)) in self.finished_tunings
 
     def use_site(self, site: Site) -> None:
         """For the pods that are made from now on."""
@@ -111,7 +111,7 @@ class Controller:
             return
         key = metadata.namespace or "", (metadata.labels or {}).get(TUNING_LABEL, "")
         uid, is_trial = self._uid_by_label.get(key, ""), manifest["kind"] == Kind.TRIAL
-        if is_trial and (resting := self.resting_tunings.get(uid)) and resting.is_affected_by(manifest, deleted):
+        if is_trial and (resting := self.finished_tunings.get(uid)) and resting.is_affected_by(manifest, deleted):
             self._wake(uid)
         elif reconciler := self.reconcilers.get(metadata.owner_uid or "") or self.reconcilers.get(uid):
             if is_trial and not metadata.owner_references and metadata.uid not in reconciler.cache.index_by_uid:
@@ -144,7 +144,7 @@ class Controller:
 
     def find_tuning(self, uid: str) -> TuningReconciler:
         if uid not in self.reconcilers:
-            sure = self.sees_everything or uid in self._deleted_tunings or uid in self.resting_tunings
+            sure = self.sees_everything or uid in self._deleted_tunings or uid in self.finished_tunings
             raise Superseded if sure else ApiError(503, "the operator cannot read all of its namespaces")
         if not self.reconcilers[uid].is_loaded:
             raise ApiError(503, "the operator is still reading this Tuning's Trials")
@@ -179,7 +179,7 @@ class Controller:
         tenant, size = reconciler.tenant, write_size(reconciler.cache.state.trials[index].status)
         verdict = await reconciler.report_handler.take(index, attempt, reports, tenant.requests(large), more)
         self._tenants.rebalance()
-        pace, timeout = tenant.budget.pace(tenant.running, size), progress_timeout(reconciler.cache.state)
+        pace, timeout = tenant.write_limit.pace(tenant.running, size), progress_timeout(reconciler.cache.state)
         return verdict, pace if timeout is None else min(pace, timeout / 4)
 
     async def poll(self, caller: Caller, tuning_uid: str, pod_name: str, poll: Poll) -> Manifest:
@@ -189,20 +189,20 @@ class Controller:
         return order
 
     async def find_state(self, namespace: str, name: str) -> TuningState | None:
-        """Another Tuning's results. Those of a resting one are read for the occasion."""
+        """Another Tuning's results. Those of a finished one are read for the occasion."""
         uid = self._uid_by_label.get((namespace, label_value(name)))
         if uid is None:
             return None
         if (awake := self.reconcilers.get(uid)) and awake.is_loaded:
             return awake.cache.state
-        state = TuningState(read_tuning(awake.cache.manifest if awake else self.resting_tunings[uid].manifest)[0])
+        state = TuningState(read_tuning(awake.cache.manifest if awake else self.finished_tunings[uid].manifest)[0])
         async for page in self._backend.objects_of(Kind.TRIAL, namespace, name):
             for trial in map(Trial.model_validate, page):
                 if trial.metadata.owner_uid == uid:
                     state.put(trial)
         return state
 
-    def put_to_rest(self, reconciler: TuningReconciler) -> None:
+    def unload(self, reconciler: TuningReconciler) -> None:
         if self._rest(reconciler.cache.manifest, reconciler.report_handler.reports_taken):
             self.reconcilers.pop(reconciler.cache.uid).close()
 
@@ -213,7 +213,7 @@ class Controller:
             self._drop(uid)
         elif uid in self.reconcilers:
             self.reconcilers[uid].cache.observe(manifest)
-        elif resting := self.resting_tunings.get(uid):
+        elif resting := self.finished_tunings.get(uid):
             if version_of(manifest) > resting.known.version:
                 self._wake(uid, manifest)
         elif uid not in self._deleted_tunings:
@@ -226,19 +226,19 @@ class Controller:
             self._uid_by_label[key] = uid
 
     def _rest(self, manifest: Manifest, reports_taken: int) -> bool:
-        if not (self._site.is_cluster and may_rest(manifest)):
+        if not (self._site.is_cluster and may_unload(manifest)):
             return False
-        resting, uid = Resting(manifest, reports_taken), manifest["metadata"]["uid"]
+        resting, uid = FinishedTuning(manifest, reports_taken), manifest["metadata"]["uid"]
         if resting.expires_at is not None and resting.expires_at <= self._clock():
             return False
         resting.on_expiry(self._clock(), partial(self._wake, uid))
-        self.resting_tunings[uid] = resting
+        self.finished_tunings[uid] = resting
         return True
 
     def _wake(self, uid: str, manifest: Manifest | None = None) -> None:
-        resting = self.resting_tunings[uid]
+        resting = self.finished_tunings[uid]
         self._take_up(manifest or resting.manifest).report_handler.reports_taken = resting.reports_taken
-        self.resting_tunings.pop(uid).close()
+        self.finished_tunings.pop(uid).close()
 
     def _take_up(self, manifest: Manifest) -> TuningReconciler:
         tenant = self._tenants[manifest["metadata"]["namespace"]]
@@ -250,17 +250,17 @@ class Controller:
 
     def _drop(self, uid: str) -> None:
         self._deleted_tunings.add(uid)
-        if uid in self.reconcilers or uid in self.resting_tunings:
+        if uid in self.reconcilers or uid in self.finished_tunings:
             known = self._known_tuning(uid)
             if awake := self.reconcilers.pop(uid, None):
                 awake.close(is_deleted=True)
             else:
-                self.resting_tunings.pop(uid).close()
+                self.finished_tunings.pop(uid).close()
             del self._uid_by_label[known.namespace, label_value(known.name)]
 
     def _known_tuning(self, uid: str) -> Known:
         awake = self.reconcilers.get(uid)
-        return next(awake.cache.known(Kind.TUNING)) if awake else self.resting_tunings[uid].known
+        return next(awake.cache.known(Kind.TUNING)) if awake else self.finished_tunings[uid].known
 
     def _count_running(self) -> dict[str, int]:
         running: Counter[str] = Counter()

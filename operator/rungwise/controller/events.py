@@ -13,7 +13,7 @@ from rungwise.api.tuning import TuningStatus
 from rungwise.backend import ApiError, Backend
 from rungwise.controller.cache import Cache
 from rungwise.controller.rate_limits import Bucket
-from rungwise.results import bounds
+from rungwise.reports import bounds
 
 logger = logging.getLogger(__name__)
 _BURST = 10

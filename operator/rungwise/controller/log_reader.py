@@ -10,11 +10,11 @@ from rungwise.api.base import format_duration
 from rungwise.api.report import MAX_BATCH, Report
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Attempt
-from rungwise.controller.log_gaps import GapFinder, seconds_of
+from rungwise.api.warnings import WarningCode
 from rungwise.controller.rate_limits import Bucket
 from rungwise.controller.tenants import CpuShare
-from rungwise.results.doubts import Doubt
-from rungwise.results.log_parser import LogParser
+from rungwise.logs.gaps import GapFinder, seconds_of
+from rungwise.logs.parser import LogParser
 
 _SLICE_SECONDS = 0.005
 _LINES_AT_ONCE = 64
@@ -93,7 +93,7 @@ class LogReader:
                     f"{format_duration(round(silence))} with none. They count, but too late to stop a loser early. "
                     "The script probably buffers its output: flush after each line, or run it under `stdbuf -oL`."
                 )
-                taken.reports.append(Report(warnings={Doubt.ALL_AT_ONCE: message}))
+                taken.reports.append(Report(warnings={WarningCode.ALL_AT_ONCE: message}))
         taken.cursor, taken.context = f"{self._cursor[0]}/{self._cursor[1]}", self._parser.context
         self._taken.set()
         return taken
@@ -166,4 +166,4 @@ class LogReader:
                 f"{self._objective} may be missing, and steps that are counted may be too low. Print less, or report "
                 "over HTTP."
             )
-            self.pending.reports.append(Report(warnings={Doubt.LOG_GAP: message}))
+            self.pending.reports.append(Report(warnings={WarningCode.LOG_GAP: message}))

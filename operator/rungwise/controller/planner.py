@@ -156,9 +156,9 @@ class Planner:
     async def learn(self) -> None:
         """Fits the scheduler's forecast, if one is due. Verdicts meanwhile go by the one before."""
         state = self._cache.state
-        if self._space and (prices := learning.forecast_due(state, self._cache.clock())):
+        if self._space and (settings := learning.forecast_due(state, self._cache.clock())):
             revision = state.standings.revision
-            forecast = await self._with_search(lambda search: search.forecast(prices))
+            forecast = await self._with_search(lambda search: search.forecast(settings))
             state.scheduler.learn(forecast, state.first_index, revision)
 
     async def _with_search(self, work: Callable[[Search], T]) -> T:
@@ -178,7 +178,7 @@ class Planner:
     async def _warm_search(self, space: Space) -> Search:
         """A new Search that knows the results of the Tunings in warmStart."""
         state, spec = self._cache.state, self._cache.state.spec
-        search, sources, notes, told = Search(spec, space, state.seed, state.scheduler.ladder), [], [], 0
+        search, sources, notes, told = Search(spec, space, state.seed, state.scheduler.rung_steps), [], [], 0
         search.skip_initial_points(learning.points_of_deleted_trials(state, space))
         for name in spec.warm_start.tunings if spec.warm_start else ():
             earlier = None if name == self._cache.name else await self._find_state(name)
@@ -192,7 +192,7 @@ class Planner:
         state.warm_start, self._warm_start_notes = sources or None, notes
         return search
 
-    def rest(self) -> None:
+    def free_sampler(self) -> None:
         """Let go of the sampler's memory once there is nothing left to sample."""
         state = self._cache.state
         if state.stored.finished and state.stored.reason != Reason.INVALID_SPEC:

@@ -7,7 +7,7 @@ from rungwise.api.tuning import TuningStatus
 from rungwise.backend import Kind
 from rungwise.controller.cache import Cache, metadata_of
 from rungwise.controller.events import Events
-from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle.endings import expires_at
 
@@ -20,10 +20,15 @@ _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "trainingSh
 
 class Publisher:
     def __init__(
-        self, cache: Cache, writer: Writer, events: Events, budget: WriteBudget, summarize: Callable[[], TuningStatus]
+        self,
+        cache: Cache,
+        writer: Writer,
+        events: Events,
+        write_limit: WriteLimit,
+        summarize: Callable[[], TuningStatus],
     ) -> None:
         self._cache, self._events, self._summarize = cache, events, summarize
-        self._writer, self._budget = writer, budget
+        self._writer, self._write_limit = writer, write_limit
         self._written_at = 0.0
         self._turn_at: float | None = None
         self._lock = asyncio.Lock()
@@ -49,7 +54,7 @@ class Publisher:
         now = self._cache.clock()
         if (wait := self._written_at + (_PROGRESS_SECONDS if changed <= _PROGRESS else _ROUTINE_SECONDS) - now) > 0:
             return wait
-        self._turn_at = self._turn_at or now + self._budget.reserve_summary()
+        self._turn_at = self._turn_at or now + self._write_limit.reserve_summary()
         return self._turn_at - now
 
     async def _expire(self, status: TuningStatus) -> float | None:

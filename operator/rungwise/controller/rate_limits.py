@@ -36,7 +36,7 @@ class Throttled(Exception):
         self.retry_after = retry_after
 
 
-class WriteBudget:
+class WriteLimit:
     def __init__(
         self, writes_per_second: float, bytes_per_second: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -45,8 +45,8 @@ class WriteBudget:
         self._summaries = Bucket(SUMMARIES_PER_SECOND, 4 * SUMMARIES_PER_SECOND, clock)
         self._bytes = Bucket(bytes_per_second, bytes_per_second, clock)
 
-    def twin(self) -> "WriteBudget":
-        return WriteBudget(self.writes_per_second, self._bytes_per_second, self._clock)
+    def twin(self) -> "WriteLimit":
+        return WriteLimit(self.writes_per_second, self._bytes_per_second, self._clock)
 
     def keep_to(self, fraction: float) -> None:
         self._writes.set_rate(fraction * self.writes_per_second)
@@ -69,6 +69,6 @@ class WriteBudget:
         return 0 if decisive else wait
 
     def pace(self, trials: int, size: int) -> float:
-        """How long each of this many trials should leave between requests, with a quarter of the budget to spare."""
+        """How long each of this many trials should leave between requests, with a quarter of the limit to spare."""
         each = max(1 / self._writes.rate, size / self._bytes.rate)
         return min(LONGEST_PACE, max(SHORTEST_PACE, trials * each / 0.75))

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import TrialStatus
 from rungwise.controller.cache import Cache
-from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteBudget
+from rungwise.controller.rate_limits import LONGEST_WAIT, Throttled, WriteLimit
 from rungwise.controller.recorder import Recorder
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.verdicts import apply_reports
-from rungwise.results import journal
+from rungwise.reports import journal
 from rungwise.runtimes.base import Waker
 
 _BYTES_BESIDES_RESULTS = 2500
@@ -23,14 +23,14 @@ class Superseded(Exception):
 
 
 def write_size(status: TrialStatus) -> int:
-    """Near enough for a budget, without serialising the Trial twice."""
+    """Near enough for the write limit, without serialising the Trial twice."""
     parts = len(status.curve or "") + len(status.log_tail or "") + 40 * len(status.metrics) + 120 * len(status.rungs)
     return _BYTES_BESIDES_RESULTS + parts + sum(map(len, (status.history or {}).values()))
 
 
 class ReportHandler:
-    def __init__(self, cache: Cache, writer: Writer, budget: WriteBudget, waker: Waker, recorder: Recorder) -> None:
-        self._cache, self._writer, self._budget, self._waker = cache, writer, budget, waker
+    def __init__(self, cache: Cache, writer: Writer, write_limit: WriteLimit, waker: Waker, recorder: Recorder) -> None:
+        self._cache, self._writer, self._write_limit, self._waker = cache, writer, write_limit, waker
         self._recorder = recorder
         self.heard_at: dict[int, float] = {}
         self.reports_taken = 0
@@ -64,7 +64,7 @@ class ReportHandler:
                     break
                 if not paid and not applied.decisive and index in self._waiting:
                     raise Throttled(LONGEST_WAIT / 2)  # One place in the queue each, so that no trial can fill it.
-                wait = 0 if paid else self._budget.reserve(write_size(status), applied.decisive)
+                wait = 0 if paid else self._write_limit.reserve(write_size(status), applied.decisive)
                 paid = True
                 if log_place:  # In the same write as the reports, so that a restart counts no line twice.
                     status = transitions.with_attempt(status, **log_place)

@@ -1,4 +1,4 @@
-"""Each namespace's share of the operator: of its CPU, and of the budget for report writes."""
+"""Each namespace's share of the operator: of its CPU, and of the limit on report writes."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import TypeVar
 
-from rungwise.controller.rate_limits import LONGEST_WAIT, Bucket, Throttled, WriteBudget
+from rungwise.controller.rate_limits import LONGEST_WAIT, Bucket, Throttled, WriteLimit
 
 _CPU_SHARE = 0.2
 _ALONE_FACTOR = 3
@@ -74,8 +74,8 @@ class CpuShare:
 class Tenant:
     """A share for each kind of work, so that a flood of one kind holds up no verdict, in its own namespace either."""
 
-    def __init__(self, budget: WriteBudget, price: Callable[[], float]) -> None:
-        self.budget = budget
+    def __init__(self, write_limit: WriteLimit, price: Callable[[], float]) -> None:
+        self.write_limit = write_limit
         self.running = 0
         self.small_requests, self.large_requests = CpuShare(0.5, price), CpuShare(0.25, price)
         self.logs, self.sampling = CpuShare(0.25, price), CpuShare(2, price)
@@ -91,13 +91,18 @@ class Tenant:
 class Tenants:
     def __init__(
         self,
-        budget: WriteBudget,
+        write_limit: WriteLimit,
         count_running: Callable[[], Mapping[str, int]],
         shares_cpu: bool,
         clock: Callable[[], float],
     ) -> None:
         """`count_running` gives the running trials of each namespace that has a Tuning awake."""
-        self._budget, self._count_running, self._shares_cpu, self._clock = budget, count_running, shares_cpu, clock
+        self._write_limit, self._count_running, self._shares_cpu, self._clock = (
+            write_limit,
+            count_running,
+            shares_cpu,
+            clock,
+        )
         self._tenants: dict[str, Tenant] = {}
         self._busy: set[str] = set()
         self._in_debt = 0
@@ -105,7 +110,7 @@ class Tenants:
 
     def __getitem__(self, namespace: str) -> Tenant:
         if namespace not in self._tenants:
-            self._tenants[namespace] = Tenant(self._budget.twin(), lambda: self._price(namespace))
+            self._tenants[namespace] = Tenant(self._write_limit.twin(), lambda: self._price(namespace))
         return self._tenants[namespace]
 
     def rebalance(self) -> None:
@@ -116,10 +121,10 @@ class Tenants:
         self._busy = {namespace for namespace, count in running.items() if count}
         self._in_debt = sum(tenant.is_in_debt for tenant in self._tenants.values())
         wanted = {namespace: _WRITES_PER_TRIAL * running[namespace] for namespace in self._busy}
-        parts = fair_parts(wanted, self._budget.writes_per_second)
+        parts = fair_parts(wanted, self._write_limit.writes_per_second)
         for namespace, tenant in self._tenants.items():
             tenant.running = running[namespace]
-            tenant.budget.keep_to(parts.get(namespace, 1 / (len(parts) + 1)))
+            tenant.write_limit.keep_to(parts.get(namespace, 1 / (len(parts) + 1)))
 
     def _price(self, namespace: str) -> float:
         """Of a second of CPU. All who are over their share divide one share between them."""

@@ -15,7 +15,7 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import ApiError, Backend
-from rungwise.controller import resting, telemetry
+from rungwise.controller import finished, telemetry
 from rungwise.controller.cache import Cache
 from rungwise.controller.checkpoint_cleanup import CheckpointCleanup
 from rungwise.controller.events import Events
@@ -35,7 +35,7 @@ from rungwise.pods.build import Site
 from rungwise.runtimes import RUNTIMES, runtime_type
 from rungwise.runtimes.base import Runtime
 from rungwise.runtimes.pool_pod import reuse_advice
-from rungwise.validation.checks import spec_advice, spec_doubts
+from rungwise.validation.checks import spec_advice, spec_warnings
 
 logger = logging.getLogger(__name__)
 RESYNC_SECONDS = 60
@@ -43,7 +43,7 @@ _FAULT_SHOWN_AFTER = 10
 _LONGEST_BACKOFF = 10
 _OVERDUE_CHECK = 5
 _BUDGET_CHECK = 1
-_REST_AFTER = 1
+_UNLOAD_AFTER = 1
 _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
@@ -61,7 +61,7 @@ class Host(Protocol):
 
     def observe(self, manifest: Manifest) -> None: ...
     async def find_state(self, namespace: str, name: str) -> TuningState | None: ...
-    def put_to_rest(self, reconciler: "TuningReconciler") -> None: ...
+    def unload(self, reconciler: "TuningReconciler") -> None: ...
 
 
 class TuningReconciler:
@@ -72,11 +72,11 @@ class TuningReconciler:
         self.tenant, self._host = tenant, host
         self._recorder = host.new_recorder(cache, backend, tenant.logs, self._wake_status)
         writer = Writer(cache, backend, self._recorder)
-        self.report_handler = ReportHandler(cache, writer, tenant.budget, self, self._recorder)
+        self.report_handler = ReportHandler(cache, writer, tenant.write_limit, self, self._recorder)
         self._loader = Loader(cache, writer, tenant.sampling, host.observe)
         self._runtimes = {kind: kind(cache, writer, self) for kind in RUNTIMES}
         self._events = Events(cache, backend)
-        self._publisher = Publisher(cache, writer, self._events, tenant.budget, self._summarize)
+        self._publisher = Publisher(cache, writer, self._events, tenant.write_limit, self._summarize)
         find_state = partial(host.find_state, cache.namespace)
         self._planner = Planner(cache, writer, tenant.sampling, find_state, self._publisher.publish)
         self._trials = TrialReconciler(
@@ -110,7 +110,7 @@ class TuningReconciler:
     async def _load(self) -> float | None:
         was_loaded = self.is_loaded
         # Those that an earlier release finished are read one by one, or an upgrade would hold all their Trials at once.
-        is_old = resting.has_ended(self.cache.manifest) and not resting.may_rest(self.cache.manifest)
+        is_old = finished.has_ended(self.cache.manifest) and not finished.may_unload(self.cache.manifest)
         async with self._host.old_tunings if is_old else contextlib.nullcontext():
             await self._loader.load()
         if self.is_loaded and not was_loaded:
@@ -126,7 +126,7 @@ class TuningReconciler:
         finally:  # Whatever keeps trials from starting, no idle pod may hold a GPU.
             if planner.has_accepted and not self._queue.is_closed:
                 await self.runtime().tidy()
-        planner.rest()
+        planner.free_sampler()
         delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
         delays.append(_OVERDUE_CHECK if planner.refusal else None)
         delays.append(_BUDGET_CHECK if cache.state.spec.budget and cache.state.active else None)
@@ -165,17 +165,17 @@ class TuningReconciler:
     async def _publish(self) -> float | None:
         delay = await self._publisher.publish() if self._planner.has_accepted else None
         if self._planner.has_accepted and self.cache.state.stored.tally:
-            self._wake("rest", self._rest, _REST_AFTER)
+            self._wake("unload", self._unload, _UNLOAD_AFTER)
         return delay or (_OVERDUE_CHECK if warnings.lacks_timeout(self.cache.state) else None)
 
-    async def _rest(self) -> None:
+    async def _unload(self) -> None:
         cache = self.cache
         has_work = cache.state.unsettled or self._faults or self._cleanup.trouble or self._loader.obstacle
-        is_idle = self._queue.busy_keys <= {"rest"} and all(pod.over for pod in cache.pods.values())
-        has_ended = resting.may_rest(cache.manifest) and endings.stored_ending(cache.state)
+        is_idle = self._queue.busy_keys <= {"unload"} and all(pod.over for pod in cache.pods.values())
+        has_ended = finished.may_unload(cache.manifest) and endings.stored_ending(cache.state)
         # A change to the status may still be waiting for its turn.
         if is_idle and has_ended and not has_work and self._summarize().to_dict() == cache.state.stored.to_dict():
-            self._host.put_to_rest(self)
+            self._host.unload(self)
 
     async def _resync(self) -> float:
         """Looks at everything, so that a change which woke nobody is a delay and not a hang."""
@@ -196,7 +196,9 @@ class TuningReconciler:
             *filter(None, [self._cleanup.trouble, self._trials.trouble, self._loader.obstacle]),
             *filter(None, [self._recorder.trouble]),
         ]
-        summary = status.summarize(state, now, tidying, [*spec_doubts(state.spec), *notes], self._blocker(now), advice)
+        summary = status.summarize(
+            state, now, tidying, [*spec_warnings(state.spec), *notes], self._blocker(now), advice
+        )
         summary.archive = self._recorder.status()
         return summary
 

@@ -16,7 +16,7 @@ from rungwise.lifecycle.attempt import Blocker
 from rungwise.pods import volume_group
 from rungwise.pods.blockers import refusal
 from rungwise.pods.status import PodView
-from rungwise.results import bounds
+from rungwise.reports import bounds
 
 
 class Stale(Exception):
@@ -47,7 +47,7 @@ class Writer:
 
     async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
         """Call it while holding the trial, with no await since the status was decided."""
-        status = bounds.fit(trial, status, self._cache.state.spec.objective.counted)
+        status = bounds.fit(trial, status, self._cache.state.spec.objective.secondary)
         self._cache.state.enter_rungs(trial.with_status(status))
         try:
             await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)

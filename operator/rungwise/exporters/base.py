@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+from rungwise.api.base import same_number
 from rungwise.api.trial import Trial
-from rungwise.results.bounds import Curve
-from rungwise.results.doubts import same_number
+from rungwise.reports.bounds import Curve
 from rungwise.sdk import Results
 
 Written = dict[str, dict[int, float]]

@@ -16,12 +16,12 @@ from pydantic import ValidationError
 
 from rungwise import __version__
 from rungwise.api.errors import first_problem
+from rungwise.archive.archiver import ArchiveRecorder
 from rungwise.archive.bucket import Bucket, BucketError
-from rungwise.archive.recorder import ArchiveRecorder
 from rungwise.archive.uploads import Uploads
 from rungwise.controller import telemetry
 from rungwise.controller.controller import Controller
-from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.kube.api import Api
 from rungwise.kube.backend import KubeBackend
@@ -106,9 +106,9 @@ class Operator:
         settings = self._settings
         recorder: NewRecorder = partial(ArchiveRecorder, self._uploads) if self._uploads else Recorder
         while True:
-            budget = WriteBudget(settings.report_writes_per_second, settings.report_bytes_per_second)
+            write_limit = WriteLimit(settings.report_writes_per_second, settings.report_bytes_per_second)
             backend = KubeBackend(self._api, self._lease.is_held)
-            controller = Controller(backend, self._site(), budget, shares_cpu=True, new_recorder=recorder)
+            controller = Controller(backend, self._site(), write_limit, shares_cpu=True, new_recorder=recorder)
             self._controller = controller
             self._sync = Sync(self._api, controller, settings.namespaces)
             try:

@@ -121,9 +121,9 @@ class Sync:
     def _start_scan(self) -> None:
         if self._scan:
             self._scan.cancel()
-        self._scan = asyncio.create_task(self._scan_resting())
+        self._scan = asyncio.create_task(self._scan_unloaded())
 
-    async def _scan_resting(self) -> None:
+    async def _scan_unloaded(self) -> None:
         """Looks, at leisure, for a finished Tuning's Trial that was retried or restored while no watch saw it."""
         left = {known.namespace for known in self._controller.resting()}
         while left:
@@ -140,7 +140,7 @@ class Sync:
         async for page in self._api.pages(address, {"labelSelector": TUNING_LABEL}, metadata_only=True):
             for metadata in (item["metadata"] for item in page):
                 was_touched = metadata["generation"] > 1 or not metadata.get("ownerReferences")
-                matters = was_touched and self._controller.is_resting(namespace, metadata["labels"][TUNING_LABEL])
+                matters = was_touched and self._controller.is_unloaded(namespace, metadata["labels"][TUNING_LABEL])
                 if matters and (live := await self._api.get(address._replace(name=metadata["name"]))):
                     self._controller.observe(live)
             await asyncio.sleep(_SCAN_PAUSE)

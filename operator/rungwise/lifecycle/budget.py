@@ -12,9 +12,9 @@ from rungwise.api.base import format_duration, show
 from rungwise.api.spec import Budget
 from rungwise.api.trial import TrialStatus
 from rungwise.api.tuning import BudgetStatus
+from rungwise.lifecycle import costs
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import costs
-from rungwise.schedulers.base import UNLIMITED, Funds
+from rungwise.schedulers.base import UNLIMITED, BudgetLeft
 
 OVERSHOOT = 0.05
 """The share of the budget that trials may go over it, when they are slower than expected."""
@@ -62,7 +62,7 @@ def before_limit(state: TuningState, now: float) -> float:
     return budget.total * (1 + OVERSHOOT) - spent(state, now) if budget else math.inf
 
 
-def funds(state: TuningState, now: float, for_repeats: bool = False) -> Funds:
+def budget_left(state: TuningState, now: float, for_repeats: bool = False) -> BudgetLeft:
     """The search's are without what the repeats will need."""
     if (budget := state.spec.budget) is None:
         return UNLIMITED
@@ -71,7 +71,7 @@ def funds(state: TuningState, now: float, for_repeats: bool = False) -> Funds:
         # Once repeats run, what they leave over must not buy a new finalist that nothing is left to confirm.
         left = 0 if state.search_ended_with == state.work_hash else left - _kept_for_repeats(state, now)
     promised = {*state.active, *state.queued, *state.scheduler.must_finish(state.standings)}
-    return Funds(left, left - sum(map(cost, promised)), _cost_from(state, TrialStatus(), now), cost)
+    return BudgetLeft(left, left - sum(map(cost, promised)), _cost_from(state, TrialStatus(), now), cost)
 
 
 def _kept_for_repeats(state: TuningState, now: float) -> float:

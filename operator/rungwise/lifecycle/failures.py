@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from rungwise.schedulers.standings import Ranking
+from rungwise.results.table import Ranking
 
 AT_START = 5
 IN_A_ROW = 12

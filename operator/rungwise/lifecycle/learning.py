@@ -5,14 +5,14 @@ from functools import partial
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Trial
+from rungwise.api.values import identity
 from rungwise.lifecycle import budget, names
 from rungwise.lifecycle.state import TuningState
-from rungwise.results.ordering import assess_result
+from rungwise.results.record import assess_result
 from rungwise.search import Observation, Params, Space
-from rungwise.search.forecast import Prices
+from rungwise.search.forecast import ForecastSettings
 from rungwise.search.given_points import matches
 from rungwise.search.samplers import LEARNERS
-from rungwise.search.values import identity
 
 _MAX_POINTS_KEPT = 100
 
@@ -63,7 +63,7 @@ def points_of_deleted_trials(state: TuningState, space: Space) -> set[int]:
     return {place for place, given in enumerate(space.initial_points) if names.digest(identity(given)) in run}
 
 
-def forecast_due(state: TuningState, now: float) -> Prices | None:
+def forecast_due(state: TuningState, now: float) -> ForecastSettings | None:
     """What to fit a Forecast with, if the scheduler needs a new one."""
     if state.scheduler.is_up_to_date(state.standings):
         return None
@@ -71,6 +71,6 @@ def forecast_due(state: TuningState, now: float) -> Prices | None:
     share_done = state.trials_started / spec.max_trials if spec.max_trials else 0
     if spec.budget:
         share_done = max(share_done, budget.spent(state, now) / spec.budget.total)
-    return state.scheduler.prices(
+    return state.scheduler.settings(
         state.standings, share_done, costs.per_start / costs.per_step if costs.per_step else 0
     )

@@ -58,8 +58,12 @@ def wanted_move(state: TuningState, now: float, slot_free: bool) -> Move | None:
     room, is_searching = capacity(state, now, slot_free), target_ending(state) is None
     for index in _in_turn(state, state.interrupted):  # All first, so that the scheduler sees the search as it was.
         is_repeat = state.trials[index].is_repeat
-        funds = budget.funds(state, now, for_repeats=True) if is_repeat else room.funds
-        if (is_repeat or is_searching) and funds.spare > 0 and funds.cost_to_finish(index) <= funds.spare:
+        budget_left = budget.budget_left(state, now, for_repeats=True) if is_repeat else room.budget_left
+        if (
+            (is_repeat or is_searching)
+            and budget_left.spare > 0
+            and budget_left.cost_to_finish(index) <= budget_left.spare
+        ):
             return Reopen(index)
     if slot_free and state.queued:
         move: base.Move | None = Resume(next(iter(_in_turn(state, state.queued))))
@@ -75,8 +79,12 @@ def _next_repeat(state: TuningState, now: float) -> Repeat | None:
     confirm = state.spec.confirm
     if confirm is None or state.trials_under_way or not state.leaderboard:
         return None
-    funds = budget.funds(state, now, for_repeats=True)
-    if funds.spare <= 0 or funds.spare < funds.training or not state.scheduler.is_up_to_date(state.standings):
+    budget_left = budget.budget_left(state, now, for_repeats=True)
+    if (
+        budget_left.spare <= 0
+        or budget_left.spare < budget_left.training
+        or not state.scheduler.is_up_to_date(state.standings)
+    ):
         return None
     wanted = [each for each in state.confirmation.candidates() if each.is_wanted]
     behind = min(wanted, key=lambda each: len(each.repeats))
@@ -88,7 +96,7 @@ def _next_repeat(state: TuningState, now: float) -> Repeat | None:
 
 
 def capacity(state: TuningState, now: float, slot_free: bool) -> Capacity:
-    return Capacity(slot_free, state.trials_started, state.trials_left, budget.funds(state, now))
+    return Capacity(slot_free, state.trials_started, state.trials_left, budget.budget_left(state, now))
 
 
 def _in_turn(state: TuningState, waiting: Iterable[int]) -> Iterable[int]:

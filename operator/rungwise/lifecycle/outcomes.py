@@ -7,8 +7,8 @@ from rungwise.lifecycle import transitions
 from rungwise.lifecycle.attempt import AttemptView
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
-from rungwise.results import bounds
-from rungwise.results.report_doubts import missing_objective
+from rungwise.reports import bounds
+from rungwise.reports.report_warnings import missing_objective
 
 _OUT_OF_MEMORY = (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
 

@@ -8,19 +8,19 @@ from rungwise.api.spec import LOCK_REMEDY, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle import accepted, names
+from rungwise.lifecycle.confirm import Confirmation
+from rungwise.lifecycle.costs import Costs, held_so_far
 from rungwise.lifecycle.failures import FailureCount
+from rungwise.lifecycle.savings import Savings
 from rungwise.lifecycle.totals import Totals, is_healthy
-from rungwise.results import counted, doubts
-from rungwise.results.confirmation import Confirmation
-from rungwise.results.costs import Costs, held_so_far
+from rungwise.reports import secondary, trial_warnings
 from rungwise.results.front import Front
-from rungwise.results.ordering import Leaderboard, result_of
-from rungwise.results.savings import Savings
-from rungwise.results.search_doubts import Completions
+from rungwise.results.record import Leaderboard, result_of
+from rungwise.results.rivals import Rival
+from rungwise.results.search_warnings import Completions
+from rungwise.results.table import Ranking, Standings
 from rungwise.schedulers import make_scheduler, scheduler_in_force
 from rungwise.schedulers.base import Scheduler
-from rungwise.schedulers.rivals import Rival
-from rungwise.schedulers.standings import Ranking, Standings
 from rungwise.search.given_points import within_ranges
 
 _QUEUE_REASONS = (Reason.QUEUED, Reason.SUSPENDED)
@@ -210,7 +210,7 @@ class TuningState:
             rung, result = self.standings.rungs[bracket, step], results.get(step)
             rung.losses.set(trial.index, objective.loss(result.value) if result else None)
             if result and not objective.is_plain:
-                rung.rivals[trial.index] = Rival(objective.loss(result.value), counted.assess(objective, result))
+                rung.rivals[trial.index] = Rival(objective.loss(result.value), secondary.assess(objective, result))
             else:
                 rung.rivals.pop(trial.index, None)
             _mark(rung.passed, trial.index, bool(result and result.passed))
@@ -230,7 +230,7 @@ class TuningState:
         if not trial.is_repeat:
             self.savings.add(trial.status, sign)
             self.completions.add(trial.status, sign)
-        for code in doubts.by_code(trial.status):
+        for code in trial_warnings.by_code(trial.status):
             self.warned.setdefault(code, Ranking()).set(trial.index, trial.index if sign > 0 else None)
             if not self.warned[code]:
                 del self.warned[code]

@@ -7,7 +7,7 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
-from rungwise.lifecycle import budget, warnings
+from rungwise.lifecycle import budget, costs, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import (
     Ending,
@@ -21,7 +21,8 @@ from rungwise.lifecycle.endings import (
 from rungwise.lifecycle.moves import capacity, wanted_move
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import bounds, costs, front, significance
+from rungwise.reports import bounds
+from rungwise.results import front, significance
 
 _MAX_WARNINGS = 8
 # What stays as the record of a finished Tuning when its Trials are deleted.
@@ -194,14 +195,14 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
         return None
     if not (state.problem or state.scheduler.is_up_to_date(state.standings)):
         return None
-    lacks_funds = bool(state.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial()))
+    lacks_budget = bool(state.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial()))
     if (winner := state.best) is None:
         diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
         if unmet := warnings.unmet_conditions(state):
             return Ending(TuningPhase.FAILED, Reason.NO_RESULT, unmet)
         remedy = (
-            f"{'retry them or ' if state.failure_times else ''}raise {'the budget' if lacks_funds else 'maxTrials'}"
+            f"{'retry them or ' if state.failure_times else ''}raise {'the budget' if lacks_budget else 'maxTrials'}"
         )
         return Ending(
             TuningPhase.FAILED,
@@ -216,7 +217,7 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
     message = " ".join([message, *filter(None, [verdict]), *warnings.warm_start_summary(state.warm_start)])
     if target:
         return Ending(target.phase, target.reason, message)
-    if limit and (lacks_funds or state.confirmation.due()):
+    if limit and (lacks_budget or state.confirmation.due()):
         used = budget.describe(limit, budget.spent(state, now))
         return Ending(TuningPhase.SUCCEEDED, Reason.BUDGET_SPENT, f"{message} Used {used}; the rest finishes no trial.")
     reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
@@ -260,7 +261,7 @@ def _rungs(state: TuningState) -> list[RungSummary]:
 
 def _warnings(state: TuningState, current: _Phase, notes: Sequence[str]) -> list[str]:
     refusal = [str(state.problem)] if state.problem and current.reason != Reason.INVALID_SPEC else []
-    return _bounded([*refusal, *warnings.result_doubts(state, current.phase, current.reason), *notes])
+    return _bounded([*refusal, *warnings.result_warnings(state, current.phase, current.reason), *notes])
 
 
 def _bounded(messages: Sequence[str]) -> list[str]:

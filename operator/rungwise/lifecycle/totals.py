@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import TrialStatus
-from rungwise.results.costs import held_seconds
+from rungwise.lifecycle.costs import held_seconds
 from rungwise.results.sums import Sum
 
 

@@ -3,11 +3,12 @@
 from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
+from rungwise.api.warnings import WarningCode
+from rungwise.lifecycle import costs
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import bounds, costs, counted, doubts, progress
-from rungwise.results.doubts import Doubt
-from rungwise.results.ordering import result_of
+from rungwise.reports import bounds, restore, secondary, trial_warnings
+from rungwise.results.record import result_of, values_of
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
 _FROM_OUTSIDE = (Reason.DISRUPTED, Reason.STALLED, Reason.TIMED_OUT)
@@ -30,7 +31,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
         Reason.GANG_INCOMPLETE,
     )  # That stands until it is placed.
     status = trial.status.model_copy() if is_blocked else wait_for(trial.status, None)
-    checkpoint = progress.rewind(state.scheduler_of(trial).spec, status, trial.spec.parent)
+    checkpoint = restore.rewind(state.scheduler_of(trial).spec, status, trial.spec.parent)
     status.attempts += 1
     status.attempt = Attempt(
         pod=placement.name,
@@ -103,14 +104,14 @@ def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
     assert status.value is not None
     objective, result = state.spec.objective, result_of(state.spec.objective, status)
-    breach = counted.breaches(objective, values := counted.values_of(objective, status, result))
+    breach = secondary.breaches(objective, values := values_of(objective, status, result))
     message = f"Completed with {objective.metric} {show(status.value)}{f', but {breach}' if breach else ''}."
     status = end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
-    if missing := counted.never_arrived(state.spec, status, values):
-        doubts.withdraw(status, Doubt.METRIC_LATE)
-        doubts.add(status, Doubt.METRIC_MISSING, missing)
+    if missing := secondary.never_arrived(state.spec, status, values):
+        trial_warnings.withdraw(status, WarningCode.METRIC_LATE)
+        trial_warnings.add(status, WarningCode.METRIC_MISSING, missing)
     if status.unpassed_rung:
-        progress.pass_rung(status, late=True)
+        restore.pass_rung(status, late=True)
     return status
 
 
@@ -122,7 +123,7 @@ def keep_final_result(state: TuningState, status: TrialStatus, now: float) -> Tr
         message = (
             "A trial was ended after its final result: that counts, but what follows it, such as saving the model,"
         )
-        doubts.add(status, Doubt.CUT_SHORT, f"{message} may not be done. {cause}")
+        trial_warnings.add(status, WarningCode.CUT_SHORT, f"{message} may not be done. {cause}")
     return status
 
 
@@ -173,11 +174,11 @@ def retry_without_null(status: TrialStatus, now: float, message: str, names: lis
     """Most scripts have no way to spell null, and mean by it their default. It uses no retry."""
     status = end_attempt(status, now, TrialPhase.FAILED, Reason.ERROR, message)
     status.omit_null = True
-    doubt = (
+    warning = (
         f"The script refused null for {', '.join(names)}, so that was left out of its arguments and its own default "
         "was taken. If null means that, set arguments.omitNull. If it reads None, set arguments.spelling to python."
     )
-    doubts.add(status, Doubt.NULL_LEFT_OUT, doubt)
+    trial_warnings.add(status, WarningCode.NULL_LEFT_OUT, warning)
     return _retry(status, message)
 
 
@@ -221,7 +222,7 @@ def admit(status: TrialStatus) -> TrialStatus:
     """Give a slot to a trial that is queued, suspended or paused at a rung."""
     admitted = wait_for(status, None)
     if status.reason == Reason.AT_RUNG:
-        progress.pass_rung(admitted)
+        restore.pass_rung(admitted)
     return admitted
 
 
@@ -245,6 +246,6 @@ def requeue(trial: Trial) -> TrialStatus:
     """A user's retry: the trial gets its full allowance of retries, disruptions and time again."""
     status = wait_for(trial.status, Reason.QUEUED, "Waiting for a free slot to be retried.")
     status.finished_at, status.retries_used, status.disruptions, status.run_seconds = None, 0, 0, 0
-    if progress.has_saved_at_rung(status):
-        progress.pass_rung(status)
+    if restore.has_saved_at_rung(status):
+        restore.pass_rung(status)
     return status

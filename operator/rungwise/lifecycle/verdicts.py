@@ -7,11 +7,11 @@ from rungwise.api.base import format_duration
 from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
 from rungwise.api.report import Action, Report, Verdict
 from rungwise.api.trial import Trial, TrialStatus
-from rungwise.lifecycle import transitions
+from rungwise.api.warnings import WarningCode
+from rungwise.lifecycle import costs, transitions
 from rungwise.lifecycle.state import TuningState
-from rungwise.results import costs, doubts
-from rungwise.results.doubts import Doubt
-from rungwise.results.fold import STEPS_AFTER_FINAL, fold_reports
+from rungwise.reports import trial_warnings
+from rungwise.reports.fold import STEPS_AFTER_FINAL, fold_reports
 
 # Without maxSteps, how long the trial that met the target may train on: so many times as long as it took to get there.
 _AFTER_TARGET_FACTOR = 10
@@ -90,7 +90,7 @@ def _limit_training_on(state: TuningState, old: TrialStatus, status: TrialStatus
         f"A trial trained on for {format_duration(round(allowed))} after it met the target, and was stopped, so it may "
         "not have saved its model. Set maxSteps, and it may run that far."
     )
-    doubts.add(status, Doubt.CUT_SHORT, message)
+    trial_warnings.add(status, WarningCode.CUT_SHORT, message)
     return transitions.with_attempt(status, told_to_stop_at=now)
 
 

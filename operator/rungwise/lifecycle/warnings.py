@@ -1,4 +1,4 @@
-"""A Tuning's doubts about its result, and apart from those, advice. A healthy run has no doubt."""
+"""A Tuning's warnings about its result, and apart from those, advice. A healthy run has no warning."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,32 +7,34 @@ from itertools import islice
 from rungwise.api.base import show
 from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import WarmStartSource
+from rungwise.api.values import brief
+from rungwise.api.warnings import ADVICE
 from rungwise.lifecycle import learning
 from rungwise.lifecycle.endings import active_seconds
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
-from rungwise.results import counted, doubts, edges, significance
-from rungwise.results.ordering import result_of
-from rungwise.results.search_doubts import wrong_mode
+from rungwise.reports import secondary, trial_warnings
+from rungwise.results import edges, significance
+from rungwise.results.record import result_of, values_of
+from rungwise.results.search_warnings import wrong_mode
 from rungwise.search import Space
 from rungwise.search.given_points import Backlog, matches
-from rungwise.search.values import brief
 
 _ADVISE_AFTER_SECONDS = 20  # A quick run has learned its timeout by then.
 
 
-def result_doubts(state: TuningState, phase: TuningPhase, reason: str) -> Iterator[str]:
+def result_warnings(state: TuningState, phase: TuningPhase, reason: str) -> Iterator[str]:
     best, succeeded = state.best, phase is TuningPhase.SUCCEEDED
     has_ended = succeeded or (phase is TuningPhase.FAILED and reason not in (Reason.NO_RESULT, Reason.INVALID_SPEC))
     if has_ended and (best is None or best.provisional) and (unmet := unmet_conditions(state)):
         yield unmet
     yield from _of_repeats(state, succeeded)
-    if doubt := wrong_mode(state.spec.objective, best.value if best else None):
-        yield doubt
+    if warning := wrong_mode(state.spec.objective, best.value if best else None):
+        yield warning
     yield from _of_trials(state, as_advice=False)
     rungs = [step for _, step in state.standings.rungs]
     any_pruned = state.totals.trials[TrialPhase.PRUNED, Reason.BELOW_CUTOFF] > 0
-    yield from state.completions.doubts(rungs, any_pruned, has_ended=succeeded)
+    yield from state.completions.warnings(rungs, any_pruned, has_ended=succeeded)
     failed = (state.trials[index] for index in state.failure_times) if succeeded else ()
     if reasons := Counter(trial.status.reason for trial in failed if state.in_search(trial) and not trial.is_repeat):
         causes = ", ".join(f"{times} {reason}" for reason, times in reasons.most_common())
@@ -50,11 +52,11 @@ def unmet_conditions(state: TuningState) -> str | None:
     opening = f"No {'trial that ran to the end' if board else 'trial'} is feasible ({', '.join(objective.subject_to)})."
     trial = state.trials[(board.infeasible or board.unproven).index(0)]
     if not board.infeasible:
-        return f"{opening} {counted.never_arrived(state.spec, trial.status, {})}"
-    values = counted.values_of(objective, trial.status, result_of(objective, trial.status))
+        return f"{opening} {secondary.never_arrived(state.spec, trial.status, {})}"
+    values = values_of(objective, trial.status, result_of(objective, trial.status))
     value = "" if trial.status.value is None else f"{objective.metric} {show(trial.status.value)}, and "
     return (
-        f"{opening} The nearest is {trial.name}, with {value}{counted.breaches(objective, values)}: "
+        f"{opening} The nearest is {trial.name}, with {value}{secondary.breaches(objective, values)}: "
         f"{brief(trial.spec.params)}. Widen the ranges and add trials or budget, or loosen it in a new Tuning."
     )
 
@@ -70,7 +72,7 @@ def _of_repeats(state: TuningState, has_ended: bool) -> Iterator[str]:
         if each.diverged:
             yield f"{each.diverged} repeats of {each.name} diverged, so it ranks below the points with fewer that did."
         if each.values and not each.can_win:
-            breach = counted.breaches(state.spec.objective, each.means) or "a condition's metric is missing"
+            breach = secondary.breaches(state.spec.objective, each.means) or "a condition's metric is missing"
             kept = "" if candidates[0].can_win else " No finalist is feasible, so the search's winner is shown."
             yield f"{each.name} is not feasible on fresh runs: on average, {breach}.{kept}"
     best, objective = state.best, state.spec.objective
@@ -131,7 +133,7 @@ def lacks_timeout(state: TuningState) -> bool:
 def _of_trials(state: TuningState, as_advice: bool) -> Iterator[str]:
     """Each kind once, in the words of the first trial that has it."""
     for code, indexes in sorted(state.warned.items(), key=lambda item: (item[1].index(0), item[0])):
-        if (code in doubts.ADVICE) == as_advice:
+        if (code in ADVICE) == as_advice:
             trial = state.trials[indexes.index(0)]
             others = f" and {len(indexes) - 1} more" if len(indexes) > 1 else ""
-            yield f"{doubts.by_code(trial.status)[code]} (in {trial.name}{others})"
+            yield f"{trial_warnings.by_code(trial.status)[code]} (in {trial.name}{others})"

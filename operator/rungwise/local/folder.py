@@ -16,7 +16,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
 from rungwise.lifecycle import names
-from rungwise.results import journal
+from rungwise.reports import journal
 
 NAMESPACE = "local"
 

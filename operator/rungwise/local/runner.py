@@ -15,13 +15,13 @@ from rungwise.api.base import Manifest
 from rungwise.api.reasons import TuningPhase
 from rungwise.backend import Kind
 from rungwise.controller.controller import Controller
-from rungwise.controller.rate_limits import WriteBudget
+from rungwise.controller.rate_limits import WriteLimit
 from rungwise.local.backend import LocalBackend
 from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder
 from rungwise.local.machine import Machine
 from rungwise.local.node import Node
-from rungwise.local.recorder import FolderRecorder
+from rungwise.local.report_file import FolderRecorder
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
 from rungwise.server.intake import Intake
@@ -85,9 +85,9 @@ class Runner:
 
         disk = Disk(folder.path)
         node = Node(folder, disk, self._machine, notify)
-        budget = WriteBudget(_WRITES_PER_SECOND, _BYTES_PER_SECOND)
+        write_limit = WriteLimit(_WRITES_PER_SECOND, _BYTES_PER_SECOND)
         recorder = partial(FolderRecorder, folder.reports)
-        controller = Controller(LocalBackend(folder, disk, node), site, budget, new_recorder=recorder)
+        controller = Controller(LocalBackend(folder, disk, node), site, write_limit, new_recorder=recorder)
         server = web.AppRunner(report_app(lambda: controller, node, Intake()), access_log=None, shutdown_timeout=1)
         await server.setup()
         try:

@@ -2,7 +2,7 @@
 
 import re
 
-from rungwise.results import bounds
+from rungwise.reports import bounds
 
 _GPU_OUT_OF_MEMORY = re.compile(
     r"(CUDA|HIP|XPU|MPS backend)(( driver)? error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError"  # PyTorch

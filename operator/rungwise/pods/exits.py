@@ -7,7 +7,7 @@ from rungwise.lifecycle.attempt import Failure
 from rungwise.pods import crash_log
 from rungwise.pods.placeholders import as_json
 from rungwise.pods.status import ContainerExit, PodView
-from rungwise.results import bounds
+from rungwise.reports import bounds
 from rungwise.search import Params
 
 # The kubelet's words for a pod that it will not admit, and for an eviction that the pod brought on itself.

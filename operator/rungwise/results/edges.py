@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rungwise.api.base import show
 from rungwise.api.spec import FloatRange, IntRange, Parameter
-from rungwise.search import Params
+from rungwise.api.values import Params
 
 FEWEST_RESULTS = 5
 # As shares of the range, counted from that edge.

@@ -6,8 +6,8 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import Objective
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import FrontEntry
-from rungwise.results.ordering import assess_result, result_of
-from rungwise.schedulers.rivals import Rival
+from rungwise.results.record import assess_result, result_of
+from rungwise.results.rivals import Rival
 
 MAX_STORED = 32
 

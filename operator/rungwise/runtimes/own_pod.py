@@ -16,7 +16,7 @@ from rungwise.pods import accelerators, blockers, rendezvous
 from rungwise.pods.attempts import view_attempt
 from rungwise.pods.build import Site, build_pod
 from rungwise.pods.status import PodView
-from rungwise.results import bounds
+from rungwise.reports import bounds
 from rungwise.runtimes.base import PodCache, PodWriter, Runtime, Waker
 from rungwise.runtimes.poll import Poll
 from rungwise.runtimes.volume_setup import VolumeSetup

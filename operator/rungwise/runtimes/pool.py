@@ -17,12 +17,12 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Attempt, Trial
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Placement
+from rungwise.lifecycle.costs import share_of
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods import shared_log
 from rungwise.pods.build import Site
 from rungwise.pods.status import ContainerExit, PodView
 from rungwise.pods.volume_pods import cleanup_pod_name, setup_pod_name
-from rungwise.results.costs import share_of
 from rungwise.runtimes.base import PodCache, PodWriter, Waker
 from rungwise.runtimes.own_pod import LOG_TIMEOUT, OwnPod
 from rungwise.runtimes.poll import Finished, Poll

@@ -9,9 +9,9 @@ from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Metrics, RungResult, Trial, TrialStatus
-from rungwise.schedulers.rivals import Rival, rank_among
-from rungwise.schedulers.standings import Ranking, Rung, RungKey, Standings
-from rungwise.search.forecast import Forecast, Ladder, Prices
+from rungwise.results.rivals import Rival, rank_among
+from rungwise.results.table import Ranking, Rung, RungKey, Standings
+from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps
 
 MAX_RUNGS = 64
 Points = Sequence[tuple[float, float]]
@@ -57,7 +57,7 @@ Move = Start | Clone | Resume | Prune | GoBack
 
 
 @dataclass(frozen=True)
-class Funds:
+class BudgetLeft:
     """The budget, in its own unit."""
 
     left: float
@@ -68,7 +68,7 @@ class Funds:
     cost_to_finish: Callable[[int], float]
 
 
-UNLIMITED = Funds(math.inf, math.inf, 0, lambda _: 0)
+UNLIMITED = BudgetLeft(math.inf, math.inf, 0, lambda _: 0)
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,15 @@ class Capacity:
     slot_free: bool
     trials_started: int
     trials_left: int
-    funds: Funds = UNLIMITED
+    budget_left: BudgetLeft = UNLIMITED
 
     def allows_new_trial(self, share: float = 1) -> bool:
         """`share`: how much of a training it has ahead."""
-        return self.trials_left > 0 and self.funds.spare > 0 and self.funds.spare >= share * self.funds.training
+        return (
+            self.trials_left > 0
+            and self.budget_left.spare > 0
+            and self.budget_left.spare >= share * self.budget_left.training
+        )
 
 
 class Scheduler:
@@ -94,7 +98,7 @@ class Scheduler:
     makes_clones = False
     brackets: tuple[tuple[float, ...], ...] = ((),)
     """The rungs of each bracket."""
-    ladder: Ladder | None = None
+    rung_steps: RungSteps | None = None
     """Set if it decides by a Forecast, which whoever runs the search must fit for it."""
 
     def __init__(self, spec: TuningSpec) -> None:
@@ -116,15 +120,15 @@ class Scheduler:
         # Paused at an earlier rung, a trial would enter the later ones with values from later steps than its peers'.
         return reached[-1:] if self.may_pause else reached
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, counted: Metrics) -> RungResult:
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
         """The verdict on a trial whose last point has reached a rung. The standings do not hold its value yet."""
         objective, others, value = self.spec.objective, standings.rungs[rung].losses, curve[-1][1]
         loss = objective.loss(value)
         if not objective.is_plain:
-            own = Rival(loss, objective.assess(counted | {objective.metric: value}))
+            own = Rival(loss, objective.assess(secondary | {objective.metric: value}))
             rank, of = rank_among(standings.rungs[rung].rivals, trial.index, own)
             passed = self._places(len(others) + 1) > 0 and rank <= max(1, self._places(of))
-            return RungResult(step=rung[1], value=value, metrics=counted or None, rank=rank, of=of, passed=passed)
+            return RungResult(step=rung[1], value=value, metrics=secondary or None, rank=rank, of=of, passed=passed)
         cutoff = self._cutoff_loss(others, loss)
         return RungResult(
             step=rung[1],
@@ -142,7 +146,7 @@ class Scheduler:
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
         return Start() if capacity.slot_free and capacity.allows_new_trial() else None
 
-    def prices(self, standings: Standings, share_done: float, start_in_steps: float) -> Prices | None:
+    def settings(self, standings: Standings, share_done: float, start_in_steps: float) -> ForecastSettings | None:
         """What to fit a Forecast with. None while it has no use for one."""
         return None
 

@@ -6,10 +6,10 @@ from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Metrics, RungResult, Trial
+from rungwise.results.table import Rung, RungKey, Standings
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, GoBack, Move, Points
-from rungwise.schedulers.standings import Rung, RungKey, Standings
-from rungwise.search.forecast import Forecast, Ladder, Prices, Stopped
+from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps, Stopped
 
 ENOUGH_TRIALS = 10
 """With fewer at the first regular rung, ASHA's rule decides."""
@@ -33,30 +33,32 @@ class ForecastScheduler(Asha):
         early = max(1, spec.min_steps // self.factor)
         self._early_rungs = (early,) if spec.scheduler.min_steps is None and early < spec.min_steps else ()
         self.brackets = ((*self._early_rungs, *self.brackets[0]),)
-        self.ladder: Ladder = Ladder(self.brackets[0], spec.max_steps or 0)
+        self.rung_steps: RungSteps = RungSteps(self.brackets[0], spec.max_steps or 0)
         self._leader = "the leader among those as good in tradeOffs" if spec.objective.trade_offs else "the leader"
         self._forecast: Forecast | None = None
         self._first_index, self._revision = 0, -1
 
     def is_up_to_date(self, standings: Standings) -> bool:
-        return self._revision == standings.revision or self.prices(standings, 0, 0) is None
+        return self._revision == standings.revision or self.settings(standings, 0, 0) is None
 
-    def prices(self, standings: Standings, share_done: float, start_in_steps: float) -> Prices | None:
-        regular = self.ladder.rungs[len(self._early_rungs) :]
+    def settings(self, standings: Standings, share_done: float, start_in_steps: float) -> ForecastSettings | None:
+        regular = self.rung_steps.rungs[len(self._early_rungs) :]
         if not regular or len(standings.rungs[0, regular[0]].losses) < ENOUGH_TRIALS:
             return None
-        return Prices(start_in_steps, len(self._early_rungs) if share_done < EARLY_RUNG_AFTER else 0)
+        return ForecastSettings(start_in_steps, len(self._early_rungs) if share_done < EARLY_RUNG_AFTER else 0)
 
     def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
         self._forecast, self._first_index, self._revision = forecast, first_index, revision
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, counted: Metrics) -> RungResult:
-        result, forecast = super().judge(standings, trial, rung, curve, counted), self._forecast
-        objective, place, loss = self.spec.objective, self.ladder.rungs.index(rung[1]), self._projected_loss(curve)
+    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
+        result, forecast = super().judge(standings, trial, rung, curve, secondary), self._forecast
+        objective, place, loss = self.spec.objective, self.rung_steps.rungs.index(rung[1]), self._projected_loss(curve)
         result.projected = objective.loss(loss)
         is_to_finish = any(each.to_finish for each in trial.status.rungs)
-        leader = forecast.leader_for(objective.assess(counted | {objective.metric: result.value})) if forecast else None
-        is_early = place < (forecast.prices.first_cut if forecast else len(self._early_rungs))
+        leader = (
+            forecast.leader_for(objective.assess(secondary | {objective.metric: result.value})) if forecast else None
+        )
+        is_early = place < (forecast.settings.first_cut if forecast else len(self._early_rungs))
         if leader is None and not is_early and not is_to_finish:
             return result
         result.cutoff, result.passed = None, True
@@ -75,13 +77,13 @@ class ForecastScheduler(Asha):
         return max(-sys.float_info.max, best + TREND * (best - earlier))
 
     def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
-        funds, forecast = capacity.funds, self._forecast
+        budget_left, forecast = capacity.budget_left, self._forecast
         if not capacity.slot_free or forecast is None:
             return super().next_move(standings, capacity)
         known = ((each.number + self._first_index, each) for each in forecast.stopped)
         stopped = {index: each for index, each in known if index in standings.stopped and each.chance >= LEAST_CHANCE}
-        costs = {index: cost for index in stopped if (cost := funds.cost_to_finish(index)) <= funds.spare}
-        if costs and funds.left < LAST_TRAININGS * funds.training:
+        costs = {index: cost for index in stopped if (cost := budget_left.cost_to_finish(index)) <= budget_left.spare}
+        if costs and budget_left.left < LAST_TRAININGS * budget_left.training:
             index = max(costs, key=lambda index: stopped[index].gain / max(costs[index], 1e-9))
             why = "the budget is nearly spent, and no stopped trial promises more for its cost"
             return GoBack(index, f"{why} ({_percent(stopped[index].chance)} to beat {self._leader})", to_finish=True)
@@ -96,7 +98,9 @@ class ForecastScheduler(Asha):
         """After the steps that it would have to train again, and the new start."""
         point = trial.status.restore_point
         return (
-            stopped.surplus - max(0, trial.status.rungs[-1].step - (point.step if point else 0)) - forecast.prices.start
+            stopped.surplus
+            - max(0, trial.status.rungs[-1].step - (point.step if point else 0))
+            - forecast.settings.start
         )
 
     def made_cutoff(self, result: RungResult) -> bool:

@@ -11,8 +11,8 @@ from itertools import count, islice
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import CurvePoint, RungResult, Trial, TrialStatus
+from rungwise.results.table import Rung, Standings
 from rungwise.schedulers.base import Capacity, Clone, Move, Prune, Resume, Scheduler, Start, rungs_below_max
-from rungwise.schedulers.standings import Rung, Standings
 
 
 class Pbt(Scheduler):
@@ -56,7 +56,7 @@ class Pbt(Scheduler):
             list(islice((i for i in rung.losses if _saved_at(standings.trials[i], step)), share)) if founded else []
         )
 
-        if capacity.funds.spare < 0 and len(rung.waiting) > 1:
+        if capacity.budget_left.spare < 0 and len(rung.waiting) > 1:
             return Prune(rung.waiting.index(-1), "the budget cannot finish all members, and it is the weakest")
         if parents and rung.waiting and capacity.trials_left > vacancies:
             weakest, loss = rung.waiting.index(-1), rung.waiting.score(-1)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from rungwise.results.rivals import rank_among
+from rungwise.results.table import Rung, Standings
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, Move, Prune, Resume
-from rungwise.schedulers.rivals import rank_among
-from rungwise.schedulers.standings import Rung, Standings
 
 _LOOKED_AT = 12
 

@@ -15,7 +15,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.archive.bucket import Bucket, BucketError
 from rungwise.lifecycle import names
 from rungwise.pods.build import Site
-from rungwise.results import journal
+from rungwise.reports import journal
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import NotFound, Refused

@@ -18,7 +18,7 @@ from rungwise.backend import Kind
 from rungwise.lifecycle import names
 from rungwise.local import folder as files
 from rungwise.local.machine import Machine, adapt, find_gpus
-from rungwise.results import journal
+from rungwise.reports import journal
 from rungwise.sdk import bundled, manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, Refused

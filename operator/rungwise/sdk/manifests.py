@@ -17,7 +17,7 @@ from rungwise.api.errors import SpecError, did_you_mean, first_problem
 from rungwise.api.spec import LOCK_REMEDY, LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
-from rungwise.sdk import kubeyaml, lossy
+from rungwise.sdk import changed_by_kubernetes, kubeyaml
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
 from rungwise.validation import checks, limits
@@ -111,8 +111,8 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
         manifest,
         tuning,
         space,
-        [*unknown, *lossy.whole_floats(written["spec"], tuning.spec)],
-        list(lossy.dropped_nulls(spec)),
+        [*unknown, *changed_by_kubernetes.whole_floats(written["spec"], tuning.spec)],
+        list(changed_by_kubernetes.dropped_nulls(spec)),
     )
 
 

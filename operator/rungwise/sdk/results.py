@@ -13,9 +13,10 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.placeholders import typed_params
-from rungwise.results import front, journal, significance
-from rungwise.results.bounds import Curve
-from rungwise.results.ordering import assess_result, result_of
+from rungwise.reports import journal
+from rungwise.reports.bounds import Curve
+from rungwise.results import front, significance
+from rungwise.results.record import assess_result, result_of
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
 from rungwise.validation.stored import read_tuning
@@ -39,8 +40,8 @@ class Results:
             outcome = f"best {metric} {show(best.value)}{' so far' * best.provisional} with {best.params}"
         except NoResult:
             outcome = "no result"
-        doubts = "".join(f"\n  Warning: {each}" for each in self.warnings)
-        return f"<Results of {self.tuning.name} ({status.phase}; {counts}): {outcome}{doubts}>"
+        warnings = "".join(f"\n  Warning: {each}" for each in self.warnings)
+        return f"<Results of {self.tuning.name} ({status.phase}; {counts}): {outcome}{warnings}>"
 
     @cached_property
     def state(self) -> TuningState:
@@ -105,7 +106,7 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        """Doubts about the result, each with its remedy. Read them before you use the winner."""
+        """Warnings about the result, each with its remedy. Read them before you use the winner."""
         return self.tuning.status.warnings
 
     @property

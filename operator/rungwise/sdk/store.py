@@ -17,6 +17,7 @@ from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
+from rungwise.api.values import identity
 from rungwise.pods import shared_log
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
@@ -26,7 +27,6 @@ from rungwise.sdk.rerun import rerun_manifest
 from rungwise.sdk.results import Results
 from rungwise.search import Params
 from rungwise.search.given_points import matches, read_point
-from rungwise.search.values import identity
 from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]

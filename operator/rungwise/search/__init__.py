@@ -1,8 +1,8 @@
 """Search spaces and the samplers that choose points in them. numpy and scipy load at the first suggestion."""
 
+from rungwise.api.values import Params
 from rungwise.search.history import Observation
 from rungwise.search.search import Search
 from rungwise.search.space import Space
-from rungwise.search.values import Params
 
 __all__ = ["Observation", "Params", "Search", "Space"]

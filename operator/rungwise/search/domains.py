@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from rungwise.api.base import NUMBER_PATTERN, show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import FloatRange, IntRange, Parameter
-from rungwise.search.values import MAX_PARAMS_BYTES, brief, identity, json_size
+from rungwise.api.values import MAX_PARAMS_BYTES, brief, identity, json_size
 
 MAX_INTEGER = 2**53
 MAX_FLOAT = 1e300

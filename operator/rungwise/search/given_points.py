@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from rungwise.api.base import NUMBER_PATTERN
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.spec import Parameter
-from rungwise.search.values import Params, identity
+from rungwise.api.values import Params, identity
 
 
 def read_point(point: Params, parameters: Sequence[Parameter], path: str) -> Params:

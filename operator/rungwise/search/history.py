@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from rungwise.api.conditions import Assessment
-from rungwise.search.forecast import Ladder
+from rungwise.api.values import Params
+from rungwise.search.forecast import RungSteps
 from rungwise.search.given_points import Backlog
 from rungwise.search.space import Space
 from rungwise.search.sweep import Sweep
-from rungwise.search.values import Params
 
 if TYPE_CHECKING:
     from rungwise.search.forecast.model import Model
@@ -42,7 +42,7 @@ class Record:
     units: tuple[float | None, ...]
 
 
-class _Shelf:
+class _SortedRecords:
     """Records in two orders that do not depend on when they arrived: by number, and best first."""
 
     def __init__(self) -> None:
@@ -63,19 +63,19 @@ class _Shelf:
 
 
 class History:
-    def __init__(self, space: Space, ladder: Ladder | None = None, weighs_paces: bool = False) -> None:
-        self._space, self.ladder, self.weighs_paces = space, ladder, weighs_paces
+    def __init__(self, space: Space, rung_steps: RungSteps | None = None, weighs_paces: bool = False) -> None:
+        self._space, self.rung_steps, self.weighs_paces = space, rung_steps, weighs_paces
         self._model: Model | None = None
         self._records: dict[int, Record] = {}
         self._tried: Counter[str] = Counter()
-        self._results, self._earlier, self._pending = _Shelf(), _Shelf(), _Shelf()
+        self._results, self._earlier, self._pending = _SortedRecords(), _SortedRecords(), _SortedRecords()
         self._sweep: Sweep | None = None
         self.backlog = Backlog(dict(enumerate(space.initial_points)))
 
     def put(self, number: int, observation: Observation) -> None:
         old, self._model = self._records.get(number), None
-        if old is not None and (shelf := self._shelf_of(old)):
-            shelf.remove(old)
+        if old is not None and (group := self._group_of(old)):
+            group.remove(old)
         params = observation.params
         if old is not None and old.observation.params is params:
             units = old.units
@@ -84,11 +84,11 @@ class History:
             if number >= 0:
                 self._count_as_tried(params, old)
         record = self._records[number] = Record(number, observation, units)
-        if shelf := self._shelf_of(record):
-            shelf.add(record)
+        if group := self._group_of(record):
+            group.add(record)
 
     def learns_from(self, number: int) -> bool:
-        return self._shelf_of(self._records[number]) in (self._results, self._earlier)
+        return self._group_of(self._records[number]) in (self._results, self._earlier)
 
     def is_new(self, params: Params) -> bool:
         return self._space.key(params) not in self._tried
@@ -117,8 +117,8 @@ class History:
         """Of the results, and after them the pending trials."""
         from rungwise.search.forecast.model import fit  # It needs numpy.
 
-        assert self.ladder is not None
-        self._model = self._model or fit(self._space, self.ladder, [*self.results(), *self.pending()])
+        assert self.rung_steps is not None
+        self._model = self._model or fit(self._space, self.rung_steps, [*self.results(), *self.pending()])
         return self._model
 
     def _count_as_tried(self, params: Params, replaced: Record | None) -> None:
@@ -132,7 +132,7 @@ class History:
                 del self._tried[key]
                 self._sweep = None
 
-    def _shelf_of(self, record: Record) -> _Shelf | None:
+    def _group_of(self, record: Record) -> _SortedRecords | None:
         observation = record.observation
         teaches = observation.rung_losses or observation.final_loss is not None or observation.state == "infeasible"
         teaches = teaches or observation.assessment.is_broken

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import JsonValue
 
 from rungwise.api.errors import SpecError
+from rungwise.api.values import MAX_PARAMS_BYTES, Params, brief, json_size
 from rungwise.search.expressions import Expression
 from rungwise.search.graph import Constraint, Node
 from rungwise.search.sandbox import Inactive, Meter, Unevaluable, evaluate
-from rungwise.search.values import MAX_PARAMS_BYTES, Params, brief, json_size
 
 
 @dataclass

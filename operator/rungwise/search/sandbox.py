@@ -10,7 +10,7 @@ from typing import Any
 
 from simpleeval import DEFAULT_OPERATORS, EvalWithCompoundTypes, InvalidExpression
 
-from rungwise.search.values import MAX_PARAMS_BYTES
+from rungwise.api.values import MAX_PARAMS_BYTES
 
 MAX_INTEGER = 2**63
 MAX_EXPONENT = 1024

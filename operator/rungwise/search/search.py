@@ -7,12 +7,12 @@ from random import Random
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.search.forecast import Forecast, Ladder, Prices
+from rungwise.api.values import Params
+from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps
 from rungwise.search.history import History, Observation
 from rungwise.search.samplers import Sampler, load_sampler
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import SUGGESTION_WORK, Refusal, Space
-from rungwise.search.values import Params
 
 DRAWS_BEFORE_SWEEP = 64
 
@@ -20,12 +20,12 @@ DRAWS_BEFORE_SWEEP = 64
 class Search:
     """Not thread-safe: call it from one thread at a time."""
 
-    def __init__(self, spec: TuningSpec, space: Space, seed: int, ladder: Ladder | None = None) -> None:
+    def __init__(self, spec: TuningSpec, space: Space, seed: int, rung_steps: RungSteps | None = None) -> None:
         """With a ladder it can forecast, and samplers rank the trials by that."""
         self._algorithm = spec.search.algorithm
         self._space = space
         self._seed = seed
-        self._history = History(space, ladder, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
+        self._history = History(space, rung_steps, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
 
     def observe(self, number: int, observation: Observation) -> None:
         """Inserts or replaces. Negative numbers are warmStart trials, which inform but do not count as tried."""
@@ -52,11 +52,11 @@ class Search:
             return None
         raise SpecError("spec.constraints", "found no untried point that satisfies them. Loosen them to carry on.")
 
-    def forecast(self, prices: Prices) -> Forecast:
+    def forecast(self, settings: ForecastSettings) -> Forecast:
         """It too depends only on the observations."""
         from rungwise.search.forecast.cutoffs import make_forecast
 
-        return make_forecast(self._history.model(), prices, self._history.weighs_paces)
+        return make_forecast(self._history.model(), settings, self._history.weighs_paces)
 
     @cached_property
     def _sampler(self) -> Sampler:

@@ -8,13 +8,13 @@ from random import Random
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
+from rungwise.api.values import Params, identity
 from rungwise.search.domains import Domain, Range
 from rungwise.search.given_points import read_point
 from rungwise.search.graph import build_graph
 from rungwise.search.points import Draft
 from rungwise.search.sandbox import Meter
 from rungwise.search.sweep import Sweep
-from rungwise.search.values import Params, identity
 
 # In a Meter's units. A suggestion may work harder than the check, so a space that passed will go on giving points.
 CHECK_WORK = 150_000

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from rungwise.api.values import Params
 from rungwise.search.domains import Domain
 from rungwise.search.graph import Node
 from rungwise.search.points import Draft
 from rungwise.search.sandbox import Meter
-from rungwise.search.values import Params
 
 
 class Sweep:

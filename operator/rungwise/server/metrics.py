@@ -57,7 +57,7 @@ class TuningCollector(Collector):
             for name, labels, value in (*found, ("reports", (), reports_taken)):
                 families[name].add_metric([namespace, tuning, *labels], value)
 
-        for resting in controller.resting_tunings.values():
+        for resting in controller.finished_tunings.values():
             add(resting.known.namespace, resting.known.name, resting.samples, resting.reports_taken)
         series_left = self._trial_series
         for reconciler in controller.loaded():

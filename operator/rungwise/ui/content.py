@@ -14,9 +14,9 @@ from rungwise.api.spec import Parameter
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle.names import trial_index
-from rungwise.results import journal
-from rungwise.results.bounds import Curve
-from rungwise.results.ordering import result_of
+from rungwise.reports import journal
+from rungwise.reports.bounds import Curve
+from rungwise.results.record import result_of
 from rungwise.sdk import NoResult, Results
 from rungwise.views import comparison, importance, standings, summary, text, time_use
 from rungwise.views.early_ranks import early_ranks
@@ -43,7 +43,7 @@ def listed(tuning: Tuning, now: float) -> Json:
         "created": tuning.metadata.creation_timestamp or 0,
         "age": text.duration(now - (tuning.metadata.creation_timestamp or now)),
         "blocker": summary.stored_blocker(tuning, now) or (status.message if status.phase == "Failed" else None),
-        "doubts": len(status.warnings),
+        "warnings": len(status.warnings),
     }
 
 
@@ -62,12 +62,12 @@ def overview(results: Results, now: float) -> Json:
         "figures": _figures(results, best, now),
         "best": best and {"index": trial_index(best.trial), "params": text.settings(best.params, best.params)},
         "blocker": summary.blocker(results, now),
-        "doubts": results.warnings,
+        "warnings": results.warnings,
         "advice": results.advice,
         "metric": objective.metric,
         "mode": objective.mode,
         "metrics": _metric_names(results),
-        "counted": list(objective.counted),
+        "secondary": list(objective.secondary),
         "limits": [{"metric": each.metric, "bound": each.bound} for each in objective.conditions],
         "budgetUnit": spec.budget and spec.budget.unit,
         "parameters": [_parameter(each) for each in spec.parameters if each.name in searched],

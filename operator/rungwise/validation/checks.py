@@ -8,13 +8,14 @@ from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.attempt import Placement
+from rungwise.lifecycle.confirm import read_baseline
 from rungwise.lifecycle.moves import new_trial
 from rungwise.lifecycle.state import TuningState
+from rungwise.logs.parser import LogParser
 from rungwise.pods import accelerators, build, template
 from rungwise.pods.placeholders import check_placeholders, passes_parameters, undelivered
-from rungwise.results import counted, significance
-from rungwise.results.confirmation import read_baseline
-from rungwise.results.log_parser import LogParser
+from rungwise.reports import secondary
+from rungwise.results import significance
 from rungwise.runtimes import runtime_type
 from rungwise.schedulers import make_scheduler
 from rungwise.search import Params, Space
@@ -62,11 +63,11 @@ def _check_objective(objective: Objective, rungs: int) -> None:
         if name not in limited:
             message = f"must be a metric of subjectTo, other than the objective.{did_you_mean(name, limited)}"
             raise SpecError(f"spec.objective.settled[{place}]", message)
-    if (size := counted.stored_bytes(objective, rungs)) > counted.MAX_BYTES:
+    if (size := secondary.stored_bytes(objective, rungs)) > secondary.MAX_BYTES:
         raise SpecError(
             "spec.objective",
             f"the metrics of subjectTo and tradeOffs are stored at every rung, which would take {size} bytes of a "
-            f"Trial; the limit is {counted.MAX_BYTES}. Use fewer metrics, shorter names or fewer rungs.",
+            f"Trial; the limit is {secondary.MAX_BYTES}. Use fewer metrics, shorter names or fewer rungs.",
         )
 
 
@@ -94,9 +95,9 @@ def _check_template(spec: TuningSpec, allowed_service_accounts: frozenset[str]) 
         raise SpecError(
             "spec.template.spec.serviceAccountName", f"{account!r} is not allowed here; use one of: {allowed}."
         )
-    for slip, is_fatal in quantities.slips(spec):
+    for typo, is_fatal in quantities.typos(spec):
         if is_fatal:
-            raise slip
+            raise typo
     for container_path, container in template.containers(template.pod_spec(spec)):
         for path, text, is_argument in template.texts(container):
             check_placeholders(spec, f"spec.template.spec.{container_path}.{path}", text, is_argument)
@@ -112,7 +113,7 @@ def preview_pod(tuning: Tuning, site: build.Site, params: Params) -> Manifest:
     return runtime_type(state.spec).manifest(state, trial, site)
 
 
-def spec_doubts(spec: TuningSpec) -> list[str]:
+def spec_warnings(spec: TuningSpec) -> list[str]:
     """A script that prints its metrics and takes some parameters as arguments has no other way to get the rest."""
     if spec.metrics.source != "stdout" or not passes_parameters(spec) or not (missing := undelivered(spec)):
         return []
@@ -123,7 +124,7 @@ def spec_doubts(spec: TuningSpec) -> list[str]:
 
 
 def spec_advice(spec: TuningSpec) -> list[str]:
-    pod, advice = template.pod_spec(spec), [str(slip) for slip, is_fatal in quantities.slips(spec) if not is_fatal]
+    pod, advice = template.pod_spec(spec), [str(typo) for typo, is_fatal in quantities.typos(spec) if not is_fatal]
     if "memory" not in template.limits(template.training_container(pod, spec.container)):
         advice.append("The training container has no memory limit, so one trial can get its neighbours evicted.")
     if pod.get("restartPolicy", "Never") != "Never":

@@ -10,7 +10,7 @@ from rungwise.pods import template
 _MILLIBYTES = re.compile(r"(\d{1,9}(\.\d+)?)m")  # Longer ones are how Kubernetes writes 1.1Gi.
 
 
-def slips(spec: TuningSpec) -> Iterator[tuple[SpecError, bool]]:
+def typos(spec: TuningSpec) -> Iterator[tuple[SpecError, bool]]:
     """Each with whether it is fatal. A pod with such a request still runs."""
     for path, amount, is_fatal in _amounts(spec):
         if found := _MILLIBYTES.fullmatch(str(amount)):

@@ -28,7 +28,7 @@ def caveats(all_results: Sequence[Results]) -> list[str]:
         found.append("Their objectives differ, so their best values cannot be compared.")
     elif len({spec.max_steps for spec in specs}) > 1:
         found.append("Their trials train for different numbers of steps.")
-    return found + [f"Warning for {each.tuning.name}: {doubt}" for each in all_results for doubt in each.warnings]
+    return found + [f"Warning for {each.tuning.name}: {warning}" for each in all_results for warning in each.warnings]
 
 
 def describe_range(parameter: Parameter) -> str:

@@ -14,8 +14,8 @@ from pydantic import JsonValue
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Trial
+from rungwise.api.values import identity
 from rungwise.sdk import Results
-from rungwise.search.values import identity
 from rungwise.views import summary, text
 
 FEWEST_TRIALS = 10

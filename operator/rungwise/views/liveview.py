@@ -86,8 +86,8 @@ def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> T
     listed = list(columns.items())
     if any(notes := [standings.note(results, trial) for trial in shown]):
         listed.append(("note", notes))
-    counted = [standings.counted_cells(results, trial) for trial in shown]
-    listed += [(name, [row[place] for row in counted]) for place, name in enumerate(spec.objective.counted)]
+    secondary = [standings.secondary_cells(results, trial) for trial in shown]
+    listed += [(name, [row[place] for row in secondary]) for place, name in enumerate(spec.objective.secondary)]
     for name in text.searched(spec):
         values = (trial.spec.params for trial in shown)
         listed.append((name, [text.brief(params[name], 16) if name in params else "" for params in values]))

@@ -12,10 +12,9 @@ from rungwise.lifecycle import moves, transitions, warnings
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
-from rungwise.results.doubts import quote
-from rungwise.results.log_lines import plain
-from rungwise.results.log_parser import LogParser
-from rungwise.results.report_doubts import missing_objective
+from rungwise.logs.lines import plain, quote
+from rungwise.logs.parser import LogParser
+from rungwise.reports.report_warnings import missing_objective
 from rungwise.views import text
 
 
@@ -35,7 +34,7 @@ class LogPreview:
     """One for each value of the objective, and for each line that names it but gave none."""
     lines_read: int
     status: TrialStatus
-    doubts: list[str]
+    warnings: list[str]
     problem: str | None
     """Why the trial would fail."""
 
@@ -45,7 +44,7 @@ class LogPreview:
             for row in self.rows
         ]
         outcome = {"value": self.status.value, "metrics": self.status.metrics, "problem": self.problem}
-        return {"lines": rows, **outcome, "warnings": self.doubts}
+        return {"lines": rows, **outcome, "warnings": self.warnings}
 
     def lines(self) -> list[str]:
         cells = [
@@ -57,7 +56,7 @@ class LogPreview:
         lines.append(f"Read {text.count(self.lines_read, 'line')}. Other metrics: {others or 'none'}.")
         if self.status.value is not None and not self.problem:
             lines.append(f"The trial's result would be {self.metric} {show(self.status.value)}.")
-        return [*lines, *(f"Warning: {doubt}" for doubt in self.doubts)]
+        return [*lines, *(f"Warning: {warning}" for warning in self.warnings)]
 
 
 def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
@@ -72,9 +71,9 @@ def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
             old = trial.status
             new = trial.status = apply_reports(state, trial, [report], 0, may_stop=False).status
             if (value := report.metrics.get(metric)) is not None:
-                point = new.closing if report.final else new.last
+                point = new.closing if report.is_closing else new.last
                 is_taken = point is not None and (new.closing, new.curve) != (old.closing, old.curve)
-                use = ("closing result" if report.final else "taken") if is_taken else "ignored"
+                use = ("closing result" if report.is_closing else "taken") if is_taken else "ignored"
                 use = str(new.reason).lower() if new.finished and not old.finished else use
                 rows.append(Row(number, point.step if is_taken and point else report.step, value, use, line))
         if len(rows) == before and metric in line:
@@ -95,5 +94,5 @@ def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
         status = transitions.succeed(state, status, 0)
     state.put(trial.with_status(status))
     ending = (TuningPhase.FAILED, Reason.NO_RESULT) if problem else (TuningPhase.SUCCEEDED, Reason.COMPLETED)
-    doubts = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_doubts(state, *ending)]
-    return LogPreview(metric, rows, count, status, doubts, problem)
+    found = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_warnings(state, *ending)]
+    return LogPreview(metric, rows, count, status, found, problem)

@@ -19,6 +19,6 @@ def obstacles(
         found.append("But every point of its space has been tried. Widen a range, or add choices.")
     elif results.tuning.spec.suspend or has_no_process:
         found.append(how_to_resume)
-    if not ending and (funds := budget.funds(state, now)).left < funds.training:
+    if not ending and (budget_left := budget.budget_left(state, now)).left < budget_left.training:
         found.append("What is left of its budget is less than one whole training.")
     return found

@@ -1,8 +1,7 @@
 """The Pareto front and the confirmation as tables, and where one trial stands in them."""
 
 from rungwise.api.trial import Trial
-from rungwise.results.counted import values_of
-from rungwise.results.ordering import result_of
+from rungwise.results.record import result_of, values_of
 from rungwise.sdk import Results
 from rungwise.views import text
 
@@ -11,7 +10,7 @@ Table = tuple[list[str], list[list[str]]]
 
 def front_table(results: Results) -> Table:
     spec = results.tuning.spec
-    metrics, names = [spec.objective.metric, *spec.objective.counted], text.searched(spec)
+    metrics, names = [spec.objective.metric, *spec.objective.secondary], text.searched(spec)
     rows = [
         [each.trial, *(text.metric(each.metrics.get(name)) for name in metrics), *text.cells(each.params, names)]
         for each in results.front
@@ -33,10 +32,10 @@ def confirmation_table(results: Results) -> Table:
     return ["TRIAL", "RUNS", "MEAN", "95% INTERVAL", "IN THE SEARCH", *names], rows
 
 
-def counted_cells(results: Results, trial: Trial) -> list[str]:
+def secondary_cells(results: Results, trial: Trial) -> list[str]:
     objective = results.tuning.spec.objective
     values = values_of(objective, trial.status, result_of(objective, trial.status))
-    return [text.metric(values.get(name)) for name in objective.counted]
+    return [text.metric(values.get(name)) for name in objective.secondary]
 
 
 def note(results: Results, trial: Trial) -> str:

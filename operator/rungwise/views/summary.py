@@ -10,7 +10,7 @@ from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.lifecycle.warnings import warm_start_summary
 from rungwise.pods.placeholders import as_text
-from rungwise.results import counted
+from rungwise.reports import secondary
 from rungwise.sdk import NoResult, Results
 from rungwise.views import standings, text
 
@@ -171,7 +171,7 @@ def training_share(results: Results) -> str | None:
     return f"{status.training_share:.0%} of the {what} went to training, and the rest to starting and ending trials."
 
 
-def doubts(results: Results) -> list[str]:
+def warnings(results: Results) -> list[str]:
     lines = [f"Warning: {warning}" for warning in results.warnings]
     if lines and results.tuning.status.spec_locked:
         lines.append("To change the objective, maxSteps or metrics, use another name or `run --replace`.")
@@ -181,7 +181,7 @@ def doubts(results: Results) -> list[str]:
 def winner(results: Results) -> list[str]:
     best, metric = results.best, results.tuning.spec.objective.metric
     title = "Best so far (no trial has run to the end)" if best.provisional else "Best"
-    figures = counted.in_words({metric: best.value} | (best.metrics or {}))
+    figures = secondary.in_words({metric: best.value} | (best.metrics or {}))
     when = f"as the mean of {text.count(best.runs, 'fresh run')}" if best.runs else f"at step {show(best.step)}"
     lines = [f"{title}: {best.trial}, with {figures}" + (f" {when}" if best.runs or best.step else "")]
     lines += [f"  {name} = {as_text(value)}" for name, value in best.params.items()]
@@ -221,10 +221,10 @@ def conclusion(results: Results, now: float) -> list[str]:
             *filter(None, [savings(results), training_share(results)]),
             *advice,
             *winner(results),
-            *doubts(results),
+            *warnings(results),
         ]
     except NoResult:
-        return [*lines, *doubts(results)]
+        return [*lines, *warnings(results)]
 
 
 def next_steps(results: Results, flags: str) -> list[str]:

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from rungwise.api.tuning import Tuning
-from rungwise.results.log_parser import LogParser
-from rungwise.results.search_doubts import wrong_mode
+from rungwise.logs.parser import LogParser
+from rungwise.results.search_warnings import wrong_mode
 from rungwise.sdk import Local
-from rungwise.validation.checks import check_spec, spec_advice, spec_doubts
+from rungwise.validation.checks import check_spec, spec_advice, spec_warnings
 from tests.integration.client.local import run_locally
 from tests.integration.client.stand_in import ROOT
 from tests.unit.lifecycle.rig import spec_of
@@ -25,7 +25,7 @@ TUNINGS = sorted(name for name, manifest in MANIFESTS.items() if manifest.get("k
 def test_each_tuning_is_valid(name):
     spec = Tuning.model_validate(MANIFESTS[name]).spec
     check_spec(spec)
-    assert (spec_advice(spec), spec_doubts(spec), wrong_mode(spec.objective)) == ([], [], None)
+    assert (spec_advice(spec), spec_warnings(spec), wrong_mode(spec.objective)) == ([], [], None)
 
 
 @pytest.mark.parametrize("name", ["hydra", "nested-yaml"])

@@ -270,7 +270,7 @@ def test_a_backlog_that_takes_several_requests_says_that_more_follows(operator):
 
 def test_finish_sends_a_closing_result_and_lets_the_script_go_on(operator):
     assert operator.run("trial.report(step=3, loss=1); trial.finish(loss=0.5); print('saving')") == "saving\n"
-    assert [(report.step, report.metrics, report.final) for report in operator.reports] == [
+    assert [(report.step, report.metrics, report.is_closing) for report in operator.reports] == [
         (3, {"loss": 1}, False),
         (3, {"loss": 0.5}, True),
     ]

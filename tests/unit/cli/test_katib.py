@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rungwise.cli.katib.experiment import convert as convert_experiment
+from rungwise.importers.katib.experiment import convert as convert_experiment
 from rungwise.sdk import Local, SpecError, kubeyaml, manifests
 
 EXPERIMENT = Path(__file__).with_name("experiment.yaml")

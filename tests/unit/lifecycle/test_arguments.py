@@ -5,7 +5,7 @@ import pytest
 from rungwise.api.errors import SpecError
 from rungwise.sdk import manifests
 from rungwise.search import Observation, Search, Space
-from rungwise.validation.checks import preview_pod, spec_doubts
+from rungwise.validation.checks import preview_pod, spec_warnings
 from tests.unit.lifecycle.rig import manifest, spec_of
 from tests.unit.lifecycle.test_pods import SITE, with_container
 
@@ -97,10 +97,10 @@ def test_python_does_not_buffer_unless_the_template_says_so(own, expected):
         ([], {}, False),
     ],
 )
-def test_a_parameter_that_the_arguments_leave_out_is_a_doubt(args, more, is_doubted):
+def test_a_parameter_that_the_arguments_leave_out_is_a_warning(args, more, is_warned_of):
     parameters = [{"name": "a", "choice": [1, 2]}, {"name": "b", "choice": [1, 2], **more}]
     spec = spec_of(parameters=parameters, metrics={"source": "stdout"}, **with_container(args=args))
-    assert ["no value for b" in each for each in spec_doubts(spec)] == [True] * is_doubted
+    assert ["no value for b" in each for each in spec_warnings(spec)] == [True] * is_warned_of
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rungwise.api.report import Report, ReportError, parse_json, parse_reports
 from rungwise.api.trial import MAX_TRIAL_BYTES
 from rungwise.lifecycle.verdicts import apply_reports
-from rungwise.results import bounds
+from rungwise.reports import bounds
 from tests.unit.lifecycle.rig import Rig, exited
 
 PROMOTE = {"maxSteps": 9, "scheduler": {"mode": "promote"}}

@@ -17,13 +17,13 @@ PACES = (0.25, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)
-class Ladder:
+class RungSteps:
     rungs: tuple[float, ...]
     max_steps: float
 
 
 @dataclass(frozen=True)
-class Prices:
+class ForecastSettings:
     start: float = 0
     """What starting a trial costs, in steps."""
     first_cut: int = 0
@@ -86,7 +86,7 @@ class Forecast:
     stopped: Sequence[Stopped]
     """The most promising few."""
     mean_pace: float | None
-    prices: Prices
+    settings: ForecastSettings
     finished: Sequence[tuple[float, Assessment]] | None = None
     """With conditions or trade-offs: the feasible trials that ran to the end, by score, the best first."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rungwise.api.conditions import Assessment
 from rungwise.search import gaussian
-from rungwise.search.forecast import PACES, Forecast, Prices, RungModel, Running, Stopped, pace_class
+from rungwise.search.forecast import PACES, Forecast, ForecastSettings, RungModel, Running, Stopped, pace_class
 from rungwise.search.forecast.model import Model
 from rungwise.search.samplers.parzen import Array
 
@@ -17,7 +17,7 @@ _RECENT_TRIALS = 30
 _STOPPED_KEPT = 16
 
 
-def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
+def make_forecast(model: Model, settings: ForecastSettings, weighs_paces: bool) -> Forecast:
     observations = [record.observation for record in model.records]
     states, levels = np.array([each.state for each in observations]), model.levels
     means, deviations = model.finals()
@@ -31,7 +31,7 @@ def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
         leader, best = means[((states == "running") | (states == "pruned")) & may_win].max(initial=0), -3
     head_starts = _head_starts(finished, assessments)
     means = means + head_starts
-    worth = _Worth(model, prices, leader, np.where(may_win, head_starts, np.nan))
+    worth = _Worth(model, settings, leader, np.where(may_win, head_starts, np.nan))
     paces = [each.pace for each in observations if each.pace and weighs_paces]
     mean_pace = sum(paces) / len(paces) if paces else None
 
@@ -46,7 +46,7 @@ def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
     chances = gaussian.cdf((means - leader) / deviations)
     running = np.flatnonzero(states == "running").tolist()
     return Forecast(
-        rungs=[_rung_model(model, level, worth.cutoffs(level)) for level in range(len(model.ladder.rungs))],
+        rungs=[_rung_model(model, level, worth.cutoffs(level)) for level in range(len(model.rung_steps.rungs))],
         leader=float(leader),
         running={model.records[row].number: _running(model, row) for row in running},
         stopped=[
@@ -54,7 +54,7 @@ def make_forecast(model: Model, prices: Prices, weighs_paces: bool) -> Forecast:
             for row in sorted(hopefuls)
         ],
         mean_pace=mean_pace,
-        prices=prices,
+        settings=settings,
         finished=None if all(each == Assessment() for each in assessments) else finished,
     )
 
@@ -92,9 +92,12 @@ def _rung_model(model: Model, level: int, cutoffs: list[float]) -> RungModel:
 class _Worth:
     """A dynamic programme over a trial's forecast, in which it can be stopped at each later rung."""
 
-    def __init__(self, model: Model, prices: Prices, leader: float, head_starts: Array) -> None:
+    def __init__(self, model: Model, settings: ForecastSettings, leader: float, head_starts: Array) -> None:
         """`head_starts` is NaN for a trial that cannot win."""
-        self._steps, self._first_cut = np.diff([0, *model.ladder.rungs, model.ladder.max_steps]), prices.first_cut
+        self._steps, self._first_cut = (
+            np.diff([0, *model.rung_steps.rungs, model.rung_steps.max_steps]),
+            settings.first_cut,
+        )
         self._gain = np.maximum(_FINALS - leader, 0)[:, None]
         # How much of the doubt about a final score each stretch of training clears up, for a trial still short of it.
         doubts = [model.variances[:, level].mean() for level in range(len(self._steps))]
@@ -105,8 +108,8 @@ class _Worth:
         rate = 0.0
         for _ in range(4):  # Dinkelbach's iteration, for the best gain per step that a new trial can give.
             _, value, steps = self._solve(np.array([rate]))
-            rate = ((newcomer @ (value + rate * steps)) / (newcomer @ steps + self._steps[0] + prices.start)).item()
-        rates = max(LENIENCY * rate, 1e-12 / model.ladder.max_steps) * np.array(PACES)
+            rate = ((newcomer @ (value + rate * steps)) / (newcomer @ steps + self._steps[0] + settings.start)).item()
+        rates = max(LENIENCY * rate, 1e-12 / model.rung_steps.max_steps) * np.array(PACES)
         self.surplus = [net / rates for net in self._solve(rates)[0]]
         """In steps, by rung, forecast and pace."""
 

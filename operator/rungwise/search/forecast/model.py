@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rungwise.search import gaussian
-from rungwise.search.forecast import Ladder
+from rungwise.search.forecast import RungSteps
 from rungwise.search.history import Observation, Record
 from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.space import Space
@@ -27,7 +27,7 @@ _LEAST_VARIANCE = 0.05
 class Model:
     """Arrays of two dimensions are by trial and level. The levels are the rungs and the end."""
 
-    ladder: Ladder
+    rung_steps: RungSteps
     records: Sequence[Record]
     losses: Array
     scores: Array
@@ -56,8 +56,8 @@ class Model:
         return mean, np.sqrt(self.variances[at] + 1e-6)
 
 
-def fit(space: Space, ladder: Ladder, records: Sequence[Record]) -> Model:
-    cube, steps = Cube(list(space.searched.values())), (*ladder.rungs, ladder.max_steps)
+def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model:
+    cube, steps = Cube(list(space.searched.values())), (*rung_steps.rungs, rung_steps.max_steps)
     losses = np.array([_losses(record.observation, len(steps)) for record in records]).reshape(-1, len(steps))
     points = np.array([record.units for record in records], dtype=float).reshape(len(records), cube.size)
     kernel = gaussian.matern(gaussian.distances(gaussian.embed(cube, points)[0]))
@@ -78,7 +78,7 @@ def fit(space: Space, ladder: Ladder, records: Sequence[Record]) -> Model:
         changes = scores[here, level] - correlation * before
         effects[:, level], doubt = gaussian.predict(kernel, here, changes, (1 - EXPLAINED) / EXPLAINED)
         noises[:, level] = unexplained * np.maximum(EXPLAINED * doubt + 1 - EXPLAINED, _LEAST_VARIANCE)
-    model = Model(ladder, records, losses, scores, correlations, np.zeros(losses.shape), np.zeros(losses.shape))
+    model = Model(rung_steps, records, losses, scores, correlations, np.zeros(losses.shape), np.zeros(losses.shape))
     for level, slope in reversed(list(enumerate(model.slopes))[1:]):
         model.offsets[:, level - 1] = model.offsets[:, level] + slope * effects[:, level]
         model.variances[:, level - 1] = model.variances[:, level] + slope**2 * noises[:, level]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pkgutil import resolve_name
 from random import Random
 
+from rungwise.api.values import Params
 from rungwise.search.history import History
 from rungwise.search.space import Space
-from rungwise.search.values import Params
 
 # Named, not imported, so that numpy and scipy load only when a Tuning needs them.
 SAMPLERS = {

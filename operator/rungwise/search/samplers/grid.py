@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from random import Random
 
+from rungwise.api.values import Params
 from rungwise.search.history import History
 from rungwise.search.samplers import Sampler
-from rungwise.search.values import Params
 
 
 class GridSampler(Sampler):

@@ -5,10 +5,10 @@ from random import Random
 
 from scipy.stats import qmc
 
+from rungwise.api.values import Params
 from rungwise.search.history import History
 from rungwise.search.samplers import Sampler
 from rungwise.search.space import Space
-from rungwise.search.values import Params
 
 
 class SobolSampler(Sampler):

@@ -12,6 +12,7 @@ from random import Random
 
 import numpy as np
 
+from rungwise.api.values import Params
 from rungwise.search import gaussian
 from rungwise.search.domains import Choice
 from rungwise.search.history import History, Record
@@ -21,7 +22,6 @@ from rungwise.search.samplers.objectives import log_chance_feasible, places_for_
 from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import CHECK_WORK, Refusal, Space
-from rungwise.search.values import Params
 
 STARTUP_RESULTS = 10
 STARTUP_SPAN = 0.5
@@ -108,7 +108,7 @@ class TpeSampler(Sampler):
         # Near copies of the leader all pass their rungs, so they cost most and teach least. They also raise the
         # cut-offs until no slow starter survives.
         clearance = np.minimum(self.cube.clearance(candidates, own.points), REPULSION_RADIUS)
-        scores = (LIGHT_REPULSION if history.ladder else self.repulsion) * np.log(clearance + 1e-4)
+        scores = (LIGHT_REPULSION if history.rung_steps else self.repulsion) * np.log(clearance + 1e-4)
         for estimator, share in zip(estimators, shares, strict=True):
             scores += share * self.score(estimator, candidates)
         scores += log_chance_feasible(self.cube, [*earlier, *results], candidates)
@@ -182,7 +182,7 @@ class TpeSampler(Sampler):
 
 
 def _places(history: History, results: Sequence[Record]) -> Array:
-    if history.ladder is None or not results:
+    if history.rung_steps is None or not results:
         return np.array(places(results))
     is_infeasible = [record.observation.state == "infeasible" for record in results]
     return np.where(is_infeasible, np.inf, -history.model().finals()[0][: len(results)])

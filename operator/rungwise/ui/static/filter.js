@@ -14,8 +14,8 @@ function parameterFields() {
 }
 
 function fields() {
-  const { counted, metrics } = feed.tuning;
-  const others = [...new Set([...counted, ...metrics.slice(1, 6)])];
+  const { secondary, metrics } = feed.tuning;
+  const others = [...new Set([...secondary, ...metrics.slice(1, 6)])];
   return [
     { key: "rank", label: "Rank", of: (row) => row.rank },
     { key: "index", label: "Trial", of: (row) => row.index },

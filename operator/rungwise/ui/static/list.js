@@ -23,7 +23,7 @@ function tuningTable(tunings) {
       isNumber(each.budget) && [meter(each.budget, "Budget used"), ` ${percent(each.budget)}`],
       isNumber(each.best) && `${shorten(each.metric, 30)} ${show(each.best)}`,
       each.age,
-      h("span.prose", {}, each.blocker, each.doubts > 0 && h("span.doubt", {}, ` ${count(each.doubts, "warning")}`)),
+      h("span.prose", {}, each.blocker, each.warnings > 0 && h("span.warning-count", {}, ` ${count(each.warnings, "warning")}`)),
     ];
   });
   return table("Tunings", ["", "Name", "State", "Trials", "Budget", "Best", "Age", "Needs attention"], rows);

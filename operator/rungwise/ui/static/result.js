@@ -5,7 +5,7 @@ const withTrialLinks = (rows) => rows.map(([name, ...cells]) => [trialLink(index
 
 function resultTab(tuning) {
   return once(analysis(), (found) => [
-    tuning.counted.length > 0 && frontCard(tuning, found),
+    tuning.secondary.length > 0 && frontCard(tuning, found),
     finalistsCard(tuning, found),
     earlyRanksCard(found),
     found.schedule && wideCard("The best trial's schedule", scrolling("Schedule", h("pre", {}, found.schedule.join("\n")))),
@@ -13,7 +13,7 @@ function resultTab(tuning) {
 }
 
 function frontCard(tuning, { front: [header, members] }) {
-  const name = tuning.counted.includes(view.get("against")) ? view.get("against") : tuning.counted[0];
+  const name = tuning.secondary.includes(view.get("against")) ? view.get("against") : tuning.secondary[0];
   const [x, y] = [metricField(name).of, (row) => row.value];
   const rows = feed.ranked.filter((row) => row.phase === "Succeeded" && !row.repeat && isNumber(x(row)));
   const build = () => {
@@ -29,7 +29,7 @@ function frontCard(tuning, { front: [header, members] }) {
   };
   return wideCard(
     "Trade-offs",
-    tuning.counted.length > 1 && controls(picker("Against", "against", tuning.counted.map((each) => [each, each]), name)),
+    tuning.secondary.length > 1 && controls(picker("Against", "against", tuning.secondary.map((each) => [each, each]), name)),
     rows.length ? chart("front", `The objective against ${name}`, build) : note("No trial has run to the end yet."),
     members.length > 0 && table("Pareto front", header, withTrialLinks(members)),
   );

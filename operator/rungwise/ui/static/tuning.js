@@ -33,7 +33,7 @@ function heading(tuning) {
     best && h("p", {}, trialLink(best.index, `Best: trial ${best.index}`), `, with ${best.params}`),
     tuning.phase === "Failed" && h("p.problem", {}, tuning.message),
     tuning.blocker && tuning.phase !== "Failed" && warning(tuning.blocker),
-    tuning.doubts.map((each) => warning(h("b", {}, "Warning: "), each)),
+    tuning.warnings.map((each) => warning(h("b", {}, "Warning: "), each)),
     tuning.advice.map((each) => h("p.advice", {}, h("b", {}, "Advice: "), each)),
   );
 }

@@ -11,11 +11,11 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Metrics, Trial
 from rungwise.api.tuning import Best, Finalist
+from rungwise.api.values import identity
 from rungwise.results import significance
-from rungwise.results.ordering import Leaderboard, result_of
+from rungwise.results.record import Leaderboard, result_of
 from rungwise.search import Params
 from rungwise.search.given_points import matches, read_point
-from rungwise.search.values import identity
 
 _MAX_STORED = 16
 
@@ -46,12 +46,12 @@ class Candidate:
 
     @cached_property
     def means(self) -> Metrics:
-        """Of the objective, and of each counted metric that every run gave."""
+        """Of the objective, and of each secondary metric that every run gave."""
         results = [
             result.metrics or {} for each in self.completed if (result := result_of(self.objective, each.status))
         ]
         means: Metrics = {self.objective.metric: float(mean(self.values))} if self.values else {}
-        for name in self.objective.counted:
+        for name in self.objective.secondary:
             if (values := [each[name] for each in results if name in each]) and len(values) == len(results):
                 not_finite = next((each for each in values if isinstance(each, str)), None)
                 means[name] = not_finite or float(mean(map(float, values)))

@@ -70,8 +70,8 @@ def metric_bytes(name: str) -> int:
     return len(name.encode()) + 28
 
 
-def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> TrialStatus:
-    """Give up detail if many parts are near their own limits at once. Results, counted metrics and checkpoints stay."""
+def fit(trial: Trial, status: TrialStatus, secondary: Collection[str] = ()) -> TrialStatus:
+    """Gives up detail if many parts are near their limits at once. Results, secondary metrics and checkpoints stay."""
     if _fits(trial, status):
         return status
     status = status.model_copy()
@@ -84,7 +84,9 @@ def fit(trial: Trial, status: TrialStatus, counted: Collection[str] = ()) -> Tri
     status.curve = pack(thin(status.points(), 8))
     status.log_tail = status.log_tail and tail(status.log_tail, 768)
     status.message = status.message and head(status.message, 300)
-    status.metrics = dict(item for place, item in enumerate(status.metrics.items()) if place < 4 or item[0] in counted)
+    status.metrics = dict(
+        item for place, item in enumerate(status.metrics.items()) if place < 4 or item[0] in secondary
+    )
     status.runs, status.former_bests = status.runs[-1:], None
     status.warnings, status.warning_codes = status.warnings[:1], status.warning_codes and status.warning_codes[:1]
     return status

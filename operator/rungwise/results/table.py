@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rungwise.api.trial import Trial
-from rungwise.schedulers.rivals import Rival
+from rungwise.results.rivals import Rival
 
 RungKey = tuple[int, float]
 """A bracket and a step."""

@@ -17,6 +17,7 @@ MAX_PATTERN_SIZE = 1000
 _PATTERN_BUDGET = MAX_PATTERN_LINE_LENGTH * MAX_PATTERN_SIZE
 _MIN_SEARCH_COST = _PATTERN_BUDGET // 1024
 _MAX_NESTING = 8
+_QUOTE_LENGTH = 100
 
 # The built-in expressions are linear: every repetition is bounded, or possessive and tried once for each run.
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,32}+[@-~]")
@@ -77,9 +78,9 @@ class Reading:
 class LineReader:
     max_length = MAX_LINE_LENGTH
 
-    def __init__(self, objective: str, step_name: str, counted: Sequence[str]) -> None:
+    def __init__(self, objective: str, step_name: str, secondary: Sequence[str]) -> None:
         self._objective, self._step_name = objective, step_name
-        self._wanted = sorted([objective, *counted], key=len, reverse=True)
+        self._wanted = sorted([objective, *secondary], key=len, reverse=True)
         self._leaves = [name.rpartition(".")[2] for name in self._wanted]
 
     def read(self, line: str) -> list[Reading]:
@@ -91,7 +92,7 @@ class LineReader:
         return [reading for reading in readings if reading.is_valid]
 
     def may_hold_objective(self, lines: list[str]) -> bool:
-        """Or a counted metric. Nested keys are joined with dots, so only the last part must be there."""
+        """Or a secondary metric. Nested keys are joined with dots, so only the last part must be there."""
         text = "\n".join(lines)
         return any(leaf in text for leaf in self._leaves)
 
@@ -120,15 +121,15 @@ class LineReader:
 class CommonReader(LineReader):
     """`name=value`, `name: value`, JSON and printed dicts. Nested keys are joined with dots."""
 
-    def __init__(self, objective: str, step_name: str, counted: Sequence[str]) -> None:
-        super().__init__(objective, step_name, counted)
+    def __init__(self, objective: str, step_name: str, secondary: Sequence[str]) -> None:
+        super().__init__(objective, step_name, secondary)
         start = rf"(?<!{_NAME_CHARACTER})"
         self._named = re.compile("|".join(rf"{leaf}(?<![\w/@-]{leaf})" for leaf in map(re.escape, self._leaves)))
         self._tokens = re.compile(
             rf"""["']([^"']{{1,{MAX_NAME_LENGTH}}}+)["'] ?: *+(?:(\{{)|["']?{_VALUE})"""
             # `Epoch 3/10` and `Epoch [3/10]`: the step needs no separator.
             rf"|{start}(?i:{re.escape(step_name)})(?: *+[=:] *+| ++|(?=\[))[\[#]? *+(?>({_NUMBER}))(?!\w|[.:-]\d)"
-            # Only the objective and counted metrics may hold spaces, do without one after the colon, or have nothing
+            # Only the objective and secondary metrics may hold spaces, do without one after the colon, or have nothing
             # but a space before their value: `train.py:42` and `took 3` are no metrics.
             rf"|{start}(?:({'|'.join(map(re.escape, self._wanted))})(?: *+([=:])|[ \t])"
             rf"|-{{0,2}}+([^\W\d]{_NAME_CHARACTER}*+) *+(?:=|:\s))\s*+{_VALUE}"
@@ -164,8 +165,8 @@ class PatternReader(LineReader):
 
     max_length = MAX_PATTERN_LINE_LENGTH
 
-    def __init__(self, objective: str, step_name: str, counted: Sequence[str], pattern: str) -> None:
-        super().__init__(objective, step_name, counted)
+    def __init__(self, objective: str, step_name: str, secondary: Sequence[str], pattern: str) -> None:
+        super().__init__(objective, step_name, secondary)
         self._regex = compile_pattern(pattern, "pattern")
         self._in_any_line = compile_pattern(f"(?m){pattern}", "pattern")
         self._size: int = self._regex.programsize
@@ -268,3 +269,18 @@ def _pieces(line: str, max_length: int) -> Iterator[tuple[str, Part]]:
             piece = behind
         if piece:
             yield piece, Part.TEXT
+
+
+def quote(line: str, around: str = "") -> str:
+    """A line of a log for a message, or the part of it that holds `around`."""
+    line = " ".join("".join(each if each.isprintable() else " " for each in line[-4096:]).split())
+    start = max(0, min(line.lower().find(around.lower()) - _QUOTE_LENGTH // 2, len(line) - _QUOTE_LENGTH))
+    end = start + _QUOTE_LENGTH
+    return f"`{'...' * (start > 0)}{line[start:end]}{'...' * (end < len(line))}`"
+
+
+def unread_line(metric: str, line: str) -> str:
+    return (
+        f"{metric} is in the log, but no value could be read from {quote(line, metric)}. Set metrics.pattern, and "
+        "try it with `rungwise validate FILE --log LOG`."
+    )

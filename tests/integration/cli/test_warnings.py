@@ -1,4 +1,4 @@
-"""Doubts reach whoever looks at the winner, and the advice in each message works when it is followed."""
+"""Warnings reach whoever looks at the winner, and the advice in each message works when it is followed."""
 
 import json
 import sys
@@ -10,18 +10,18 @@ from tests.integration.cli.conftest import RUNGWISE, run
 X = [{"name": "x", "float": {"min": 0, "max": 1}}]
 
 
-def test_a_doubt_stands_beside_the_winner_everywhere_and_its_remedy_removes_it(project):
+def test_a_warning_stands_beside_the_winner_everywhere_and_its_remedy_removes_it(project):
     script = """
         params = trial.params({"lr": 0.1})
         trial.report(step=1, loss=params["lr"])
     """
     project.write(script, parameters=[{"name": "learning_rate", "choice": [0.5, 0.25]}])
-    doubt = "never reads learning_rate, so the tuned values were ignored. Did you mean lr?"
+    warning = "never reads learning_rate, so the tuned values were ignored. Did you mean lr?"
     for command in (["run", "tuning.yaml"], ["watch"], ["best"], ["best", "-o", "args"], ["best", "-o", "json"]):
-        assert doubt in project.run(*command)
+        assert warning in project.run(*command)
     project.run("report")
-    assert doubt in (project.folder / "demo.html").read_text()
-    assert doubt in project.results().warnings[0]
+    assert warning in (project.folder / "demo.html").read_text()
+    assert warning in project.results().warnings[0]
 
     project.write(script, parameters=[{"name": "lr", "choice": [0.5, 0.25]}])
     assert "--replace" in project.run("run", "tuning.yaml", code=2)

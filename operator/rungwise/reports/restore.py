@@ -2,12 +2,12 @@
 
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Metrics, Parent, TrialStatus
-from rungwise.results import bounds, history
-from rungwise.results.ordering import result_of
+from rungwise.reports import bounds, metric_curves
+from rungwise.results.record import result_of
 
 
-def is_final(spec: TuningSpec, step: float, value: float, counted: Metrics | None) -> bool:
-    return (spec.max_steps is not None and step >= spec.max_steps) or spec.objective.is_met_by(value, counted)
+def is_final(spec: TuningSpec, step: float, value: float, secondary: Metrics | None) -> bool:
+    return (spec.max_steps is not None and step >= spec.max_steps) or spec.objective.is_met_by(value, secondary)
 
 
 def settle_value(spec: TuningSpec, status: TrialStatus) -> None:
@@ -25,7 +25,7 @@ def rewind(spec: TuningSpec, status: TrialStatus, parent: Parent | None) -> str 
         checkpoint, step = status.checkpoint, point.step
     status.last, status.best = (point.last, point.best) if point else (None, None)
     status.curve = bounds.pack([pair for pair in status.points() if point and pair[0] <= point.step])
-    status.history = history.up_to(status, point.step if point else None)
+    status.history = metric_curves.up_to(status, point.step if point else None)
     status.step, status.former_bests, status.closing = step, None, None
     status.metrics = {spec.objective.metric: status.last.value} | (status.last.metrics or {}) if status.last else {}
     settle_value(spec, status)

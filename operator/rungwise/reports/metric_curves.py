@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import TrialStatus, unpack
-from rungwise.results import bounds
+from rungwise.reports import bounds
 
 KEPT_BY_DEFAULT = 5
 _COUNTERS = ("step", "epoch", "global_step")
 
 
-class History:
+class MetricCurves:
     """One trial's, while reports are folded in."""
 
     def __init__(self, spec: TuningSpec, status: TrialStatus) -> None:

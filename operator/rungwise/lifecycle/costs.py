@@ -6,7 +6,7 @@ from itertools import pairwise
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
 from rungwise.results.sums import Sum
-from rungwise.schedulers.standings import Ranking
+from rungwise.results.table import Ranking
 
 
 class Costs:

@@ -1,41 +1,41 @@
-"""The doubts that a report can raise. Each says what was taken, what was ignored, and the remedy."""
+"""The warnings that a report can raise. Each says what was taken, what was ignored, and the remedy."""
 
 from rungwise.api.base import show
 from rungwise.api.errors import did_you_mean
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import CurvePoint, TrialStatus
-from rungwise.results import bounds, doubts
-from rungwise.results.doubts import Doubt
-from rungwise.results.log_lines import plain
+from rungwise.api.warnings import WarningCode
+from rungwise.logs.lines import plain, unread_line
+from rungwise.reports import bounds, trial_warnings
 
 
-class ReportDoubts:
+class ReportWarnings:
     def __init__(self, spec: TuningSpec, status: TrialStatus) -> None:
         self._spec, self._status = spec, status
         self._metric, self._prints = spec.objective.metric, spec.metrics.source == "stdout"
 
     def no_objective_yet(self) -> None:
-        if not doubts.has(self._status, Doubt.NO_OBJECTIVE_YET):
+        if not trial_warnings.has(self._status, WarningCode.NO_OBJECTIVE_YET):
             message = f"A rung has passed without the objective: {missing_objective(self._spec, self._status)}"
-            doubts.add(self._status, Doubt.NO_OBJECTIVE_YET, message)
+            trial_warnings.add(self._status, WarningCode.NO_OBJECTIVE_YET, message)
 
     def metric_is_late(self, name: str) -> None:
         message = f"{name} had not come by a rung, so few trials can be stopped there. Report it with the first step."
-        doubts.add(self._status, Doubt.METRIC_LATE, message)
+        trial_warnings.add(self._status, WarningCode.METRIC_LATE, message)
 
     def step_is_unclear(self, name: str) -> None:
         message = (
             f"{name} comes both before and after {self._metric}, so its step is unclear. It was taken to belong to the "
             f"{self._metric} before it. Report or print the two together, or give {name} its step."
         )
-        doubts.add(self._status, Doubt.METRIC_UNCLEAR, message)
+        trial_warnings.add(self._status, WarningCode.METRIC_UNCLEAR, message)
 
     def closing_lacks(self, name: str, taken: float | str) -> None:
         message = (
             f"{name} changed during training, and the closing result came without it, so its latest value, "
             f"{show(float(taken))}, was taken. Give it with the closing result."
         )
-        doubts.add(self._status, Doubt.METRIC_UNCLEAR, message)
+        trial_warnings.add(self._status, WarningCode.METRIC_UNCLEAR, message)
 
     def steps_start_again(self, step: float, value: float, last_step: float) -> None:
         closing = "metrics.finalLine" if self._prints else "trial.finish()"
@@ -44,10 +44,10 @@ class ReportDoubts:
             f"{show(last_step)}, and was ignored. Steps must increase through all phases, such as folds or a second "
             f"fit. For a mean or a best round, use {closing}."
         )
-        doubts.add(self._status, Doubt.STEPS_START_AGAIN, message)
+        trial_warnings.add(self._status, WarningCode.STEPS_START_AGAIN, message)
 
     def repeat_differs(self, step: float, taken: float, ignored: float) -> None:
-        if doubts.has(self._status, Doubt.STEPS_START_AGAIN):
+        if trial_warnings.has(self._status, WarningCode.STEPS_START_AGAIN):
             return
         remedy = (
             "Set metrics.lines to say which lines count, or metrics.step to a step that grows with them."
@@ -57,14 +57,14 @@ class ReportDoubts:
         message = (
             f"{self._metric} came twice for step {show(step)}: {show(taken)} was taken, and {show(ignored)} ignored."
         )
-        doubts.add(self._status, Doubt.REPEAT_DIFFERS, f"{message} {remedy}")
+        trial_warnings.add(self._status, WarningCode.REPEAT_DIFFERS, f"{message} {remedy}")
 
     def two_closing_results(self, taken: float, ignored: float) -> None:
         message = (
             f"{self._metric} had two closing results: {show(taken)} was taken, and the earlier {show(ignored)} "
             "ignored. Report one, after all folds and from one rank."
         )
-        doubts.add(self._status, Doubt.TWO_CLOSING_RESULTS, message)
+        trial_warnings.add(self._status, WarningCode.TWO_CLOSING_RESULTS, message)
 
     def after_final(self, taken: CurvePoint, ignored: float) -> None:
         remedy = (
@@ -77,7 +77,7 @@ class ReportDoubts:
             f"{self._metric} kept coming after the final step: {show(taken.value)} from step {show(taken.step)} was "
             f"taken, and the later {show(ignored)} ignored. {remedy} If training is longer, raise maxSteps."
         )
-        doubts.add(self._status, Doubt.AFTER_FINAL, message)
+        trial_warnings.add(self._status, WarningCode.AFTER_FINAL, message)
 
     def target_lost(self, met_at: float, step: float, value: float) -> None:
         message = (
@@ -85,14 +85,14 @@ class ReportDoubts:
             f"{show(value)} at step {show(step)}. A model that was saved at the end may miss it: use the checkpoint "
             "of the result."
         )
-        doubts.add(self._status, Doubt.TARGET_LOST, message)
+        trial_warnings.add(self._status, WarningCode.TARGET_LOST, message)
 
 
 def missing_objective(spec: TuningSpec, status: TrialStatus, log: str = "") -> str:
     metric, prints = spec.objective.metric, spec.metrics.source == "stdout"
     line = next((line for line in reversed(plain(log).split("\n")) if metric in line), None)
     if line and prints and not any(metric in name for name in status.metrics):
-        return doubts.unread_line(metric, line)
+        return unread_line(metric, line)
     if status.metrics:
         arrived = bounds.head(", ".join(status.metrics), 400)
         other_form = " If the log has it in another form, set metrics.pattern." if prints else ""

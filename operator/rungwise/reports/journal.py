@@ -8,7 +8,7 @@ from typing import Any
 from rungwise.api.base import format_time, whole
 from rungwise.api.report import Report, storable
 from rungwise.api.trial import Trial, TrialStatus, unpack
-from rungwise.results.bounds import Curve
+from rungwise.reports.bounds import Curve
 
 Entry = dict[str, Any]
 Journal = dict[str, dict[int, Entry]]
@@ -27,7 +27,7 @@ def lines(trial: Trial, reports: Sequence[Report], steps: Sequence[float | None]
         entry["metrics"] = {name: storable(value) for name, value in report.metrics.items()}
         if report.checkpoint:
             entry["checkpoint"] = report.checkpoint
-        if report.final:
+        if report.is_closing:
             entry["final"] = True
         written.append(json.dumps(entry) + "\n")
     return "".join(written).encode()

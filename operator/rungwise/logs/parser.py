@@ -1,4 +1,4 @@
-"""Reads reports out of the lines that an unchanged training script prints, and says where that is in doubt."""
+"""Reads reports out of the lines that an unchanged training script prints, and warns where that is ambiguous."""
 
 import dataclasses
 import json
@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import re2
 
-from rungwise.api.base import show, whole
+from rungwise.api.base import same_number, show, whole
 from rungwise.api.errors import SpecError
 from rungwise.api.report import MAX_BATCH, MAX_STEP, Report
 from rungwise.api.spec import TuningSpec
-from rungwise.results import doubts
-from rungwise.results.doubts import Doubt, quote, same_number
-from rungwise.results.log_lines import (
+from rungwise.api.warnings import WarningCode
+from rungwise.logs.lines import (
     MAX_PATTERN_LINE_LENGTH,
     CommonReader,
     Part,
@@ -24,6 +23,8 @@ from rungwise.results.log_lines import (
     Reading,
     compile_pattern,
     plain,
+    quote,
+    unread_line,
 )
 
 _UNREAD_LINES_TO_WARN = 3
@@ -52,11 +53,11 @@ class LogParser:
         """Raises SpecError if a pattern is unusable."""
         metrics, self._objective = spec.metrics, spec.objective.metric
         self._max_steps = spec.max_steps or MAX_STEP
-        self._step_name, self._counted = metrics.step, spec.objective.counted
+        self._step_name, self._secondary = metrics.step, spec.objective.secondary
         self._reader = (
-            PatternReader(self._objective, metrics.step, self._counted, metrics.pattern)
+            PatternReader(self._objective, metrics.step, self._secondary, metrics.pattern)
             if metrics.pattern
-            else CommonReader(self._objective, metrics.step, self._counted)
+            else CommonReader(self._objective, metrics.step, self._secondary)
         )
         self._lines = compile_pattern(metrics.lines, "lines") if metrics.lines else None
         self._final_line = compile_pattern(metrics.final_line, "finalLine") if metrics.final_line else None
@@ -67,7 +68,7 @@ class LogParser:
         self._first_line: Reading | None = None
         self._unread_shapes: Counter[str] = Counter()
         self._warnings: dict[str, str] = {}
-        self._warned: set[Doubt] = set()
+        self._warned: set[WarningCode] = set()
 
     @property
     def context(self) -> str:
@@ -126,7 +127,7 @@ class LogParser:
         elif reading.objectives:
             context.counts = context.step is None if context.counts is None else context.counts
             reading.step = None if context.counts else context.step
-        elif not context.counts and any(name in reading.metrics for name in self._counted):
+        elif not context.counts and any(name in reading.metrics for name in self._secondary):
             reading.step = context.step
 
     def _is_round(self, reading: Reading) -> bool:
@@ -154,7 +155,7 @@ class LogParser:
             value = reading.objectives[-1]
             if self._final_line and _search(self._final_line, reading.text):
                 yield from self._release_held()
-                yield Report(None, reading.metrics, final=True)
+                yield Report(None, reading.metrics, is_closing=True)
                 return
             if context.held != step:
                 yield from self._release_held()
@@ -183,22 +184,22 @@ class LogParser:
         name, value, last = self._objective, reading.objectives[-1], self._context.last
         if reading.cut:
             self._warn(
-                Doubt.NUMBER_CUT,
+                WarningCode.NUMBER_CUT,
                 f"metrics.pattern cuts {name} short: it took {reading.cut[0]} from {reading.cut[1]}. "
                 r"Match the whole number, as ([-+]?[\d.]+(?:[eE][-+]?\d+)?) does.",
             )
         if other := [each for each in reading.objectives if not same_number(each, value)]:
             self._warn(
-                Doubt.TWICE_ON_A_LINE,
+                WarningCode.TWICE_ON_A_LINE,
                 f"{name} stands twice in {quote(reading.text)}: {show(value)} was taken, and {show(other[0])} ignored. "
                 "Put more of its name in objective.metric, such as a word before it, or set metrics.pattern.",
             )
         first = self._first_line = self._first_line or reading
         is_echo = last and reading.step is not None and reading.step == last[0] and same_number(value, last[1])
-        if not is_echo and Doubt.TWO_KINDS_OF_LINE not in self._warned and reading.kind != first.kind:
+        if not is_echo and WarningCode.TWO_KINDS_OF_LINE not in self._warned and reading.kind != first.kind:
             taken = "Each was taken as a step" if reading.step is None else "The first in each step was taken"
             self._warn(
-                Doubt.TWO_KINDS_OF_LINE,
+                WarningCode.TWO_KINDS_OF_LINE,
                 f"{name} is printed in two kinds of line, {quote(first.text)} and {quote(reading.text)}. {taken}. "
                 "Set metrics.lines to a pattern that only the right kind matches.",
             )
@@ -211,9 +212,9 @@ class LogParser:
                 self._unread_shapes[shape := re.sub(r"[\d\W]+", " ", reading.text[:200])] += 1
                 is_part_of_a_name = any(self._objective in name for name in reading.metrics)
                 if self._unread_shapes[shape] == _UNREAD_LINES_TO_WARN and not is_part_of_a_name:
-                    self._warn(Doubt.NO_OBJECTIVE_YET, doubts.unread_line(self._objective, reading.text))
+                    self._warn(WarningCode.NO_OBJECTIVE_YET, unread_line(self._objective, reading.text))
 
-    def _warn(self, doubt: Doubt, message: str) -> None:
+    def _warn(self, doubt: WarningCode, message: str) -> None:
         if doubt not in self._warned:
             self._warned.add(doubt)
             self._warnings[doubt] = message

@@ -1,4 +1,4 @@
-"""Closing results, targets, savings, and the doubts that come from reports or from a whole search."""
+"""Closing results, targets, savings, and the warnings that come from reports or from a whole search."""
 
 import math
 
@@ -6,7 +6,7 @@ import pytest
 
 from rungwise.api.report import Report
 from rungwise.api.spec import Objective
-from rungwise.results.search_doubts import wrong_mode
+from rungwise.results.search_warnings import wrong_mode
 from tests.unit.lifecycle.rig import Rig, exited
 
 NONE = {"algorithm": "none"}
@@ -23,7 +23,7 @@ def train(rig, *losses, seconds=0, start_up=0):
 
 
 def closing(loss=None, **metrics):
-    return Report(None, metrics | ({} if loss is None else {"loss": loss}), final=True)
+    return Report(None, metrics | ({} if loss is None else {"loss": loss}), is_closing=True)
 
 
 @pytest.mark.parametrize("select", ["last", "best"])
@@ -51,7 +51,7 @@ def test_finishing_without_the_objective_makes_the_result_so_far_final():
 
 
 @pytest.mark.parametrize(
-    ("reports", "value", "doubt"),
+    ("reports", "value", "warning"),
     [
         ([Report(None, {"loss": 9})], 1, "kept coming after the final step: 1 from step 3 was taken, and the later 9"),
         ([Report(1, {"loss": 9})], 1, "steps of loss start again: 9 came for step 1 after step 3"),
@@ -59,15 +59,15 @@ def test_finishing_without_the_objective_makes_the_result_so_far_final():
         ([closing(5), Report(4, {"loss": 9})], 5, "kept coming after the final step: 5"),
     ],
 )
-def test_a_dropped_objective_is_a_doubt_and_stops_nothing(reports, value, doubt):
+def test_a_dropped_objective_is_a_warning_and_stops_nothing(reports, value, warning):
     rig = Rig(maxSteps=3)
     verdict = rig.send(train(rig, 3, 2, 1), *reports)
     assert (verdict.action, rig[0].value) == ("continue", value)
-    assert doubt in verdict.warning
-    assert doubt in rig.summary().warnings[0]
+    assert warning in verdict.warning
+    assert warning in rig.summary().warnings[0]
 
 
-def test_a_long_batch_that_is_sent_again_raises_no_doubt():
+def test_a_long_batch_that_is_sent_again_raises_no_warning():
     rig, batch = Rig(), [Report(step, {"loss": 1 / step}) for step in range(1, 1000)]
     rig.send(rig.start(), *batch)
     assert rig.send(0, *batch).warning is None
@@ -107,11 +107,11 @@ def test_savings_count_what_a_whole_training_really_takes_and_no_start_up():
 
 
 @pytest.mark.parametrize(("results", "is_doubted"), [((1, 1, 1), True), ((1, 1, 2), False), ((1,), False)])
-def test_every_result_the_same_is_a_doubt(results, is_doubted):
+def test_every_result_the_same_is_a_warning(results, is_warned_of):
     rig = Rig(maxTrials=len(results))
     for result in results:
         rig.end(train(rig, result))
-    assert ["gave the same loss" in each for each in rig.summary().warnings] == [True] * is_doubted
+    assert ["gave the same loss" in each for each in rig.summary().warnings] == [True] * is_warned_of
 
 
 def test_a_winner_among_failures_comes_with_a_word_of_them():
@@ -121,7 +121,7 @@ def test_a_winner_among_failures_comes_with_a_word_of_them():
     assert rig.summary().warnings[0].startswith("3 of 4 trials failed (3 Error)")
 
 
-def test_too_many_metrics_is_advice_and_no_doubt():
+def test_too_many_metrics_is_advice_and_no_warning():
     rig = Rig()
     rig.send(rig.start(), Report(1, {f"metric-{number}": 1 for number in range(200)}))
     assert (rig.summary().warnings, len(rig.summary().advice)) == ([], 1)
@@ -140,9 +140,9 @@ NEITHER = ["score", "neg_log_loss", "accuracy_drop", "acceleration", "terror", "
 
 
 @pytest.mark.parametrize("metric", LOWER + HIGHER + NEITHER)
-def test_a_mode_that_goes_against_the_metrics_name_is_a_doubt(metric):
-    doubted = [mode for mode in ("min", "max") if wrong_mode(Objective(metric=metric, mode=mode))]
-    assert doubted == (["max"] if metric in LOWER else ["min"] if metric in HIGHER else [])
+def test_a_mode_that_goes_against_the_metrics_name_is_a_warning(metric):
+    warned_of = [mode for mode in ("min", "max") if wrong_mode(Objective(metric=metric, mode=mode))]
+    assert warned_of == (["max"] if metric in LOWER else ["min"] if metric in HIGHER else [])
 
 
 def test_a_loss_whose_sign_the_script_has_turned_may_be_maximised():

@@ -1,4 +1,4 @@
-"""Doubts that no single trial can raise, because they come from the spec or from all results together."""
+"""Warnings that no single trial can raise, because they come from the spec or from all results together."""
 
 import re
 from collections import Counter
@@ -61,7 +61,7 @@ class Completions:
             if not counter[key]:
                 del counter[key]
 
-    def doubts(self, rungs: Sequence[float], any_pruned: bool, has_ended: bool) -> Iterator[str]:
+    def warnings(self, rungs: Sequence[float], any_pruned: bool, has_ended: bool) -> Iterator[str]:
         if self._trials < (1 if has_ended else _TRIALS_TO_BE_SURE):
             return
         metric = self._spec.objective.metric

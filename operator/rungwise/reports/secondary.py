@@ -7,7 +7,7 @@ from rungwise.api.conditions import Assessment
 from rungwise.api.errors import did_you_mean
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import CurvePoint, Metrics, RungResult, TrialStatus
-from rungwise.results import bounds
+from rungwise.reports import bounds
 
 MAX_BYTES = 4096
 """Of all their copies in one Trial."""
@@ -16,7 +16,7 @@ Result = TypeVar("Result", CurvePoint, RungResult)
 
 
 def stored_bytes(objective: Objective, rungs: int) -> int:
-    return sum(map(bounds.metric_bytes, objective.counted)) * (rungs + _COPIES_BESIDES_RUNGS)
+    return sum(map(bounds.metric_bytes, objective.secondary)) * (rungs + _COPIES_BESIDES_RUNGS)
 
 
 def merged(held: Metrics | None, news: Metrics, are_its_own: bool) -> Metrics:
@@ -38,13 +38,6 @@ def note(status: TrialStatus, news: Metrics, step: float | None) -> None:
 def _noted(result: Result, news: Metrics, are_its_own: bool) -> Result:
     metrics = merged(result.metrics, news, are_its_own)
     return result if metrics == result.metrics else result.model_copy(update={"metrics": metrics})
-
-
-def values_of(objective: Objective, status: TrialStatus, result: CurvePoint | None) -> Metrics:
-    """With the objective's own. A Trial of another Tuning, in warmStart, has only its latest values."""
-    if result is None:
-        return status.metrics
-    return status.metrics | (result.metrics or {}) | {objective.metric: result.value}
 
 
 def assess(objective: Objective, result: CurvePoint | RungResult) -> Assessment:
@@ -71,11 +64,11 @@ def never_arrived(spec: TuningSpec, status: TrialStatus, values: Metrics) -> str
     if odd := next((each.metric for each in objective.trade_offs if isinstance(values.get(each.metric), str)), None):
         return f"{odd!r} is {values[odd]}, so the trial is left out of the front."
     in_log = " Try `rungwise validate --log`: a unit or metrics.lines can hide it." * (spec.metrics.source == "stdout")
-    if (name := next((name for name in objective.counted if name not in status.metrics), None)) is None:
+    if (name := next((name for name in objective.secondary if name not in status.metrics), None)) is None:
         return None
     is_condition = any(each.metric == name for each in objective.conditions)
     effect = "cannot win" if is_condition else "is left out of the front"
-    others = status.metrics.keys() - {objective.metric, *objective.counted}
+    others = status.metrics.keys() - {objective.metric, *objective.secondary}
     return (
         f"{name!r} never arrived, so the trial {effect}. Report it, or correct its name in "
         f"objective.{'subjectTo' if is_condition else 'tradeOffs'}.{did_you_mean(name, others)}{in_log} "

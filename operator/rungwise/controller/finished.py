@@ -13,7 +13,7 @@ from rungwise.lifecycle.endings import expires_at
 from rungwise.validation.stored import read_tuning
 
 
-class Resting:
+class FinishedTuning:
     __slots__ = ("_packed", "_timer", "expires_at", "known", "reports_taken", "samples", "winner")
 
     def __init__(self, manifest: Manifest, reports_taken: int) -> None:
@@ -53,7 +53,7 @@ def has_ended(manifest: Manifest) -> bool:
     return "finishedAt" in status and status.get("observedGeneration") == manifest["metadata"]["generation"]
 
 
-def may_rest(manifest: Manifest) -> bool:
+def may_unload(manifest: Manifest) -> bool:
     """One that an earlier release finished has no tally, until its Trials have been read once."""
     status = manifest.get("status") or {}
     return has_ended(manifest) and "tally" in status and not (status.get("archive") or {}).get("pending")

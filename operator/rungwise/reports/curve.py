@@ -6,9 +6,9 @@ from collections import deque
 
 from rungwise.api.spec import Objective
 from rungwise.api.trial import CurvePoint, Metrics, RestorePoint, TrialStatus
-from rungwise.results import bounds, counted
+from rungwise.reports import bounds, secondary
 
-# Step, value, checkpoint and counted metrics. Building thousands of CurvePoints would hold up the event loop.
+# Step, value, checkpoint and secondary metrics. Building thousands of CurvePoints would hold up the event loop.
 _Entry = tuple[float, float, str | None, Metrics | None]
 
 
@@ -43,9 +43,9 @@ class Curve:
             self.attach(self._status.checkpoint, step)  # The checkpoint was reported ahead of its objective.
 
     def note(self, news: Metrics, step: float | None) -> None:
-        """Takes counted metrics, which may show that another point is the best feasible one."""
+        """Takes secondary metrics, which may show that another point is the best feasible one."""
         known = [
-            entry and (*entry[:3], counted.merged(entry[3], news, entry[0] == step))
+            entry and (*entry[:3], secondary.merged(entry[3], news, entry[0] == step))
             for entry in (*self._former_bests, self._best, self._last)
         ]
         *formers, best, self._last = known

@@ -14,24 +14,24 @@ def finished(in_each_runtime):
     return world
 
 
-def is_resting(world):
-    return not world.controller.reconcilers and len(world.controller.resting_tunings) == 1
+def is_unloaded(world):
+    return not world.controller.reconcilers and len(world.controller.finished_tunings) == 1
 
 
 def test_it_is_let_go_and_taken_up_again_for_a_retry_or_more_trials(finished):
     world = finished
-    assert is_resting(world)
+    assert is_unloaded(world)
     world.retry(0)
     world.settle()
     world.complete(0, 0.1)
-    assert (is_resting(world), world.status["best"]["value"]) == (True, 0.1)
+    assert (is_unloaded(world), world.status["best"]["value"]) == (True, 0.1)
 
     world.restart_operator()
-    assert is_resting(world)
+    assert is_unloaded(world)
     world.edit(maxTrials=3)
     world.settle()
     world.complete(2, 0.5)
-    assert (is_resting(world), world.status["trials"]["succeeded"], world.status["best"]["value"]) == (True, 3, 0.1)
+    assert (is_unloaded(world), world.status["trials"]["succeeded"], world.status["best"]["value"]) == (True, 3, 0.1)
 
 
 def test_a_retry_that_began_just_before_a_restart_is_carried_through(finished):
@@ -49,7 +49,7 @@ def test_a_retry_that_began_just_before_a_restart_is_carried_through(finished):
 def test_the_deletion_of_its_winner_is_noted(finished):
     finished.delete_trials(1)
     finished.settle()
-    assert (finished.status["best"]["trialDeleted"], is_resting(finished)) == (True, True)
+    assert (finished.status["best"]["trialDeleted"], is_unloaded(finished)) == (True, True)
 
 
 def test_a_change_right_after_the_end_is_stored_before_it_rests(world_of):
@@ -60,7 +60,7 @@ def test_a_change_right_after_the_end_is_stored_before_it_rests(world_of):
         world.settle(0.05)
     world.delete_trials(0)
     world.settle(30)
-    assert (world.status["best"].get("trialDeleted"), is_resting(world)) == (True, True)
+    assert (world.status["best"].get("trialDeleted"), is_unloaded(world)) == (True, True)
 
 
 def test_its_ttl_still_ends_it(finished):
@@ -76,12 +76,12 @@ def test_one_from_an_earlier_release_is_read_once(finished):
     world.store.put(world.tuning | {"status": {key: value for key, value in before.items() if key != "tally"}})
     world.start_operator()
     world.settle()
-    assert (is_resting(world), world.status) == (True, before)
+    assert (is_unloaded(world), world.status) == (True, before)
 
 
 def test_its_results_are_read_for_a_warm_start(finished):
     state = finished.run(finished.controller.find_state("ns", "test"))
-    assert (sorted(state.trials), state.best.value, is_resting(finished)) == ([0, 1], 0.25, True)
+    assert (sorted(state.trials), state.best.value, is_unloaded(finished)) == ([0, 1], 0.25, True)
 
 
 def test_refused_pods_stop_new_trials_until_one_is_made(world_of):

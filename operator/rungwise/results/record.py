@@ -6,10 +6,9 @@ from itertools import chain
 from rungwise.api.conditions import Assessment
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
-from rungwise.api.trial import CurvePoint, Trial, TrialStatus
+from rungwise.api.trial import CurvePoint, Metrics, Trial, TrialStatus
 from rungwise.api.tuning import Best
-from rungwise.results.counted import values_of
-from rungwise.schedulers.standings import Ranking
+from rungwise.results.table import Ranking
 
 
 def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
@@ -19,6 +18,13 @@ def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
 
 def may_pick_an_earlier_step(objective: Objective) -> bool:
     return objective.select == "best"
+
+
+def values_of(objective: Objective, status: TrialStatus, result: CurvePoint | None) -> Metrics:
+    """With the objective's own. A Trial of another Tuning, in warmStart, has only its latest values."""
+    if result is None:
+        return status.metrics
+    return status.metrics | (result.metrics or {}) | {objective.metric: result.value}
 
 
 def assess_result(objective: Objective, status: TrialStatus) -> Assessment:

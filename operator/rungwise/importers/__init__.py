@@ -1,0 +1,1 @@
+"""Converts the manifests of other tuners."""

@@ -1,0 +1,1 @@
+"""Reads metrics from the text that an unchanged training script prints. Pure."""
