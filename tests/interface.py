@@ -1,5 +1,6 @@
 """Every name that users' manifests, scripts and dashboards may rely on, read from the product as it is now."""
 
+import functools
 import inspect
 import re
 from pathlib import Path
@@ -20,7 +21,25 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def interface():
-    return {*_crds(), *_chart_values(), *_commands(typer.main.get_command(app), "rungwise"), *_python(), *_runtime()}
+    names = {*_crds(), *_chart_values(), *_commands(typer.main.get_command(app), "rungwise"), *_python(), *_runtime()}
+    return set(filter(is_in_the_manual, names))
+
+
+def is_in_the_manual(entry):
+    """Python's names and the pods' variables are promised only if their page of the manual shows them as code."""
+    kind, name = entry.split(" ", 1)
+    if kind not in ("python", "variable"):
+        return True
+    shown = (
+        _words_in_code("python") if name.startswith("rungwise.") else _words_in_code("writing-a-trial", "frameworks")
+    )
+    return set(re.findall(r"\w+", name)) - {"__init__"} <= shown
+
+
+@functools.cache
+def _words_in_code(*pages):
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
+    return set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))))
 
 
 def _fields(schema, path):

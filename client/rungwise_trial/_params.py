@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from rungwise_trial import _process
+from rungwise_trial import _preloading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ callers: dict[str, tuple[bool, set[int]]] = {}
 
 def params(defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A copy of `defaults` with the trial's parameters merged in deeply. `model.layers` is `["model"]["layers"]`."""
-    _process.refuse_during_preload("params()")
+    _preloading.refuse("params()")
     caller = sys._getframe(1)
     is_main = caller.f_globals.get("__name__") in ("__main__", "__mp_main__")
     callers.setdefault(caller.f_code.co_filename, (is_main, set()))[1].add(caller.f_lineno)

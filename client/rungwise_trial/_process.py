@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from rungwise_trial import _stacks
+from rungwise_trial import _preloading, _stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC in /proc/self/stat
 _reporters: dict[int, Reporter] = {}
 _main_pid: int | None = None
 _exiting = False
-preloading = False
 
 
 def begin(*, forked_by_supervisor: bool = False) -> None:
@@ -34,11 +33,6 @@ def reporter() -> Reporter | None:
     return _reporters.get(os.getpid()) or _create_reporter()
 
 
-def refuse_during_preload(call: str) -> None:
-    if preloading:
-        raise RuntimeError(f"it calls rungwise_trial.{call} on import, before there is a trial")
-
-
 def _set_default_variables() -> None:
     """For a template with envFrom, in which the operator cannot see what is set already."""
     if given := os.environ.get("RUNGWISE_DEFAULTS"):
@@ -52,7 +46,7 @@ def _set_default_variables() -> None:
 
 
 def _create_reporter() -> Reporter | None:
-    refuse_during_preload("report()")
+    _preloading.refuse("report()")
     if not os.environ.get("RUNGWISE_REPORT_URL"):
         return None
 

@@ -95,9 +95,7 @@ class Reporter:
 
     def warn(self, code: str, message: str) -> None:
         """It goes with the next report, and ends up in the Tuning's status."""
-        if self._settings.must_read is None:  # an older operator would refuse the report
-            say(message)
-        elif len(self._warnings) < _MAX_WARNINGS:
+        if len(self._warnings) < _MAX_WARNINGS:
             self._warnings[code] = ascii(message)[1:-1].replace("\\'", "'")[:_MAX_WARNING_LENGTH]
 
     def _add(self, report: Pending) -> None:

@@ -26,7 +26,7 @@ class Settings:
         self.termination_file = os.environ.get("RUNGWISE_TERMINATION_FILE")
         self.objective = os.environ.get("RUNGWISE_OBJECTIVE")
         self.secondary: list[str] = json.loads(os.environ.get("RUNGWISE_COUNTED_METRICS") or "[]")
-        self.must_read: list[str] | None = json.loads(os.environ.get("RUNGWISE_MUST_READ") or "null")
+        self.must_read: list[str] = json.loads(os.environ.get("RUNGWISE_MUST_READ") or "[]")
         self.may_pause = os.environ.get("RUNGWISE_MAY_PAUSE") == "true"
         self.max_steps = number_from("RUNGWISE_MAX_STEPS", inf)
         self.restore_step = number_from("RUNGWISE_RESTORE_STEP", 0)

@@ -13,8 +13,11 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
 @pytest.mark.parametrize(
     ("question", "may_ask"),
     [
-        (r"scheduler_name|scheduler\.(algorithm|mode)(?! to)|scheduler\.name [!=]=", ("schedulers/", "api/")),
-        (r"pod_reuse|\"podReuse\"", ("runtimes/pool", "api/", "tuner/manifest.py")),
+        (
+            r"scheduler_name|scheduler\.(algorithm|mode)(?! to)|scheduler\.name [!=]=",
+            ("schedulers/", "api/", "migrations.py"),
+        ),
+        (r"pod_reuse|\"podReuse\"", ("runtimes/pool", "api/", "tuner/manifest.py", "migrations.py")),
         (r"objective\.select", ("results/record.py", "api/")),
     ],
 )

@@ -14,7 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
-from rungwise_trial import _process
+from rungwise_trial import _preloading
 from rungwise_trial.supervisor import _tree
 
 # Opened when CUDA or ROCm starts, whichever library starts it, and not by a mere query through NVML.
@@ -35,7 +35,7 @@ def preload(listed: list[str], guessed: list[str]) -> None:
     earlier = set(sys.modules)
     shared: list[str] = []
     atexit.register(_spare_from_teardown, shared)  # before the modules' own exit handlers, so that it runs after them
-    _process.preloading = True
+    _preloading.is_under_way = True
     for module in [*listed, *guessed]:
         count = len(sys.modules)
         try:
@@ -47,7 +47,7 @@ def preload(listed: list[str], guessed: list[str]) -> None:
             raise Refused(module, f"importing it failed ({type(error).__name__}: {error})") from None
         if len(sys.modules) != count and (cause := _fork_hazard()):
             raise Refused(module, cause)
-    _process.preloading = False
+    _preloading.is_under_way = False
     shared += sys.modules.keys() - earlier
     if shared:
         _skip_native_destructors()

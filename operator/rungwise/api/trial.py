@@ -58,9 +58,6 @@ class CurvePoint(Model):
     """The metrics of subjectTo and tradeOffs at this step."""
 
 
-Point = CurvePoint  # Its first name, which programs may import.
-
-
 class RungResult(Model):
     step: Step
     """The rung."""

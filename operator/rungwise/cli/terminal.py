@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Iterable
 
-from rungwise.cli.options import Format
 from rungwise.sdk import kubeyaml
 from rungwise.views.text import plain
 
@@ -22,8 +21,8 @@ def complain(message: str) -> None:
     note(f"Error: {' '.join(message.splitlines())}")
 
 
-def emit(document: object, output: Format) -> None:
-    text = json.dumps(document, indent=2) + "\n" if output is Format.JSON else kubeyaml.dump(document)
+def emit(document: object, output: str) -> None:
+    text = json.dumps(document, indent=2) + "\n" if output == "json" else kubeyaml.dump(document)
     print(text, end="", flush=True)
 
 

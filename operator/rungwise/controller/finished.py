@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Callable
 
+from rungwise import migrations
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import FINISHED_PHASES
 from rungwise.controller import samples
@@ -54,6 +55,7 @@ def has_ended(manifest: Manifest) -> bool:
 
 
 def may_unload(manifest: Manifest) -> bool:
-    """One that an earlier release finished has no tally, until its Trials have been read once."""
     status = manifest.get("status") or {}
-    return has_ended(manifest) and "tally" in status and not (status.get("archive") or {}).get("pending")
+    return (
+        has_ended(manifest) and not migrations.lacks_tally(status) and not (status.get("archive") or {}).get("pending")
+    )

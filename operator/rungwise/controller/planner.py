@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
+from rungwise import migrations
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.tuning import Tuning, WarmStartSource
@@ -12,7 +13,7 @@ from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
-from rungwise.lifecycle import learning, moves, names, warnings
+from rungwise.lifecycle import learning, moves, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.moves import Move, NewTrial, Repeat
 from rungwise.lifecycle.state import TuningState
@@ -91,11 +92,9 @@ class Planner:
         cache.state, self._space, self._search, self._generation = state, space, None, tuning.metadata.generation
 
     def _check_template_size(self, tuning: Tuning) -> None:
-        """One that has run under an earlier release may go on."""
-        if problem := limits.template_too_large(tuning.spec.template):
-            used = {trial.status.template_hash for trial in self._cache.state.trials.values()}
-            if names.template_hash(tuning.spec) not in used:
-                raise problem
+        problem = limits.template_too_large(tuning.spec.template)
+        if problem and not migrations.has_run_this_template(tuning.spec, self._cache.state.trials.values()):
+            raise problem
 
     async def _dry_run(self, tuning: Tuning) -> None:
         status = tuning.status

@@ -109,7 +109,7 @@ class TuningReconciler:
 
     async def _load(self) -> float | None:
         was_loaded = self.is_loaded
-        # Those that an earlier release finished are read one by one, or an upgrade would hold all their Trials at once.
+        # Finished Tunings are read one by one, or an upgrade could hold all their Trials at once.
         is_old = finished.has_ended(self.cache.manifest) and not finished.may_unload(self.cache.manifest)
         async with self._host.old_tunings if is_old else contextlib.nullcontext():
             await self._loader.load()

@@ -10,10 +10,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from rungwise.api.hashes import digest
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.exporters.base import Exporter, Written, with_whole_steps
-from rungwise.lifecycle.names import digest
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import Refused, Results
 

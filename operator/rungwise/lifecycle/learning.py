@@ -2,11 +2,12 @@
 
 from functools import partial
 
+from rungwise.api import hashes
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.values import identity
-from rungwise.lifecycle import budget, names
+from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
 from rungwise.results.record import assess_result
 from rungwise.search import Observation, Params, Space
@@ -53,14 +54,14 @@ def earlier_observations(
 def note_initial_points(state: TuningState, space: Space, params: Params) -> None:
     """For a new trial's point. The Trial itself shows as much only until it is deleted."""
     for given in space.initial_points:
-        if matches(given, params) and (key := names.digest(identity(given))) not in state.initial_points_run:
+        if matches(given, params) and (key := hashes.digest(identity(given))) not in state.initial_points_run:
             state.initial_points_run = [*state.initial_points_run[-_MAX_POINTS_KEPT:], key]
 
 
 def points_of_deleted_trials(state: TuningState, space: Space) -> set[int]:
     """By their place, the initial points that have run, if the Trials may no longer show it."""
     run = state.initial_points_run if len(state.trials) < state.next_index else ()
-    return {place for place, given in enumerate(space.initial_points) if names.digest(identity(given)) in run}
+    return {place for place, given in enumerate(space.initial_points) if hashes.digest(identity(given)) in run}
 
 
 def forecast_due(state: TuningState, now: float) -> ForecastSettings | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from rungwise import migrations
+from rungwise.api import hashes
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
 from rungwise.api.spec import LOCK_REMEDY, TuningSpec
@@ -19,7 +21,7 @@ from rungwise.results.record import Leaderboard, result_of
 from rungwise.results.rivals import Rival
 from rungwise.results.search_warnings import Completions
 from rungwise.results.table import Ranking, Standings
-from rungwise.schedulers import make_scheduler, scheduler_in_force
+from rungwise.schedulers import make_scheduler
 from rungwise.schedulers.base import Scheduler
 from rungwise.search.given_points import within_ranges
 
@@ -40,15 +42,15 @@ class TuningState:
         self.problem = problem or _refusal(tuning)
         self.accepted_spec = stored.accepted_spec if self.problem else accepted.record(tuning.spec)
         self.spec = spec = accepted.in_force(tuning.spec, self.accepted_spec) if self.problem else tuning.spec
-        self.template_hash = names.template_hash(spec)
-        self.constraints_hash = names.constraints_hash(spec)
-        self.work_hash = names.work_hash(spec)
-        self.seed = int(names.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
+        self.template_hash = hashes.template_hash(spec)
+        self.constraints_hash = hashes.constraints_hash(spec)
+        self.work_hash = hashes.work_hash(spec)
+        self.seed = int(hashes.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
 
         starts_over = not self.problem and _starts_over(tuning, trials)
-        self.search_hash = stored.search_hash if self.problem else names.search_hash(spec)
-        self.meaning_hash = stored.meaning_hash if self.problem else names.meaning_hash(spec)
-        self.search_is_current = not self.problem or names.is_same_search(stored, spec)
+        self.search_hash = stored.search_hash if self.problem else hashes.search_hash(spec)
+        self.meaning_hash = stored.meaning_hash if self.problem else hashes.meaning_hash(spec)
+        self.search_is_current = not self.problem or migrations.is_same_search(stored, spec)
         self.warm_start = None if starts_over else stored.warm_start
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
         self.first_index = self.next_index if starts_over and stored.search_hash else stored.first_index
@@ -58,7 +60,7 @@ class TuningState:
         self.search_ended_with = stored.search_ended_with
         self.exhausted = self.asks_for_no_more and stored.reason == Reason.SPACE_EXHAUSTED
         try:
-            self.scheduler = make_scheduler(spec, None if starts_over else scheduler_in_force(tuning))
+            self.scheduler = make_scheduler(spec, None if starts_over else migrations.scheduler_in_force(tuning))
         except SpecError as error:
             self.scheduler, self.problem = Scheduler(spec), self.problem or error
         self._repeat_scheduler = Scheduler(_for_repeats(spec))
@@ -95,10 +97,7 @@ class TuningState:
 
     @property
     def asks_for_no_more(self) -> bool:
-        """Whether the spec is still the one that the Tuning ended with, or differs in nothing that gives it work."""
-        if self.stored.ended_with is None:
-            return self.stored.observed_generation == self.tuning.metadata.generation
-        return self.stored.ended_with == self.work_hash
+        return migrations.asks_for_no_more(self.tuning, self.stored, self.work_hash)
 
     @property
     def best(self) -> Best | None:
@@ -296,7 +295,7 @@ def _refusal(tuning: Tuning) -> SpecError | None:
         make_scheduler(tuning.spec)
     except SpecError as error:
         return error
-    if tuning.status.spec_locked and not names.is_same_search(tuning.status, tuning.spec):
+    if tuning.status.spec_locked and not migrations.is_same_search(tuning.status, tuning.spec):
         message = (
             "this edit would change what the stored results mean, or whether pods are reused. So does a choice "
             f"that goes from whole numbers to floats (set its type). Undo it. Or: {LOCK_REMEDY}."
@@ -308,9 +307,9 @@ def _refusal(tuning: Tuning) -> SpecError | None:
 def _starts_over(tuning: Tuning, trials: list[Trial]) -> bool:
     """New ranges do too, while there is nothing to keep: the old ones may be why every trial has failed."""
     stored = tuning.status
-    if not names.is_same_search(stored, tuning.spec):
+    if not migrations.is_same_search(stored, tuning.spec):
         return True
-    if stored.spec_locked or stored.search_hash == names.search_hash(tuning.spec):
+    if stored.spec_locked or stored.search_hash == hashes.search_hash(tuning.spec):
         return False
     statuses = (trial.status for trial in trials if trial.index >= stored.first_index)
     return not any(

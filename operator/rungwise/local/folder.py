@@ -10,12 +10,12 @@ from typing import IO
 
 from pydantic import ValidationError
 
+from rungwise import migrations
 from rungwise.api.base import Manifest, Model, format_time
 from rungwise.api.errors import first_problem
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
-from rungwise.lifecycle import names
 from rungwise.reports import journal
 
 NAMESPACE = "local"
@@ -152,10 +152,8 @@ def created(manifest: Manifest) -> Manifest:
 def revised(old: Manifest, **parts: Manifest) -> Manifest:
     """The next version of an object, with these of metadata, spec and status replaced."""
     new, metadata = old | parts, old["metadata"]
-    if old["kind"] == Kind.TUNING and "spec" in parts and "status" in new and "meaningHash" not in new["status"]:
-        was = Tuning.model_validate(old)  # The first release stored no such hash, and after the edit it is too late.
-        if names.is_same_search(was.status, was.spec):
-            new["status"] = new["status"] | {"meaningHash": names.meaning_hash(was.spec)}
+    if old["kind"] == Kind.TUNING and "spec" in parts and "status" in new:
+        new["status"] = new["status"] | migrations.meaning_hash_to_add(old)
     counters = {
         "resourceVersion": str(int(metadata["resourceVersion"]) + 1),
         "generation": metadata["generation"] + (new["spec"] != old["spec"]),

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rungwise.api import GROUP, TUNING_LABEL
+from rungwise.api import GROUP, TUNING_LABEL, hashes
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
@@ -43,13 +43,13 @@ class Rendezvous:
 
 def plan(tuning: Tuning, attempt: Attempt, rank: int, is_cluster: bool) -> Rendezvous:
     shares_ports = not is_cluster or template.pod_spec(tuning.spec).get("hostNetwork")
-    port = _SHARED_PORTS[int(names.digest(attempt.pod), 16) % len(_SHARED_PORTS)] if shares_ports else _PORT
+    port = _SHARED_PORTS[int(hashes.digest(attempt.pod), 16) % len(_SHARED_PORTS)] if shares_ports else _PORT
     address = f"{attempt.pod}.{service_name(tuning)}" if is_cluster and attempt.nodes else "127.0.0.1"
     return Rendezvous(len(attempt.pods), rank, max(1, attempt.gpus_per_pod), address, port)
 
 
 def service_name(tuning: Tuning) -> str:
-    return f"rungwise-{names.digest(tuning.metadata.uid)}"
+    return f"rungwise-{hashes.digest(tuning.metadata.uid)}"
 
 
 def service(tuning: Tuning) -> Manifest:

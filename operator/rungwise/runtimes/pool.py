@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from rungwise import migrations
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason
 from rungwise.api.spec import TuningSpec
@@ -86,8 +87,7 @@ class Pool(OwnPod):
 
     @staticmethod
     def adapt_to_local(spec: Manifest, earlier: TuningSpec | None) -> list[str]:
-        """The first release left podReuse out of a local Tuning, and that cannot change under its results."""
-        if sys.platform == "linux" and (earlier is None or earlier.reuses_pods or "podReuse" not in spec):
+        if sys.platform == "linux" and not migrations.began_without_pod_reuse(earlier, spec):
             return []
         spec.pop("podReuse", None)
         spec.get("gpus", {}).pop("trialsPerGpu", None)

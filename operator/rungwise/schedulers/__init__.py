@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.tuning import Tuning
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Scheduler
 from rungwise.schedulers.forecast import ForecastScheduler
@@ -27,8 +26,3 @@ def make_scheduler(spec: TuningSpec, in_force: str | None = None) -> Scheduler:
     if name not in SCHEDULERS:
         raise SpecError("spec.scheduler", f"this search began with {name!r}, which needs a newer operator.")
     return SCHEDULERS[name](spec)
-
-
-def scheduler_in_force(tuning: Tuning) -> str:
-    """The first release did not record it, and had no budget to change the default."""
-    return tuning.status.scheduler or tuning.spec.model_copy(update={"budget": None}).scheduler_name

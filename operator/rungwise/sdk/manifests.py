@@ -11,12 +11,12 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from rungwise.api import API_VERSION
+from rungwise import migrations
+from rungwise.api import API_VERSION, hashes
 from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError, did_you_mean, first_problem
 from rungwise.api.spec import LOCK_REMEDY, LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
-from rungwise.lifecycle import names
 from rungwise.sdk import changed_by_kubernetes, kubeyaml
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
@@ -119,7 +119,7 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
 def check_size(spec: Manifest, old: Tuning | None) -> None:
     """What a stored Tuning has run with may stay."""
     problem = limits.search_too_large(spec)
-    if problem and not (old and old.status.search_hash == names.search_hash(TuningSpec.model_validate(spec))):
+    if problem and not (old and old.status.search_hash == hashes.search_hash(TuningSpec.model_validate(spec))):
         raise problem
     template = spec.get("template")
     if not (old and old.spec.template == template) and (problem := limits.template_too_large(template)):
@@ -127,7 +127,7 @@ def check_size(spec: Manifest, old: Tuning | None) -> None:
 
 
 def check_edit(old: Tuning, new: TuningSpec) -> None:
-    if not old.status.spec_locked or names.is_same_search(old.status, new):
+    if not old.status.spec_locked or migrations.is_same_search(old.status, new):
         return
     before, after = ([each.meaning for each in spec.parameters] for spec in (old.spec, new))
     changed = (name for name in LOCKED_FIELDS if name != "parameters" and getattr(old.spec, name) != getattr(new, name))

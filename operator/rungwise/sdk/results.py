@@ -49,11 +49,6 @@ class Results:
         return TuningState(self.tuning, self.trials, SpecError("spec", "is refused.") if is_refused else None)
 
     @property
-    def study(self) -> TuningState:
-        """The first name of `state`."""
-        return self.state
-
-    @property
     def is_current(self) -> bool:
         """Whether the status describes the present spec."""
         return self.tuning.status.observed_generation == self.tuning.metadata.generation

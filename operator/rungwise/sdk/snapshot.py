@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rungwise.api import GROUP, TUNING_LABEL
+from rungwise.api import GROUP, TUNING_LABEL, hashes
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.tuning import Tuning
@@ -40,7 +40,7 @@ def config_map(tuning: Tuning, folder: Path, notify: Callable[[str], None]) -> M
 
 
 def holding(tuning_name: str, binary_data: dict[str, str]) -> Manifest:
-    name = f"{tuning_name[:200].rstrip('.-')}-code-{names.digest([tuning_name, binary_data[_FILE]])}"
+    name = f"{tuning_name[:200].rstrip('.-')}-code-{hashes.digest([tuning_name, binary_data[_FILE]])}"
     metadata = {"name": name, "labels": {TUNING_LABEL: names.label_value(tuning_name), LABEL: "true"}}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "binaryData": binary_data}
 

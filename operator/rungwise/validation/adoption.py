@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from rungwise.api import RESTORED_ANNOTATION
+from rungwise import migrations
+from rungwise.api import RESTORED_ANNOTATION, hashes
 from rungwise.api.base import Manifest
-from rungwise.api.errors import SpecError
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import names
-from rungwise.search import Space
 
 VELERO_LABEL = "velero.io/restore-name"
 QUIET_SECONDS = 60
@@ -73,7 +72,7 @@ def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: flo
         return Adoption()
     first_index = (original.status if original else stored).first_index
     if original is None and stored.search_hash is None:  # Trials from before a repair of the spec come first.
-        current = [trial.index for trial in trials if trial.status.search_hash == names.meaning_hash(tuning.spec)]
+        current = [trial.index for trial in trials if trial.status.search_hash == hashes.meaning_hash(tuning.spec)]
         earlier = [
             trial.index for trial in trials if trial.status.search_hash and trial.index < min(current, default=0)
         ]
@@ -116,10 +115,10 @@ def _restored_status(
         runs = [run for trial in trials for run in trial.status.runs]
         span = max(run.ended_at for run in runs) - min(run.started_at for run in runs) if runs else 0
         status = TuningStatus(first_index=first_index, active_seconds=span)
-        status.search_hash, status.meaning_hash = names.search_hash(tuning.spec), names.meaning_hash(tuning.spec)
+        status.search_hash, status.meaning_hash = hashes.search_hash(tuning.spec), hashes.meaning_hash(tuning.spec)
     changes = {
         "origin_uid": status.origin_uid or (original and original.uid) or folder,
-        "ended_with": status.ended_with or (names.work_hash(tuning.spec) if status.finished_at else None),
+        "ended_with": status.ended_with or (hashes.work_hash(tuning.spec) if status.finished_at else None),
         "spec_locked": status.spec_locked or any(trial.status.last for trial in trials if trial.index >= first_index),
         "observed_generation": 0,  # Until its Trials have been adopted, no status describes it.
     }
@@ -127,30 +126,10 @@ def _restored_status(
 
 
 def _misfit(tuning: Tuning, trials: list[Trial]) -> str | None:
-    """A Trial from an earlier release has no hash, and is judged by its parameters and metrics."""
-    spec, search = tuning.spec, names.meaning_hash(tuning.spec)
+    spec, search = tuning.spec, hashes.meaning_hash(tuning.spec)
     if other := next((trial for trial in trials if trial.status.search_hash not in (None, search)), None):
         return f"{other.name} ran with other parameters, objective, steps or scheduler"
-    if not (unmarked := [trial for trial in trials if trial.status.search_hash is None]):
-        return None
-    try:
-        domains = Space(spec, started=True).domains
-    except SpecError as error:
-        return str(error).rstrip(".")
-    declared = {parameter.name for parameter in spec.parameters}
-    always = {parameter.name for parameter in spec.parameters if parameter.when is None}
-    for trial in unmarked:
-        params = trial.spec.params
-        if odd := (params.keys() - declared) | (always - params.keys()):
-            return f"{trial.name} and the spec differ in the parameter {min(odd)}"
-        for name in params.keys() & domains.keys():
-            try:
-                domains[name].member(params[name])
-            except ValueError:
-                return f"the {name} of {trial.name} is outside the spec's range"
-        if trial.status.value is not None and spec.objective.metric not in trial.status.metrics:
-            return f"{trial.name} did not report {spec.objective.metric}"
-    return None
+    return migrations.misfit_without_hash(spec, trials)
 
 
 def _original(tuning: Tuning) -> _Original | None:
@@ -162,7 +141,7 @@ def _original(tuning: Tuning) -> _Original | None:
         status = TuningStatus.model_validate(saved["status"])
         by_restore = isinstance(saved.get("trials"), int)
         has_its_name = status.best is not None and names.is_trial_of(tuning, status.best.trial)
-        if (by_restore or has_its_name) and status.search_hash == names.search_hash(tuning.spec):
+        if (by_restore or has_its_name) and status.search_hash == hashes.search_hash(tuning.spec):
             uid = saved["metadata"].get("uid") if isinstance(saved.get("metadata"), dict) else None
             trials = saved["trials"] if by_restore else sum(status.trials.to_dict().values())
             return _Original(uid if isinstance(uid, str) else None, status, trials)

@@ -5,11 +5,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from rungwise import migrations
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, first_problem
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import Tuning
-from rungwise.lifecycle.names import search_hash
 from rungwise.validation.limits import search_too_large
 
 _MAX_TEMPLATE_DEPTH = 32
@@ -89,8 +89,9 @@ def read_tuning(manifest: Manifest, within_limits: bool = False) -> tuple[Tuning
     `within_limits` leaves out a search that is too large as well, unless an earlier release has run it so.
     """
     spec, problem = dict(manifest.get("spec") or {}), None
+    has_results = (manifest.get("status") or {}).get("specLocked")  # Without any, a refusal need not parse the spec.
     too_large = search_too_large(spec) if within_limits else None
-    if too_large and not _has_run_so(manifest):
+    if too_large and not (has_results and migrations.has_run_this_search(read_tuning(manifest)[0])):
         spec, problem = spec | {"parameters": _STAND_INS["parameters"], "initialPoints": []}, too_large
     while True:
         try:
@@ -110,11 +111,6 @@ def read_tuning(manifest: Manifest, within_limits: bool = False) -> tuple[Tuning
     except SpecError as error:
         problem, tuning.spec.template = problem or error, {}
     return tuning, problem
-
-
-def _has_run_so(manifest: Manifest) -> bool:
-    status = manifest.get("status") or {}
-    return bool(status.get("specLocked")) and status.get("searchHash") == search_hash(read_tuning(manifest)[0].spec)
 
 
 def template_shape(spec: TuningSpec) -> _PodSpec:

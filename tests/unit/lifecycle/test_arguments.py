@@ -88,7 +88,7 @@ def test_python_does_not_buffer_unless_the_template_says_so(own, expected):
 
 
 @pytest.mark.parametrize(
-    ("args", "more", "is_doubted"),
+    ("args", "more", "is_warned_of"),
     [
         (["$(params.a)"], {}, True),
         (["$(params.a)"], {"hidden": True}, False),

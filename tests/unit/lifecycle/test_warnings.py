@@ -106,7 +106,7 @@ def test_savings_count_what_a_whole_training_really_takes_and_no_start_up():
     assert "No trial reaches maxSteps (27)" in summary.warnings[0]
 
 
-@pytest.mark.parametrize(("results", "is_doubted"), [((1, 1, 1), True), ((1, 1, 2), False), ((1,), False)])
+@pytest.mark.parametrize(("results", "is_warned_of"), [((1, 1, 1), True), ((1, 1, 2), False), ((1,), False)])
 def test_every_result_the_same_is_a_warning(results, is_warned_of):
     rig = Rig(maxTrials=len(results))
     for result in results:
