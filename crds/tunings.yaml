@@ -821,6 +821,16 @@ spec:
                     infeasible:
                       type: boolean
                       description: Set if the means of the fresh runs do not meet objective.subjectTo.
+                    metrics:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The means of the metrics of subjectTo and tradeOffs.
+                    step:
+                      type: number
+                      description: The step of its result in the search, or else in its first fresh run.
+                    checkpoint:
+                      type: string
+                      description: The checkpoint of that result, if it saved one.
                   required:
                   - trial
                   - params
@@ -947,7 +957,8 @@ spec:
                 type: integer
               searchEndedWith:
                 type: string
-                description: The same hash as endedWith, from when the repeats began. Until it changes, the budget is theirs.
+                description: endedWith, as of the latest repeat's start. Until it changes, the search leaves room for one
+                  more finalist.
               startedAt:
                 format: date-time
                 type: string
@@ -1019,6 +1030,24 @@ spec:
                 format: date-time
                 type: string
                 description: Since when the clock of spec.timeout has been running.
+              downtime:
+                items:
+                  properties:
+                    since:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    until:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                  required:
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: 'For a local run: times when nothing could run, which count for no budget and no timeout. At
+                  most 64.'
             type: object
             description: Progress and the winner.
             x-kubernetes-map-type: atomic

@@ -42,7 +42,7 @@ def tuning_for(table: Table, setting: Setting, **fields: Any) -> Tuning:
 class Rungwise:
     def __init__(self, tuning: Tuning, seed: int, saves_checkpoints: bool = False) -> None:
         self.state = TuningState(tuning)
-        self._search = Search(tuning.spec, Space(tuning.spec), seed, self.state.scheduler.rung_steps)
+        self._search = Search(tuning.spec, Space(tuning.spec), seed, learning.rung_steps(self.state))
         self._saves_checkpoints = saves_checkpoints
         self._unsent: dict[int, list[Report]] = defaultdict(list)
 
@@ -54,10 +54,10 @@ class Rungwise:
                 return None
             params = None
             if isinstance(move, moves.NewTrial) and (params := self._search.suggest(state.next_index)) is None:
-                state.exhausted = True
+                state.note_exhausted()
                 continue
             trial = moves.carry_out(state, move, now, params)
-            if self._store(trial, trial.status).index in state.active:
+            if self._store(trial, trial.status).index in state.slots.active:
                 return self._launch(trial, now)
 
     def report(self, job: Job, loss: float, now: float) -> bool:
@@ -76,9 +76,9 @@ class Rungwise:
         return applied.verdict.action is Action.CONTINUE
 
     def _learn(self, now: float) -> None:
-        state = self.state
-        if settings := learning.forecast_due(state, now):
-            state.scheduler.learn(self._search.forecast(settings), 0, state.standings.revision)
+        if due := learning.forecast_due(self.state, now):
+            settings, hand_over = due
+            hand_over(self._search.forecast(settings))
 
     def _launch(self, trial: Trial, now: float) -> Job:
         self._unsent.pop(trial.index, None)
@@ -90,5 +90,5 @@ class Rungwise:
     def _store(self, trial: Trial, status: TrialStatus) -> Trial:
         trial = trial.with_status(status)
         self.state.put(trial)
-        self._search.observe(trial.index, learning.observation(self.state.spec.objective, trial))
+        self._search.observe(trial.index, self.state.table.rows[trial.index])
         return trial

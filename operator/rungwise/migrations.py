@@ -8,7 +8,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial, TrialStatus
-from rungwise.api.tuning import Tuning, TuningStatus
+from rungwise.api.tuning import Finalist, Tuning, TuningStatus
 from rungwise.search import Space
 
 # What 0.1.0 did not store.
@@ -90,3 +90,16 @@ def has_run_this_search(tuning: Tuning) -> bool:
 def has_run_this_template(spec: TuningSpec, trials: Iterable[Trial]) -> bool:
     """True if a trial has run with the template, so that it may go on although it is past the size limit."""
     return hashes.template_hash(spec) in {trial.status.template_hash for trial in trials}
+
+
+# What 0.2.0 did not store.
+
+
+def finalists(status: TuningStatus) -> list[Finalist]:
+    """Returns the stored finalists. The winner's step, checkpoint and metrics used to be only in `best`."""
+    best = status.best
+    of_the_winner = best.model_dump(include={"step", "checkpoint", "metrics"}) if best and best.runs else {}
+    return [
+        each.model_copy(update=of_the_winner) if each.step is None and best and each.trial == best.trial else each
+        for each in status.confirmation or ()
+    ]

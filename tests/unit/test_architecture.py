@@ -27,9 +27,14 @@ def test_each_question_is_asked_in_one_place(question, may_ask):
     assert [name for name in askers if not name.startswith(may_ask)] == []
 
 
-def test_the_module_map_names_every_module_of_the_middle_layers_and_no_other():
+def test_a_tuning_state_is_changed_only_through_its_methods():
+    assignment = re.compile(r"\bstate\.[\w.]+(, [\w.]+)* [-+|]?= ")
+    assert [name for name, source in SOURCES.items() if assignment.search(source)] == []
+
+
+def test_the_map_names_every_package_and_the_page_no_module_that_is_gone():
     page = (ROOT / "docs/architecture.md").read_text()
-    named = set(re.findall(r"`([\w/]+\.py)`", page))
-    middle = ("results/", "lifecycle/", "pods/", "runtimes/", "validation/", "controller/")
-    assert named - SOURCES.keys() == set()
-    assert {name for name in SOURCES if name.startswith(middle) and "__init__" not in name} - named == set()
+    rows = re.findall(r"(?m)^\| (`.*?) \|", page.partition("## The map")[2].partition("\n## ")[0])
+    packages = {re.split(r"[/.]", name)[0] for name in SOURCES} - {"__init__"}
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == packages
+    assert set(re.findall(r"`([\w/]+\.py)`", page)) - SOURCES.keys() == set()

@@ -43,7 +43,7 @@ def test_stored_objects_open_whole_and_mean_the_same(path):
     for opened, stored in zip([state.tuning, *state.trials.values()], [tuning, *trials], strict=True):
         assert holds(opened.to_dict(), {part: stored[part] for part in ("spec", "status")})
     assert state.problem is None
-    assert {trial.status.template_hash for trial in state.trials.values()} == {state.template_hash}
+    assert {trial.status.template_hash for trial in state.trials.values()} == {state.hashes.template}
     summary = summarize(state, state.stored.started_at).to_dict()
     same = ("phase", "reason", "trials", "rungs", "best", "searchHash", "nextIndex", "stepsSaved")
     assert holds(summary, {key: tuning["status"][key] for key in same})
@@ -51,7 +51,7 @@ def test_stored_objects_open_whole_and_mean_the_same(path):
 
 def test_a_stored_running_trial_is_judged_against_the_stored_rungs():
     state, _, _ = open_stored(FIXTURES / "v1alpha1/asha-running.json")
-    (running,) = state.active
+    (running,) = state.slots.active
     applied = apply_reports(state, state.trials[running], [Report(3, {"loss": 99.0})], 0)
     assert (applied.verdict.action, applied.status.rungs[-1].of) == ("stop", 2)
 

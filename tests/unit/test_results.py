@@ -9,13 +9,13 @@ from scipy import stats
 from rungwise.api.conditions import Assessment, parse_conditions
 from rungwise.api.spec import Objective, Parameter, TuningSpec
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Finalist
-from rungwise.lifecycle.confirm import Confirmation
+from rungwise.api.tuning import Finalist, TuningStatus
+from rungwise.lifecycle.confirm import Confirm
 from rungwise.results import significance
 from rungwise.results.edges import crowded_edges
-from rungwise.results.front import Front
-from rungwise.results.record import Leaderboard
+from rungwise.results.record import Role, TrialResult
 from rungwise.results.rivals import Rival, rank_among
+from rungwise.results.table import Table
 
 
 @pytest.mark.parametrize(
@@ -66,24 +66,28 @@ def test_a_bound_is_exact(text, value, is_broken):
     assert Objective(metric="m", mode="min", subject_to=[text]).assess({"a": value}).is_broken == is_broken
 
 
-def finished(index, value, metrics=None, x=None, **spec):
+def finished(objective, index, value, metrics=None, x=None, **spec):
     point = {"step": 1, "value": value, "metrics": metrics}
     status = {"phase": "Succeeded", "value": value, "last": point, "best": point}
     spec |= {"index": index, "params": {"x": index if x is None else x}}
-    return Trial.model_validate({"metadata": {"name": f"t-{index}"}, "spec": spec, "status": status})
+    trial = Trial.model_validate({"metadata": {"name": f"t-{index}"}, "spec": spec, "status": status})
+    return TrialResult.of(objective, trial, Role.REPEAT if trial.is_repeat else Role.SEARCH)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_front_is_that_of_the_definition_whatever_comes_and_goes(seed):
     rng, names = Random(seed), "abc"[: 1 + seed % 3]
     trade_offs = [{"metric": name, "mode": "max"} for name in names]
-    front, present = Front(Objective(metric="m", mode="min", trade_offs=trade_offs)), {}
+    objective = Objective(metric="m", mode="min", trade_offs=trade_offs)
+    table, present = Table(objective), {}
     for _ in range(150):
         index, losses = rng.randrange(40), tuple(rng.randrange(8) for _ in range(len(names) + 1))
         stays = rng.random() < 0.8
-        front.put(
-            finished(index, losses[0], {name: -loss for name, loss in zip(names, losses[1:], strict=True)}), stays
+        table.put(
+            finished(objective, index, losses[0], {name: -loss for name, loss in zip(names, losses[1:], strict=True)})
         )
+        if not stays:
+            table.remove(index)
         present = {key: value for key, value in (present | {index: losses}).items() if stays or key != index}
         if rng.random() < 0.5:
             beaten = {
@@ -92,14 +96,14 @@ def test_the_front_is_that_of_the_definition_whatever_comes_and_goes(seed):
                 for other, theirs in present.items()
                 if all(map(int.__le__, theirs, own)) and (theirs, other) < (own, one)
             }
-            assert set(front.members) == present.keys() - beaten
+            assert set(table.front.members) == present.keys() - beaten
 
 
 def test_the_stored_front_is_bounded_and_keeps_its_ends():
-    front = Front(Objective(metric="m", mode="min", trade_offs=[{"metric": "size", "mode": "min"}]))
+    table = Table(objective := Objective(metric="m", mode="min", trade_offs=[{"metric": "size", "mode": "min"}]))
     for index in range(500):
-        front.put(finished(index, index, {"size": -index}), True)
-    stored = front.spread()
+        table.put(finished(objective, index, index, {"size": -index}))
+    stored = table.front.spread()
     assert (len(stored), stored[0], stored[-1]) == (32, 0, 499)
 
 
@@ -128,15 +132,16 @@ def confirmed(rng, truths, luck):
     """The search's winner, and the confirmation of its best three."""
     parameters = [{"name": "x", "int": {"min": 0, "max": 99}}]
     spec = TuningSpec(objective={"metric": "m", "mode": "min"}, parameters=parameters, template={}, confirm={})
-    trials = {index: finished(index, rng.gauss(truth, luck)) for index, truth in enumerate(truths)}
-    board = Leaderboard(spec.objective)
-    for trial in trials.values():
-        board.put(trial)
-    confirmation = Confirmation(spec, trials, board)
-    for x in [each.first.index for each in confirmation.candidates()] * 5:
-        repeat = trials[len(trials)] = finished(len(trials), rng.gauss(truths[x], luck), x=x, repeatOf=f"t-{x}")
-        confirmation.put(repeat, True)
-    return board.leader, confirmation
+    table = Table(spec.objective)
+    for index, truth in enumerate(truths):
+        table.put(finished(spec.objective, index, rng.gauss(truth, luck)))
+    confirm = Confirm(spec, table, TuningStatus())
+    for x in [each.figures.params["x"] for each in confirm.candidates()] * 5:
+        table.put(
+            repeat := finished(spec.objective, len(table.rows), rng.gauss(truths[x], luck), x=x, repeatOf=f"t-{x}")
+        )
+        confirm.put(repeat)
+    return table.leaderboard.leader, confirm
 
 
 def test_the_intervals_cover_at_their_rate_and_confirming_finds_the_true_best_more_often():

@@ -130,7 +130,7 @@ class Attempt(Model):
     held_since: Timestamp | None = None
     """Since when the GPU was held for it: its pod had a node, or a reused pod was free. GPU time counts from then."""
     released_at: Timestamp | None = None
-    """When its own pod was seen to have given up the GPU."""
+    """When its pod gave up the GPU. Of the attempts in a reused pod, only the last has it."""
     first_step: Step | None = None
     """The step of its first objective, from which secondsPerStep is measured."""
     first_step_at: Timestamp | None = None
@@ -159,6 +159,16 @@ class Attempt(Model):
         return self.gpus // (self.nodes or 1)
 
     @property
+    def holds_since(self) -> float | None:
+        """A report can show that the attempt runs before its pod has shown since when it has a node."""
+        return min(filter(None, [self.held_since, self.started_at]), default=None)
+
+    @property
+    def devices(self) -> float:
+        """An attempt without a GPU counts as if it had one."""
+        return max(1, self.gpus) * (self.share or 1)
+
+    @property
     def gpus_held(self) -> float:
         return self.gpus * (self.share or 1)
 
@@ -178,6 +188,8 @@ class Run(Model):
     """Its number, from 1."""
     pod: str | None = None
     """Its pod's name."""
+    slot: int | None = None
+    """Under trialsPerGpu: its place in that pod."""
 
 
 class Rejection(Model):
@@ -282,6 +294,11 @@ class TrialStatus(Model):
     @property
     def finished(self) -> bool:
         return self.phase in FINISHED_PHASES
+
+    @property
+    def held_seconds(self) -> float:
+        """This is what the ended attempts have taken from budget.gpuTime."""
+        return self.gpu_seconds + (self.cpu_only_seconds or 0)
 
     @property
     def open_attempt(self) -> Attempt | None:

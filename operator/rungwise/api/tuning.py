@@ -111,6 +111,12 @@ class Finalist(Model):
     """How many fresh runs diverged."""
     infeasible: bool | None = None
     """Set if the means of the fresh runs do not meet objective.subjectTo."""
+    metrics: LatestMetrics | None = None
+    """The means of the metrics of subjectTo and tradeOffs."""
+    step: Step | None = None
+    """The step of its result in the search, or else in its first fresh run."""
+    checkpoint: str | None = None
+    """The checkpoint of that result, if it saved one."""
 
 
 class OutcomeCount(Model):
@@ -146,6 +152,13 @@ class BudgetStatus(Model):
     """The part of that GPU time whose attempts have not ended."""
     by_deleted_trials: float | None = None
     """The part of that whose Trials have been deleted."""
+
+
+class Downtime(Model):
+    since: Timestamp
+    """When it began."""
+    until: Timestamp
+    """When it ended."""
 
 
 class WarmStartSource(Model):
@@ -226,7 +239,7 @@ class TuningStatus(Model):
     repeats_started: int = 0
     """How many Trials of the present search are repeats, which maxTrials does not count."""
     search_ended_with: str | None = None
-    """The same hash as endedWith, from when the repeats began. Until it changes, the budget is theirs."""
+    """endedWith, as of the latest repeat's start. Until it changes, the search leaves room for one more finalist."""
     started_at: Timestamp | None = None
     """When the Tuning first ran."""
     finished_at: Timestamp | None = None
@@ -241,6 +254,8 @@ class TuningStatus(Model):
     """Time counted toward spec.timeout before activeSince."""
     active_since: Timestamp | None = None
     """Since when the clock of spec.timeout has been running."""
+    downtime: list[Downtime] | None = None
+    """For a local run: times when nothing could run, which count for no budget and no timeout. At most 64."""
 
     @property
     def trials_started(self) -> int:

@@ -94,7 +94,7 @@ class ArchiveRecorder(Recorder):
         self._reports.flush()
         tasks = [task for _, task in self._copies.values()]
         if is_deleted:
-            self._changed_pages.update(index // TRIALS_PER_FILE for index in self._cache.state.active)
+            self._changed_pages.update(index // TRIALS_PER_FILE for index in self._cache.state.slots.active)
             self._hurry.set()
             self._write_objects_soon()
         elif self._writing:

@@ -6,11 +6,12 @@ from rungwise.api.base import Manifest, show, whole
 from rungwise.lifecycle import budget
 from rungwise.pods.build import Site
 from rungwise.pods.placeholders import typed_params
+from rungwise.results.record import TrialResult
 from rungwise.results.search_warnings import wrong_mode
 from rungwise.schedulers import make_scheduler
 from rungwise.sdk import kubeyaml
 from rungwise.sdk.manifests import Checked
-from rungwise.search import Observation, Params, Search
+from rungwise.search import Params, Search
 from rungwise.validation import checks
 from rungwise.views import text
 
@@ -71,7 +72,7 @@ def build(checked: Checked, samples: int) -> Preview:
         spec.search = spec.search.model_copy(update={"algorithm": "random"})
     search, points = Search(spec, checked.space, spec.search.seed or 0), list[Params]()
     while len(points) < samples and (point := search.suggest(len(points))) is not None:
-        search.observe(len(points), Observation(point, "running", (), None))
+        search.observe(len(points), TrialResult(point, "running", (), None))
         points.append(typed_params(spec, point))
     rungs = [[whole(step) for step in steps] for steps in make_scheduler(spec).brackets]
     warnings = [

@@ -11,7 +11,6 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import Kind
 from rungwise.lifecycle.state import TuningState
-from rungwise.lifecycle.state_machine import awaits_release
 from rungwise.pods.build import Site
 from rungwise.pods.status import PodView, view_pod
 from rungwise.validation.stored import read_tuning
@@ -79,6 +78,7 @@ class Cache:
         self.pod_owners: dict[str, int] = {}
         """The trial that owns each pod. Pods that the Tuning itself owns are not here."""
         self._pod_users: defaultdict[str, set[int]] = defaultdict(set)
+        self._past_users: defaultdict[str, set[int]] = defaultdict(set)
         self._pod_versions: dict[str, int] = {}
         self._vanished: set[str] = set()
         self._tombstones = Tombstones()
@@ -139,8 +139,12 @@ class Cache:
         return list(map(self.pods.get, _pod_names(trial)))
 
     def users_of(self, pod: str) -> Set[int]:
-        """The trials whose latest attempt names this pod."""
+        """Returns the trials whose latest attempt names this pod, but not those that have made way for another."""
         return self._pod_users.get(pod, frozenset())
+
+    def past_users(self, pod: str) -> int:
+        """Returns how many trials have made way for another in this pod."""
+        return len(self._past_users.get(pod, ()))
 
     def mark_deleted(self, pod: PodView) -> None:
         """For our own deletion, ahead of the watch."""
@@ -151,7 +155,7 @@ class Cache:
     def _observe_tuning(self, manifest: Manifest) -> None:
         if manifest["metadata"]["uid"] == self.uid and version_of(manifest) > version_of(self.manifest):
             self.manifest = manifest
-            self.state.stored = TuningStatus.model_validate(manifest.get("status") or {})
+            self.state.note_stored(TuningStatus.model_validate(manifest.get("status") or {}))
             self._listener.tuning_changed()
 
     def _observe_trial(self, manifest: Manifest) -> None:
@@ -174,9 +178,25 @@ class Cache:
             self._pod_users[name].discard(trial.index)
         for name in _pod_names(new):
             self._pod_users[name].add(trial.index)
+            self._past_users.get(name, set()).discard(trial.index)
+            if self.state.spec.reuses_pods and not (old and old.status.open_attempt and trial.status.open_attempt):
+                self._retire_users(name)
         for name in _pod_names(old):
             self._drop_if_unused(name)
         self._listener.trial_changed(old, new)
+
+    def _retire_users(self, pod: str) -> None:
+        """Keeps the work for a reused pod from growing with the trials that it has run."""
+        attempts = {index: self.state.trials[index].status.attempt for index in self._pod_users[pod]}
+        newest_first = sorted(
+            ((each.created_at, index, each) for index, each in attempts.items() if each), reverse=True
+        )
+        taken = set()
+        for _, index, attempt in newest_first:
+            if attempt.slot in taken and attempt.ended_at is not None and (attempt.log_saved or not attempt.started_at):
+                self._pod_users[pod].remove(index)
+                self._past_users[pod].add(index)
+            taken.add(attempt.slot)
 
     def _observe_pod(self, manifest: Manifest) -> None:
         name, owner = manifest["metadata"]["name"], metadata_of(manifest).owner_uid
@@ -197,12 +217,13 @@ class Cache:
             self._listener.pod_changed(name)
 
     def _drop_if_unused(self, name: str) -> None:
-        users = self._pod_users[name]
-        statuses, is_own = (self.state.trials[index].status for index in users), name in self.pod_owners
-        needed = (each.open_attempt or (is_own and awaits_release(self.state, each)) for each in statuses)
+        statuses = (self.state.trials[index].status for index in self.users_of(name))
+        needed = (each.open_attempt or self.state.ledger.awaits_release(each) for each in statuses)
         if name in self._vanished and not any(needed):
             self._vanished.remove(name)
             del self.pods[name], self._pod_versions[name]
             self.pod_owners.pop(name, None)
-        if not users:
+        if not self._pod_users[name]:
             del self._pod_users[name]
+        if name not in self.pods and name not in self._pod_users:
+            self._past_users.pop(name, None)

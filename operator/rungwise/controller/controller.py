@@ -79,13 +79,13 @@ class Controller:
         self.started = False
         for reconciler in self.reconcilers.values():
             reconciler.close()
-        for resting in self.finished_tunings.values():
-            resting.close()
+        for unloaded in self.finished_tunings.values():
+            unloaded.close()
 
     def loaded(self) -> list[TuningReconciler]:
         return [each for each in self.reconcilers.values() if each.is_loaded]
 
-    def resting(self) -> Iterator[Known]:
+    def unloaded(self) -> Iterator[Known]:
         return (each.known for each in self.finished_tunings.values())
 
     def is_unloaded(self, namespace: str, label: str) -> bool:
@@ -111,7 +111,7 @@ class Controller:
             return
         key = metadata.namespace or "", (metadata.labels or {}).get(TUNING_LABEL, "")
         uid, is_trial = self._uid_by_label.get(key, ""), manifest["kind"] == Kind.TRIAL
-        if is_trial and (resting := self.finished_tunings.get(uid)) and resting.is_affected_by(manifest, deleted):
+        if is_trial and (unloaded := self.finished_tunings.get(uid)) and unloaded.is_affected_by(manifest, deleted):
             self._wake(uid)
         elif reconciler := self.reconcilers.get(metadata.owner_uid or "") or self.reconcilers.get(uid):
             if is_trial and not metadata.owner_references and metadata.uid not in reconciler.cache.index_by_uid:
@@ -130,7 +130,7 @@ class Controller:
 
     def known(self, kind: Kind) -> Iterator[Known]:
         if kind is Kind.TUNING:
-            yield from self.resting()
+            yield from self.unloaded()
         for reconciler in self.reconcilers.values() if kind is Kind.TUNING else self.loaded():
             yield from reconciler.cache.known(kind)
 
@@ -203,7 +203,7 @@ class Controller:
         return state
 
     def unload(self, reconciler: TuningReconciler) -> None:
-        if self._rest(reconciler.cache.manifest, reconciler.report_handler.reports_taken):
+        if self._unload(reconciler.cache.manifest, reconciler.report_handler.reports_taken):
             self.reconcilers.pop(reconciler.cache.uid).close()
 
     def _observe_tuning(self, manifest: Manifest, deleted: bool) -> None:
@@ -213,31 +213,31 @@ class Controller:
             self._drop(uid)
         elif uid in self.reconcilers:
             self.reconcilers[uid].cache.observe(manifest)
-        elif resting := self.finished_tunings.get(uid):
-            if version_of(manifest) > resting.known.version:
+        elif unloaded := self.finished_tunings.get(uid):
+            if version_of(manifest) > unloaded.known.version:
                 self._wake(uid, manifest)
         elif uid not in self._deleted_tunings:
             if namesake := self._uid_by_label.get(key):
                 if self._known_tuning(namesake).version > version_of(manifest):
                     return
                 self._drop(namesake)
-            if not self._rest(manifest, 0):
+            if not self._unload(manifest, 0):
                 self._take_up(manifest)
             self._uid_by_label[key] = uid
 
-    def _rest(self, manifest: Manifest, reports_taken: int) -> bool:
+    def _unload(self, manifest: Manifest, reports_taken: int) -> bool:
         if not (self._site.is_cluster and may_unload(manifest)):
             return False
-        resting, uid = FinishedTuning(manifest, reports_taken), manifest["metadata"]["uid"]
-        if resting.expires_at is not None and resting.expires_at <= self._clock():
+        unloaded, uid = FinishedTuning(manifest, reports_taken), manifest["metadata"]["uid"]
+        if unloaded.expires_at is not None and unloaded.expires_at <= self._clock():
             return False
-        resting.on_expiry(self._clock(), partial(self._wake, uid))
-        self.finished_tunings[uid] = resting
+        unloaded.on_expiry(self._clock(), partial(self._wake, uid))
+        self.finished_tunings[uid] = unloaded
         return True
 
     def _wake(self, uid: str, manifest: Manifest | None = None) -> None:
-        resting = self.finished_tunings[uid]
-        self._take_up(manifest or resting.manifest).report_handler.reports_taken = resting.reports_taken
+        unloaded = self.finished_tunings[uid]
+        self._take_up(manifest or unloaded.manifest).report_handler.reports_taken = unloaded.reports_taken
         self.finished_tunings.pop(uid).close()
 
     def _take_up(self, manifest: Manifest) -> TuningReconciler:

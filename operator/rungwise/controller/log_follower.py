@@ -13,7 +13,8 @@ from rungwise.controller.report_handler import ReportHandler, Superseded
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle.attempt import AttemptView
-from rungwise.runtimes.base import Runtime, Waker
+from rungwise.runtimes.access import Waker
+from rungwise.runtimes.base import Runtime
 
 _PATIENCE_AFTER_EXIT = 180
 # After an outage no verdict is given until the log has been read up to the present, when it falls quiet for a moment.

@@ -15,17 +15,18 @@ from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle import learning, moves, warnings
 from rungwise.lifecycle.attempt import Blocker
-from rungwise.lifecycle.moves import Move, NewTrial, Repeat
+from rungwise.lifecycle.confirm import Repeat
+from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.blockers import dry_run_problem
+from rungwise.results.record import Role, TrialResult
 from rungwise.schedulers.base import Clone, Start
-from rungwise.search import Observation, Params, Search, Space
+from rungwise.search import Params, Search, Space
 from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_AHEAD_OF_THE_STATUS = ("next_index", "initial_points_run", "repeats_started", "accepted_spec")
 
 
 class Planner:
@@ -42,7 +43,8 @@ class Planner:
         self._generation: int | None = None
         self._space: Space | None = None
         self._search: Search | None = None
-        self.unobserved: set[int] = set()
+        self._unobserved: set[int] = set()
+        self._search_is_stale = False
         self._warm_start_notes: list[str] = []
         self.refusal: Blocker | None = None
         """What refused the latest Trial, such as a quota on their number."""
@@ -78,18 +80,16 @@ class Planner:
         except Exception as error:  # Left to the retry loop, it would leave the Tuning without any status.
             logger.exception("Cannot check a spec", extra={"namespace": cache.namespace, "tuning": cache.name})
             problem = SpecError("spec", f"cannot be checked, which is a bug in Rungwise: {error!r}")
-        old = cache.state
-        tuning.status = old.stored.model_copy(update={name: getattr(old, name) for name in _AHEAD_OF_THE_STATUS})
-        state = TuningState(tuning, old.trials.values(), problem)
-        state.stored = old.stored
-        if (
-            self.has_accepted
-            and old.spec.budget
-            and state.spec.budget
-            and old.spec.budget.unit == state.spec.budget.unit
-        ):
-            state.spent_by_deleted = old.spent_by_deleted  # It may be newer than the stored status.
-        cache.state, self._space, self._search, self._generation = state, space, None, tuning.metadata.generation
+        # The first state was made before its Trials had been read, so its ledger took them for deleted.
+        budget = cache.state.ledger.budget_status(cache.clock()) if self.has_accepted else None
+        cache.state = cache.state.successor(tuning, problem, budget)
+        self._space, self._search, self._generation = space, None, tuning.metadata.generation
+
+    def note_change(self, index: int, is_deleted: bool) -> None:
+        """After a deletion the sampler is built anew, as it is after a restart."""
+        self._unobserved.add(index)
+        if is_deleted:
+            self._search_is_stale = True
 
     def _check_template_size(self, tuning: Tuning) -> None:
         problem = limits.template_too_large(tuning.spec.template)
@@ -121,21 +121,21 @@ class Planner:
     async def _add_trial(self, move: NewTrial) -> None:
         cache = self._cache
         state = cache.state
-        if state.stored.search_hash != state.search_hash:
+        if state.stored.search_hash != state.hashes.search:
             await self._publish()  # Which search a Trial belongs to is stored before the Trial is.
             return
         try:
             params = await self._choose(move)
         except SpecError as error:
-            state.problem = error
+            state.refuse(error)
             return
         if params is None:
-            state.exhausted = True
+            state.note_exhausted()
             return
         if self.is_behind or (isinstance(move, Clone) and move.parent not in state.trials):
             return
         if isinstance(move, Repeat):
-            state.search_ended_with = state.work_hash
+            state.confirm.note_start(state.hashes.work)
         self.refusal = await self._writer.create_trial(moves.carry_out(state, move, cache.clock(), params))
         if self._space and isinstance(move, Start) and not self.refusal:
             learning.note_initial_points(state, self._space, params)
@@ -145,7 +145,7 @@ class Planner:
         assert space is not None
         number = state.next_index - state.first_index
         if isinstance(move, Repeat):
-            baseline = partial(space.variant, move.params, state.confirmation.baseline, "spec.confirm.baseline", False)
+            baseline = partial(space.variant, move.params, state.confirm.baseline, "spec.confirm.baseline", False)
             return move.params if move.of else await self._cpu.in_thread(baseline)
         if isinstance(move, Clone):
             inherited, chance = state.trials[move.parent].spec.params, state.spec.scheduler.resample_probability
@@ -154,53 +154,51 @@ class Planner:
 
     async def learn(self) -> None:
         """Fits the scheduler's forecast, if one is due. Verdicts meanwhile go by the one before."""
-        state = self._cache.state
-        if self._space and (settings := learning.forecast_due(state, self._cache.clock())):
-            revision = state.standings.revision
-            forecast = await self._with_search(lambda search: search.forecast(settings))
-            state.scheduler.learn(forecast, state.first_index, revision)
+        if self._space and (due := learning.forecast_due(self._cache.state, self._cache.clock())):
+            settings, hand_over = due
+            hand_over(await self._with_search(lambda search: search.forecast(settings)))
 
     async def _with_search(self, work: Callable[[Search], T]) -> T:
-        """In a thread, once the search has been told what has changed."""
+        """Does the work in a thread, once the search has been told what has changed."""
         state, space = self._cache.state, self._space
         assert space is not None
-        if self._search is None:
+        if self._search is None or self._search_is_stale:
+            self._search, self._search_is_stale = None, False
             self._search = await self._warm_search(space)
-            self.unobserved = set(state.trials)
-        news: dict[int, Observation] = {}
-        for index in sorted(self.unobserved):
-            if (trial := state.trials.get(index)) and state.in_search(trial) and not trial.is_repeat:
-                news[index - state.first_index] = learning.observation(state.spec.objective, trial)
-        self.unobserved.clear()
+            self._unobserved = set(state.trials)
+        rows = filter(None, map(state.table.rows.get, sorted(self._unobserved)))
+        news = {row.index - state.first_index: row for row in rows if row.role is Role.SEARCH}
+        self._unobserved.clear()
         return await self._cpu.in_thread(partial(_observe_and, work, self._search, news))
 
     async def _warm_search(self, space: Space) -> Search:
-        """A new Search that knows the results of the Tunings in warmStart."""
+        """Returns a new Search that knows the results of the Tunings in warmStart."""
         state, spec = self._cache.state, self._cache.state.spec
-        search, sources, notes, told = Search(spec, space, state.seed, state.scheduler.rung_steps), [], [], 0
+        search, sources, notes, told = Search(spec, space, state.seed, learning.rung_steps(state)), [], [], 0
         search.skip_initial_points(learning.points_of_deleted_trials(state, space))
         for name in spec.warm_start.tunings if spec.warm_start else ():
             earlier = None if name == self._cache.name else await self._find_state(name)
-            found, problem = learning.earlier_observations(spec, name, earlier)
+            found, problem = learning.earlier_results(spec, name, earlier)
             news = {-told - place: each for place, each in enumerate(found, 1)}
             used = await self._cpu.in_thread(partial(_observe_and, partial(_count_used, news), search, news))
             if problem or not used:
                 notes.append(f"warmStart: {problem or f'{name!r} has no result for these parameters and ranges'}.")
             sources.append(WarmStartSource(tuning=name, results=used))
             told += len(found)
-        state.warm_start, self._warm_start_notes = sources or None, notes
+        state.note_warm_start(sources)
+        self._warm_start_notes = notes
         return search
 
     def free_sampler(self) -> None:
-        """Let go of the sampler's memory once there is nothing left to sample."""
+        """Lets go of the sampler's memory once there is nothing left to sample."""
         state = self._cache.state
         if state.stored.finished and state.stored.reason != Reason.INVALID_SPEC:
             self._search = None
 
 
-def _observe_and(work: Callable[[Search], T], search: Search, news: dict[int, Observation]) -> T:
-    for observed, observation in news.items():
-        search.observe(observed, observation)
+def _observe_and(work: Callable[[Search], T], search: Search, news: dict[int, TrialResult]) -> T:
+    for observed, result in news.items():
+        search.observe(observed, result)
     return work(search)
 
 

@@ -13,7 +13,7 @@ from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.reports import journal
-from rungwise.runtimes.base import Waker
+from rungwise.runtimes.access import Waker
 
 _BYTES_BESIDES_RESULTS = 2500
 
@@ -50,7 +50,7 @@ class ReportHandler:
         `more`: the trial has trained further, and those reports follow. `log_place`: fields of the attempt.
         """
         cache, paid = self._cache, False
-        if index in cache.state.active:
+        if index in cache.state.slots.active:
             self.heard_at[index] = cache.clock()
         while True:
             async with self._writer.hold(index) as trial:

@@ -13,7 +13,8 @@ from rungwise.controller.writer import Writer
 from rungwise.lifecycle import outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
 from rungwise.lifecycle.state_machine import Observed, Operation, Wait, next_step
-from rungwise.runtimes.base import Runtime, Waker
+from rungwise.runtimes.access import Waker
+from rungwise.runtimes.base import Runtime
 
 REFUSED_RETRY_SECONDS = 2
 LAUNCHES_AT_ONCE = 16
@@ -49,7 +50,7 @@ class TrialReconciler:
         cache, writer = self._cache, self._writer
         logs: dict[int, str] = {}  # by attempt
         just_refused = False
-        if index in cache.state.active and index not in self.refused:
+        if index in cache.state.slots.active and index not in self.refused:
             await self._runtime().refresh(cache.state.trials[index])
         while True:
             async with writer.hold(index) as trial:

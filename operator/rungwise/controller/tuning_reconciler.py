@@ -129,7 +129,7 @@ class TuningReconciler:
         planner.free_sampler()
         delays = [await self._cleanup.sweep(), _OVERDUE_CHECK if self.runtime().slot_holders() else None]
         delays.append(_OVERDUE_CHECK if planner.refusal else None)
-        delays.append(_BUDGET_CHECK if cache.state.spec.budget and cache.state.active else None)
+        delays.append(_BUDGET_CHECK if cache.state.spec.budget and cache.state.slots.active else None)
         if cache.state.stored.active_since is not None and not endings.is_timed_out(cache.state, cache.clock()):
             delays.append(endings.time_left(cache.state, cache.clock()))
         self._wake_status()
@@ -170,7 +170,7 @@ class TuningReconciler:
 
     async def _unload(self) -> None:
         cache = self.cache
-        has_work = cache.state.unsettled or self._faults or self._cleanup.trouble or self._loader.obstacle
+        has_work = cache.state.slots.unsettled or self._faults or self._cleanup.trouble or self._loader.obstacle
         is_idle = self._queue.busy_keys <= {"unload"} and all(pod.over for pod in cache.pods.values())
         has_ended = finished.may_unload(cache.manifest) and endings.stored_ending(cache.state)
         # A change to the status may still be waiting for its turn.
@@ -185,7 +185,7 @@ class TuningReconciler:
 
     def _summarize(self) -> TuningStatus:
         state, now = self.cache.state, self.cache.clock()
-        tidying = not state.standings.live and (
+        tidying = not state.slots.live and (
             bool(self._trials.reading_final_logs)
             or self._cleanup.is_busy
             or any(not state_machine.is_kept(state, *leftover) for leftover in self.runtime().leftovers())
@@ -209,9 +209,9 @@ class TuningReconciler:
                 return Blocker(Reason.OPERATOR_ERROR, message)
         if self._loader.obstacle:
             return Blocker(Reason.RESTORE_INCOMPLETE, self._loader.obstacle)
-        if self._planner.refusal and not self.cache.state.active:
+        if self._planner.refusal and not self.cache.state.slots.active:
             return self._planner.refusal
-        for view in () if self.cache.state.active else self.runtime().slot_holders():
+        for view in () if self.cache.state.slots.active else self.runtime().slot_holders():
             if view.grace_ends_at is not None and now > view.grace_ends_at + state_machine.OVERDUE_SECONDS:
                 return state_machine.overdue(view)
         return None
@@ -236,7 +236,7 @@ class TuningReconciler:
     def trial_changed(self, old: Trial | None, new: Trial | None) -> None:
         trial = new or old
         assert trial is not None
-        self._planner.unobserved.add(trial.index)
+        self._planner.note_change(trial.index, is_deleted=new is None)
         self._cleanup.note(trial.index, new)
         only_made_progress = bool(old and new and _only_made_progress(old, new))
         if not only_made_progress:
@@ -253,7 +253,9 @@ class TuningReconciler:
         if trial.status.attempt:
             self.runtime().note_change(trial.status.attempt.pod)
         if trial.status.phase is TrialPhase.FAILED:  # Its pod is kept in place of an older one.
-            self._wake_trials(index for index in self.cache.pod_owners.values() if index not in self.cache.state.active)
+            self._wake_trials(
+                index for index in self.cache.pod_owners.values() if index not in self.cache.state.slots.active
+            )
         if old and new:
             self._events.of_trial(old, new)
             self._start_timer.note(old, new, self.cache.clock())
@@ -263,7 +265,7 @@ class TuningReconciler:
         self._recorder.pod_changed(cache.pods[name])
         self._wake_trials(cache.users_of(name))
         self.runtime().note_change(name)
-        if cache.pod_owners.get(name) not in cache.state.active or not cache.users_of(name):
+        if cache.pod_owners.get(name) not in cache.state.slots.active or not cache.users_of(name):
             self.wake_plan()
 
     def wake_plan(self) -> None:
@@ -280,7 +282,7 @@ class TuningReconciler:
 
     def _wake_all_trials(self, but: Set[int] = frozenset()) -> None:
         cache = self.cache
-        self._wake_trials(sorted(cache.state.unsettled.union(*map(cache.users_of, cache.pods)) - but))
+        self._wake_trials(sorted(cache.state.slots.unsettled.union(*map(cache.users_of, cache.pods)) - but))
         for name in cache.pods:
             self.runtime().note_change(name)
 

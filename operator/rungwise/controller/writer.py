@@ -48,15 +48,14 @@ class Writer:
     async def store(self, trial: Trial, status: TrialStatus, urgent: bool = False) -> None:
         """Call it while holding the trial, with no await since the status was decided."""
         status = bounds.fit(trial, status, self._cache.state.spec.objective.secondary)
-        self._cache.state.enter_rungs(trial.with_status(status))
+        self._cache.state.enter_rungs(trial, status)
         try:
             await self.write_status(Kind.TRIAL, trial.metadata, status, urgent)
         except ApiError:
             self._unsure.add(trial.index)
             raise
         finally:
-            current = self._cache.state.trials.get(trial.index)
-            self._cache.state.enter_rungs(current or trial, present=current is not None)
+            self._cache.state.enter_rungs(trial, None)
 
     async def write_status(self, kind: Kind, metadata: Metadata, status: Model, urgent: bool = False) -> None:
         identity = metadata.model_dump(by_alias=True, include={"name", "namespace", "uid", "resource_version"})
@@ -82,7 +81,7 @@ class Writer:
             await self.refresh(Kind.TRIAL, trial.name)
             if trial.index >= state.next_index:
                 raise ApiError(409, f"A Trial named {trial.name} exists, but is not this Tuning's.") from None
-        state.next_index = max(state.next_index, trial.index + 1)  # Also if it has been deleted already.
+        state.note_created(trial.index)  # Also if it has been deleted already.
         return None
 
     async def create_pod(self, manifest: Manifest) -> Blocker | None:

@@ -125,7 +125,7 @@ class Sync:
 
     async def _scan_unloaded(self) -> None:
         """Looks, at leisure, for a finished Tuning's Trial that was retried or restored while no watch saw it."""
-        left = {known.namespace for known in self._controller.resting()}
+        left = {known.namespace for known in self._controller.unloaded()}
         while left:
             for namespace in sorted(left):
                 try:

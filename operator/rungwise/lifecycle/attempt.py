@@ -83,8 +83,8 @@ class AttemptView:
     is_cut_short: bool = False
     """One of its pods has failed, and others still run."""
     shortfall: Shortfall | None = None
-    share: float | None = None
-    """Its part of the GPU's time so far, if it shares one."""
+    freed_at: float | None = None
+    """Its pod gave up the GPU no later than this. None while it has not."""
 
     @property
     def has_ended(self) -> bool:

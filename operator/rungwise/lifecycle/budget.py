@@ -1,18 +1,18 @@
-"""spec.budget: what is spent, what the trials under way will still take, and which of them it cannot finish.
+"""spec.budget: what the trials under way will still take, and which of them it cannot finish.
 
 Amounts are in the budget's unit. Every trial that runs has the rest of its training set aside, so a run normally ends
 just below its budget, even if the operator is away at the end.
 """
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain
 
 from rungwise.api.base import format_duration, show
 from rungwise.api.spec import Budget
 from rungwise.api.trial import TrialStatus
-from rungwise.api.tuning import BudgetStatus
-from rungwise.lifecycle import costs
+from rungwise.lifecycle import costs, names
 from rungwise.lifecycle.state import TuningState
 from rungwise.schedulers.base import UNLIMITED, BudgetLeft
 
@@ -22,33 +22,12 @@ SEARCH_TRAININGS = 10
 """However much the repeats need, the search gets this many whole trainings, or half of the budget if that is less."""
 
 
-def spent(state: TuningState, now: float) -> float:
-    return state.spent_by_deleted + state.spent_by_trials + _spent_by_open_attempts(state, now)
-
-
-def _spent_by_open_attempts(state: TuningState, now: float) -> float:
-    in_time = state.spec.budget and state.spec.budget.gpu_time
-    return sum(costs.held_so_far(state.trials[index].status, now) for index in state.active) if in_time else 0
-
-
-def summarize(state: TuningState, now: float) -> BudgetStatus | None:
-    if (budget := state.spec.budget) is None:
-        return None
-    return BudgetStatus(
-        unit=budget.unit,
-        total=budget.total,
-        spent=round(spent(state, now), 3),
-        by_running_attempts=round(_spent_by_open_attempts(state, now), 3) or None,
-        by_deleted_trials=round(state.spent_by_deleted, 3) or None,
-    )
-
-
 def in_words(budget: Budget, amount: float) -> str:
     return f"{_figure(budget, amount)} {'steps' if budget.steps else 'of GPU time'}"
 
 
 def describe(budget: Budget, amount: float) -> str:
-    """Such as `3h10m of 4h of GPU time`."""
+    """Returns words such as `3h10m of 4h of GPU time`."""
     return f"{_figure(budget, amount)} of {in_words(budget, budget.total)}"
 
 
@@ -57,62 +36,63 @@ def _figure(budget: Budget, amount: float) -> str:
 
 
 def before_limit(state: TuningState, now: float) -> float:
-    """What may still be spent before every trial is ended, overshoot included."""
+    """Returns what may still be spent before every trial is ended, overshoot included."""
     budget = state.spec.budget
-    return budget.total * (1 + OVERSHOOT) - spent(state, now) if budget else math.inf
+    return budget.total * (1 + OVERSHOOT) - state.ledger.spent(now) if budget else math.inf
 
 
 def budget_left(state: TuningState, now: float, for_repeats: bool = False) -> BudgetLeft:
-    """The search's are without what the repeats will need."""
+    """What is left for the search is without what the repeats will need."""
     if (budget := state.spec.budget) is None:
         return UNLIMITED
-    cost, left = partial(cost_to_finish, state, now), budget.total - spent(state, now)
-    if not for_repeats:
-        # Once repeats run, what they leave over must not buy a new finalist that nothing is left to confirm.
-        left = 0 if state.search_ended_with == state.work_hash else left - _kept_for_repeats(state, now)
-    promised = {*state.active, *state.queued, *state.scheduler.must_finish(state.standings)}
-    return BudgetLeft(left, left - sum(map(cost, promised)), _cost_from(state, TrialStatus(), now), cost)
+    cost = partial(cost_to_finish, state, now)
+    left = budget.total - state.ledger.spent(now) - (0 if for_repeats else _kept_for_repeats(state, budget, now))
+    promised = {*state.slots.active, *state.slots.queued, *state.scheduler.must_finish(state.table)}
+    return BudgetLeft(left, left - sum(map(cost, promised)), cost_to_repeat(state, now, None), cost)
 
 
-def _kept_for_repeats(state: TuningState, now: float) -> float:
-    budget, confirm = state.spec.budget, state.spec.confirm
-    if budget is None or confirm is None or not state.leaderboard:
-        return 0
-    training = _cost_from(state, TrialStatus(), now)
-    due = state.confirmation.due() + confirm.repeats * max(0, confirm.top - len(state.leaderboard))
-    return min(due * training, budget.total - min(budget.total / 2, SEARCH_TRAININGS * training))
+def _kept_for_repeats(state: TuningState, budget: Budget, now: float) -> float:
+    training = cost_to_repeat(state, now, None)
+    reserve = state.confirm.reserve(partial(cost_to_repeat, state, now), training, state.hashes.work)
+    return min(reserve, budget.total - min(budget.total / 2, SEARCH_TRAININGS * training))
 
 
 def can_resume(state: TuningState, now: float, index: int) -> bool:
-    """Beside the trials that run. Until one has finished, it may count on the overshoot."""
-    if (budget := state.spec.budget) is None:
+    """True if the trial can finish beside those that run. Until one has finished, it may count on the overshoot."""
+    if state.spec.budget is None:
         return True
-    kept = 0 if state.trials[index].is_repeat else _kept_for_repeats(state, now)
-    left = budget.total - spent(state, now) - kept if state.standings.succeeded else before_limit(state, now)
-    return left > 0 and sum(cost_to_finish(state, now, each) for each in chain(state.active, [index])) <= left
+    left = (
+        budget_left(state, now, state.trials[index].is_repeat).left
+        if state.table.succeeded
+        else before_limit(state, now)
+    )
+    return left > 0 and sum(cost_to_finish(state, now, each) for each in chain(state.slots.active, [index])) <= left
 
 
 def cost_to_finish(state: TuningState, now: float, index: int) -> float:
     trial = state.trials[index]
-    return _cost_from(state, trial.status, now, trial.spec.parent.step if trial.spec.parent else 0)
+    return _cost_from(state, trial.status, now, state.table.rows[index].first_step, trial.spec.repeat_of)
 
 
-def merit(state: TuningState, index: int) -> tuple[float, float, int]:
-    """Lower for the trials to finish first: those at the highest rung, and there the best."""
-    status, loss = state.trials[index].status, state.spec.objective.loss
-    if status.rungs:
-        return -status.rungs[-1].step, loss(status.rungs[-1].value), index
-    return 0, math.inf if status.value is None else loss(status.value), index
+def cost_to_repeat(state: TuningState, now: float, trial: str | None) -> float:
+    """Returns the cost of a whole training at this trial's pace, or with None at the mean pace."""
+    return _cost_from(state, TrialStatus(), now, 0, trial)
+
+
+def best_first(state: TuningState, indexes: Iterable[int]) -> list[int]:
+    """A budget may not reach to all trials, so it goes to those at the highest rung, and there to the best."""
+    return sorted(indexes, key=lambda index: (state.table.rows[index].standing, index))
 
 
 def unaffordable(state: TuningState, now: float) -> int | None:
-    """A trial under way that must go, or the better ones could not finish."""
+    """Returns a trial under way that must go, or the better ones could not finish."""
     if state.spec.budget is None:
         return None
-    training = (index for index in state.active if index in state.standings.live)
-    ranked = sorted((each for each in training if not state.trials[each].status.final), key=partial(merit, state))
+    ranked = best_first(
+        state, (each for each in state.slots.active & state.slots.live if not state.trials[each].status.final)
+    )
     left, needs = before_limit(state, now), [cost_to_finish(state, now, index) for index in ranked]
-    if ranked and min(needs) > left and not state.standings.succeeded:  # The only hope of a result trains on.
+    if ranked and min(needs) > left and not state.table.succeeded:  # The only hope of a result trains on.
         return ranked[-1] if len(ranked) > 1 else None
     for place, (index, need) in enumerate(zip(ranked, needs, strict=True)):
         if (left := left - need * (_share_before_verdict(state, index) if place else 1)) < 0:
@@ -121,33 +101,37 @@ def unaffordable(state: TuningState, now: float) -> int | None:
 
 
 def _share_before_verdict(state: TuningState, index: int) -> float:
-    """Of a trial's remaining steps. Its next rung may stop it for a better reason than the budget."""
+    """Returns a share of the trial's remaining steps. Its next rung may stop it for a better reason than the budget."""
     trial, end = state.trials[index], state.spec.max_steps or 0
     step = trial.status.step or 0
     rung = next((each for each in state.rungs_of(trial) if each > step), None)
     return 1 if rung is None else (rung - step) / (end - step)
 
 
-def _cost_from(state: TuningState, status: TrialStatus, now: float, born_at: float = 0) -> float:
-    """Of training from where the status stands, or from where a new attempt would begin, to the end."""
-    attempt, known, point = status.open_attempt, state.costs, status.restore_point
+def _cost_from(state: TuningState, status: TrialStatus, now: float, first_step: float, like: str | None) -> float:
+    """Returns the cost of training to the end. Until the trial has shown its pace, it has that of the trial `like`."""
+    attempt, ledger, known, point = status.open_attempt, state.ledger, state.ledger.costs, status.restore_point
     if attempt and status.final:
         return 0
-    step = (status.step or 0) if attempt else point.step if point else born_at
-    length = state.savings.full_length or known.steps_per_training
+    step = (status.step or 0) if attempt else point.step if point else first_step
+    length = ledger.savings.full_length or known.steps_per_training
     steps = max(0, (length or 2 * step or 1) - step)
     if state.spec.budget and state.spec.budget.steps:
         return steps
-    per_step = costs.pace(status) or known.per_step
+    original = state.trials.get(names.trial_index(like)) if like else None
+    per_step = costs.pace(status) or (original and costs.pace(original.status)) or known.per_step
+    held = ledger.held_so_far(status, now)
     if per_step is None or not length:
-        held = costs.held_so_far(status, now)
         if known.per_training is not None:
             return max(0, known.per_training - held)
-        return held if attempt else 2 * costs.held_seconds(status)  # With nothing to go by, it is or was halfway.
+        return held if attempt else 2 * status.held_seconds  # With nothing to go by, it is or was halfway.
     pauses = sum(rung > step for rung in state.scheduler.brackets[0]) if state.scheduler.makes_clones else 0
     if attempt and attempt.first_step is not None and attempt.first_step_at is not None:
         # From the first report, since the latest may be long ago.
-        rest = (length - attempt.first_step) * per_step - costs.devices(attempt) * (now - attempt.first_step_at)
+        rest = (length - attempt.first_step) * per_step - attempt.devices * ledger.elapsed(attempt.first_step_at, now)
+        rest *= max(
+            1, (ledger.share(attempt, now) or 1) / (attempt.share or 1)
+        )  # It has had fewer neighbours than planned.
     else:
-        rest = steps * per_step + known.per_start - min(known.per_start, costs.held_so_far(status, now))
+        rest = steps * per_step + known.per_start - min(known.per_start, held)
     return max(0, rest) + pauses * known.per_start

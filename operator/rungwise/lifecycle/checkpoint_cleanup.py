@@ -3,24 +3,27 @@
 from itertools import chain, islice
 
 from rungwise.api.trial import CurvePoint, Trial, TrialStatus
+from rungwise.lifecycle.endings import target_is_reached
+from rungwise.lifecycle.names import trial_index
 from rungwise.lifecycle.state import TuningState
 
 
 def surplus(state: TuningState, candidates: set[int]) -> list[int]:
-    """Those of the candidates, finished trials that still have a folder, whose folder nobody needs."""
+    """Returns those of the candidates, finished trials that still have a folder, whose folder nobody needs."""
     keep = state.spec.checkpoints and state.spec.checkpoints.keep
     if not keep or not candidates:
         return []
-    finished = (index for index in state.leaderboard if state.trials[index].status.finished)
-    kept = {*islice(finished, keep), state.leaderboard.leader, *state.front.members}
-    for candidate in state.confirmation.candidates():  # Any of them may yet win.
-        kept.update(each.index for each in (candidate.first, *candidate.completed[:1]))
+    finished = (index for index in state.table.leaderboard if state.trials[index].status.finished)
+    kept = {*islice(finished, keep), state.table.leaderboard.leader, *state.table.front.members}
+    for candidate in state.confirm.candidates():  # Any of them may yet win.
+        completed = (each.index for each in candidate.repeats if each.state == "completed")
+        kept.update([trial_index(candidate.figures.trial), *islice(completed, 1)])
     # A failed trial may be retried, and a clone starts from its parent until it has saved a checkpoint of its own.
-    kept.update(state.latest_failures(keep))
-    may_go_on = [] if state.target_reached else list(state.interrupted)
+    kept.update(state.totals.latest_failures(keep))
+    may_go_on = [] if target_is_reached(state) else [*state.slots.interrupted, *state.table.owing_closing]
     kept.update(may_go_on)
-    retriable = (index for index in state.failure_times if state.trials[index].status.files is None)
-    may_run = (state.trials[index] for index in chain(state.standings.live, may_go_on, retriable))
+    retriable = (index for index in state.totals.failure_times if state.trials[index].status.files is None)
+    may_run = (state.trials[index] for index in chain(state.slots.live, may_go_on, retriable))
     needed = {each.spec.parent.trial for each in may_run if each.spec.parent and not each.status.checkpoint}
     return sorted(index for index in candidates - kept if state.trials[index].name not in needed)
 

@@ -1,189 +1,282 @@
-"""spec.confirm: which points are run again, and which of them is best on those fresh runs alone."""
+"""The phase after the search: which points are run again, what that costs, and which is best on those runs alone."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from statistics import mean
 
+from rungwise import migrations
 from rungwise.api.errors import SpecError
-from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.spec import Objective, TuningSpec
-from rungwise.api.trial import Metrics, Trial
-from rungwise.api.tuning import Best, Finalist
-from rungwise.api.values import identity
+from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import Metrics
+from rungwise.api.tuning import Best, Finalist, TuningStatus
+from rungwise.api.values import Params, identity
+from rungwise.lifecycle.names import trial_index
+from rungwise.reports import secondary
 from rungwise.results import significance
-from rungwise.results.record import Leaderboard, result_of
-from rungwise.search import Params
+from rungwise.results.ranking import mark
+from rungwise.results.record import Role, TrialResult
+from rungwise.results.table import Table
+from rungwise.schedulers.base import Scheduler
 from rungwise.search.given_points import matches, read_point
 
 _MAX_STORED = 16
 
 
+@dataclass(frozen=True)
+class Repeat:
+    """Runs a finalist or the baseline again. Without `of` it is the baseline's first run, and `params` the winner's."""
+
+    params: Params
+    of: str | None
+    is_baseline: bool
+
+
 @dataclass
 class Candidate:
-    """One point, with its repeats."""
+    """A point, with what its repeats have shown."""
 
-    objective: Objective
-    first: Trial
-    """The search's trial. For a baseline, or if that trial has been deleted, the first repeat."""
-    repeats: list[Trial]
-    is_wanted: bool
+    figures: Finalist
+    repeats: list[TrialResult]
+    started: int
+    """This many repeats have been started, with those of a whole set whose Trials are deleted."""
+    was_baseline: bool
+    is_wanted: bool = False
     """False for a finalist of an earlier end of the search."""
-    is_baseline: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.first.spec.repeat_of or self.first.name
-
-    @cached_property
-    def completed(self) -> list[Trial]:
-        return [each for each in self.repeats if each.status.phase is TrialPhase.SUCCEEDED]
-
-    @cached_property
-    def values(self) -> list[float]:
-        return [each.status.value or 0 for each in self.completed]
-
-    @cached_property
-    def means(self) -> Metrics:
-        """Of the objective, and of each secondary metric that every run gave."""
-        results = [
-            result.metrics or {} for each in self.completed if (result := result_of(self.objective, each.status))
-        ]
-        means: Metrics = {self.objective.metric: float(mean(self.values))} if self.values else {}
-        for name in self.objective.secondary:
-            if (values := [each[name] for each in results if name in each]) and len(values) == len(results):
-                not_finite = next((each for each in values if isinstance(each, str)), None)
-                means[name] = not_finite or float(mean(map(float, values)))
-        return means
-
-    @property
-    def diverged(self) -> int:
-        return sum(each.status.reason == Reason.DIVERGED for each in self.repeats)
 
     @property
     def is_tested(self) -> bool:
         """A repeat that failed or was cancelled says nothing about the point."""
-        return bool(self.values or self.diverged)
+        return _tests(self.figures) > 0
 
     @property
     def can_win(self) -> bool:
-        return bool(self.values) and self.objective.assess(self.means).is_feasible
-
-    def merit(self) -> tuple[bool, float, float]:
-        """A mean leaves out the runs that diverged, so their share comes before it."""
-        loss = self.objective.loss(float(self.means.get(self.objective.metric, 0)))
-        return not self.can_win, self.diverged / max(1, self.diverged + len(self.values)), loss
+        return self.figures.mean is not None and not self.figures.infeasible
 
 
-class Confirmation:
-    def __init__(self, spec: TuningSpec, trials: dict[int, Trial], leaderboard: Leaderboard) -> None:
-        self._spec, self._trials, self._leaderboard = spec, trials, leaderboard
-        self._repeats: dict[str, set[int]] = {}  # by point
+class Confirm:
+    """A finalist's stored figures stand for as long as its Trials show fewer runs, so deleting them loses nothing."""
+
+    def __init__(self, spec: TuningSpec, table: Table, stored: TuningStatus) -> None:
+        self._spec, self._table, self._counted_below = spec, table, max(stored.next_index, stored.first_index)
+        self._repeats: dict[str, dict[int, TrialResult]] = {}  # by point and index
         self.live: set[int] = set()
+        self.started, self.search_ended_with = stored.repeats_started, stored.search_ended_with
+        self.scheduler = Scheduler(_for_repeats(spec))
         self.baseline: Params = {}
         with contextlib.suppress(SpecError):  # The spec is then refused, and no repeat starts.
             self.baseline = read_baseline(spec)
+        self.note_stored(stored)
 
-    def put(self, repeat: Trial, present: bool) -> None:
-        same = self._repeats.setdefault(key := identity(repeat.spec.params), set())
-        (same.add if present else same.discard)(repeat.index)
-        (self.live.add if present and not repeat.status.finished else self.live.discard)(repeat.index)
-        if not same:
-            del self._repeats[key]
+    def put(self, repeat: TrialResult) -> None:
+        same = self._repeats.setdefault(identity(repeat.params), {})
+        self.started += repeat.index not in same and repeat.index >= self._counted_below
+        same[repeat.index] = repeat
+        mark(self.live, repeat.index, repeat.is_live)
+
+    def remove(self, result: TrialResult) -> None:
+        self._repeats.get(identity(result.params), {}).pop(result.index, None)
+        self.live.discard(result.index)
+
+    def note_stored(self, status: TuningStatus) -> None:
+        self._recorded = {identity(each.params): each for each in migrations.finalists(status)}
+        if (best := status.best) and not best.runs and (best.trial_deleted or status.finished_at):
+            kept = best.model_dump(include={"trial", "params", "step", "checkpoint"})
+            self._recorded.setdefault(identity(best.params), Finalist(runs=0, search_value=best.value, **kept))
+
+    def note_start(self, work_hash: str) -> None:
+        self.search_ended_with = work_hash
 
     def candidates(self) -> list[Candidate]:
-        """The finalists in the search's order, and then the other points that have repeats, but no former baseline."""
+        """Returns the finalists in the search's order, and then the other points that have repeats."""
         if (confirm := self._spec.confirm) is None:
             return []
-        objective, found = self._spec.objective, dict[str, Candidate]()
-        groups = {key: [self._trials[index] for index in sorted(same)] for key, same in self._repeats.items()}
-        for trial in (self._trials[index] for index in islice(self._leaderboard, confirm.top)):
-            key = identity(trial.spec.params)
-            found[key] = Candidate(objective, trial, groups.get(key, []), is_wanted=True)
-        for key, repeats in sorted(groups.items(), key=lambda item: item[1][0].index):
-            found.setdefault(key, Candidate(objective, self._original(repeats[0]), repeats, is_wanted=False))
-        if baseline := self._find_baseline(list(found.values())):
-            baseline.is_baseline = baseline.is_wanted = True
-        return [each for each in found.values() if each.is_wanted or not each.first.spec.baseline]
+        table, loss = self._table, self._spec.objective.loss
+        leaders = [table.rows[index] for index in islice(table.leaderboard, confirm.top)]
+        places = {identity(each.params): (each.index not in table.leaderboard.completed, each.loss) for each in leaders}
+        for key, each in self._recorded.items():
+            if each.search_value is not None and trial_index(each.trial) not in table.rows:
+                places[key] = False, loss(each.search_value)
+        finalists = sorted(places, key=lambda key: (places[key][0], places[key][0] or places[key][1]))[: confirm.top]
+        originals = {identity(each.params): each for each in leaders}
+        others = sorted((key for key, same in self._repeats.items() if same), key=lambda key: min(self._repeats[key]))
+        others += (key for key, each in self._recorded.items() if _tests(each))
+        found = [self._candidate(key, originals.get(key)) for key in dict.fromkeys([*finalists, *others])]
+        for candidate in found[: len(finalists)]:
+            candidate.is_wanted = True
+        if baseline := self._find_baseline(found):
+            baseline.figures.baseline = baseline.is_wanted = True
+        return [
+            each for each in found if each.is_wanted or each.figures.search_value is not None or not each.was_baseline
+        ]
 
-    def _original(self, repeat: Trial) -> Trial:
-        index = (repeat.spec.repeat_of or "").rpartition("-")[2]
-        return self._trials.get(int(index), repeat) if index.isdecimal() else repeat
+    def next_move(self, can_afford: Callable[[str], bool]) -> Repeat | None:
+        """The candidates take turns, so that a budget that runs out treats them alike."""
+        wanted = [each for each in self.candidates() if each.is_wanted]
+        if self._spec.confirm is None or self._table.live or not wanted:
+            return None
+        behind = min(wanted, key=lambda each: each.started)
+        if behind.started and self.baseline and not any(each.figures.baseline for each in wanted):
+            return Repeat(wanted[0].figures.params, None, True) if can_afford(wanted[0].figures.trial) else None
+        if behind.started >= self._spec.confirm.repeats or not can_afford(behind.figures.trial):
+            return None
+        return Repeat(behind.figures.params, behind.figures.trial, bool(behind.figures.baseline))
+
+    def due(self, cost_of: Callable[[str], float] = lambda _: 1) -> float:
+        """Returns how many repeats have yet to start if the finalists stay as they are, or what those will cost."""
+        wanted = [each for each in self.candidates() if each.is_wanted]
+        if not wanted or self._spec.confirm is None:
+            return 0
+        repeats = self._spec.confirm.repeats
+        lacks_baseline = self.baseline and not any(each.figures.baseline for each in wanted)
+        own = sum(max(0, repeats - each.started) * cost_of(each.figures.trial) for each in wanted)
+        return own + (repeats * cost_of(wanted[0].figures.trial) if lacks_baseline else 0)
+
+    def reserve(self, cost_of: Callable[[str], float], training: float, work_hash: str) -> float:
+        """Returns what the search must leave. Once repeats run, that includes those of one more finalist."""
+        confirm = self._spec.confirm
+        return self.due(cost_of) + (
+            confirm.repeats * training if confirm and self.search_ended_with == work_hash else 0
+        )
+
+    def ranked(self) -> list[Candidate]:
+        """Returns the points that have repeats, the best first."""
+        return sorted((each for each in self.candidates() if each.repeats or each.is_tested), key=self._merit)
+
+    def finalists(self) -> list[Finalist]:
+        ranked = self.ranked()
+        dropped = [each for each in ranked[1:] if not each.is_wanted][::-1][: max(0, len(ranked) - _MAX_STORED)]
+        return [each.figures for each in ranked if not any(each is other for other in dropped)]
+
+    def winner(self) -> Best | None:
+        """There is none until the search's own winner has had its chance, nor while the first repeats are under way."""
+        candidates = self.candidates() if self._repeats or self._recorded else []
+        untested = [each for each in candidates if each.is_wanted and not each.is_tested]
+        is_first_round = self.live and not any(each.started > 1 and each.is_tested for each in candidates)
+        if not candidates or (untested and (is_first_round or untested[0] is candidates[0])):
+            return None
+        if not (best := min(candidates, key=self._merit)).can_win:
+            return None
+        kept = best.figures.model_dump(include={"trial", "params", "checkpoint", "metrics", "runs"})
+        is_deleted = trial_index(best.figures.trial) not in self._table.rows
+        value, step = best.figures.mean or 0, best.figures.step or 0
+        return Best(value=value, step=step, provisional=False, trial_deleted=is_deleted or None, **kept)
+
+    def warnings(self, has_ended: bool) -> Iterator[str]:
+        candidates, objective = self.ranked(), self._spec.objective
+        if (has_ended or len(candidates) > 1) and significance.ignores_the_seed([each.figures for each in candidates]):
+            yield (
+                f"Every repeat of a point gave the same {objective.metric}, so the script ignores the seed, and the "
+                "repeats say nothing about luck. Seed it with trial.seed(), $(trial.seed) or RUNGWISE_SEED."
+            )
+        for each in (candidate.figures for candidate in candidates):
+            if each.diverged:
+                yield f"{each.diverged} repeats of {each.trial} diverged, so it ranks below steadier points."
+            if each.infeasible:
+                means = (each.metrics or {}) | {objective.metric: each.mean or 0}
+                breach = secondary.breaches(objective, means) or "a condition's metric is missing"
+                kept = "" if candidates[0].can_win else " No finalist is feasible, so the search's winner is shown."
+                yield f"{each.trial} is not feasible on fresh runs: on average, {breach}.{kept}"
+        if has_ended and (
+            untested := [each.figures.trial for each in candidates if each.is_wanted and not each.is_tested]
+        ):
+            kept = "the others' means decide" if self.winner() else "the search's own winner is shown"
+            yield f"No repeat of {', '.join(untested)} gave a result, so {kept}. Retry them, or allow more time."
+        repeats = [run for each in candidates for run in each.repeats]
+        if failed := [run for run in repeats if run.phase is TrialPhase.FAILED]:
+            yield (
+                f"{len(failed)} repeats failed, so their means rest on fewer runs. Fix the cause and retry them. "
+                f"Latest: {failed[-1].name}, {failed[-1].reason}."
+            )
+        if has_ended and (due := self.due() + sum(run.reason in INTERRUPTIONS for run in repeats)):
+            yield f"{due} repeats of confirm have not run. Raise the budget or the timeout, and they will."
+
+    def _candidate(self, key: str, original: TrialResult | None) -> Candidate:
+        repeats, recorded = [each for _, each in sorted(self._repeats.get(key, {}).items())], self._recorded.get(key)
+        if original:
+            name, params = original.name, original.params
+        elif recorded:
+            name, params = recorded.trial, recorded.params
+        else:
+            name, params = repeats[0].repeat_of or repeats[0].name, repeats[0].params
+        first = self._table.rows.get(trial_index(name))
+        figures = self._figures(name, params, first, repeats)
+        if recorded and _tests(recorded) > _tests(figures):
+            figures = figures.model_copy(update=recorded.model_dump(exclude={"baseline", "step", "checkpoint"}))
+        if recorded and (first is None or figures.step is None):
+            figures = figures.model_copy(update=recorded.model_dump(include={"search_value", "step", "checkpoint"}))
+        is_whole = self._spec.confirm and _tests(figures) >= self._spec.confirm.repeats
+        was_baseline = any(each.is_baseline for each in repeats) or bool(recorded and recorded.baseline)
+        return Candidate(figures, repeats, max(len(repeats), _tests(figures) if is_whole else 0), was_baseline)
+
+    def _figures(self, name: str, params: Params, first: TrialResult | None, repeats: list[TrialResult]) -> Finalist:
+        objective, table = self._spec.objective, self._table
+
+        def is_complete(result: TrialResult | None) -> bool:
+            return result is not None and result.state == "completed" and not table.lacks_closing(result)
+
+        points = [each.point for each in repeats if each.point and is_complete(each)]
+        values, means = [each.value for each in points], Metrics()
+        for metric in objective.secondary if points else ():
+            if len(
+                given := [each.metrics[metric] for each in points if each.metrics and metric in each.metrics]
+            ) == len(points):
+                means[metric] = next((each for each in given if isinstance(each, str)), None) or float(
+                    mean(map(float, given))
+                )
+        low, high = significance.interval(values) if len(values) > 1 else (None, None)
+        middle = float(mean(values)) if values else None
+        shown = first.point if first and is_complete(first) else next(iter(points), None)
+        return Finalist(
+            trial=name,
+            params=params,
+            runs=len(values),
+            mean=middle,
+            low=low,
+            high=high,
+            search_value=first.point.value if first and first.point and first.role is Role.SEARCH else None,
+            diverged=sum(each.reason == Reason.DIVERGED for each in repeats) or None,
+            infeasible=(middle is not None and not objective.assess(means | {objective.metric: middle}).is_feasible)
+            or None,
+            metrics=means or None,
+            step=shown and shown.step,
+            checkpoint=shown.checkpoint if shown else None,
+        )
 
     def _find_baseline(self, candidates: list[Candidate]) -> Candidate | None:
         given = self.baseline
         for each in candidates if given else ():
-            params = each.first.spec.params
-            active = {name: value for name, value in given.items() if name in params}
-            if any(repeat.spec.baseline for repeat in each.repeats) and matches(active, params):
+            params = each.figures.params
+            if each.was_baseline and matches({name: value for name, value in given.items() if name in params}, params):
                 return each
         searched = {each.name for each in self._spec.parameters if each.float or each.int or each.choice}
         for place, each in enumerate(candidates if given else ()):  # What it leaves out is the winner's.
-            params = each.first.spec.params
+            params = each.figures.params
             if matches(given, params) and (place == 0 or searched & params.keys() <= given.keys()):
                 return each
         return None
 
-    def due(self) -> int:
-        """How many repeats have yet to start, if the finalists stay as they are."""
-        confirm, wanted = self._spec.confirm, [each for each in self.candidates() if each.is_wanted]
-        if confirm is None:
-            return 0
-        lacks_baseline = bool(self.baseline) and not any(each.is_baseline for each in wanted)
-        return (confirm.repeats if lacks_baseline else 0) + sum(
-            max(0, confirm.repeats - len(each.repeats)) for each in wanted
+    def _merit(self, candidate: Candidate) -> tuple[bool, float, float]:
+        """A mean leaves out the runs that diverged, so their share comes before it."""
+        figures = candidate.figures
+        return (
+            not candidate.can_win,
+            (figures.diverged or 0) / max(1, _tests(figures)),
+            self._spec.objective.loss(figures.mean or 0),
         )
-
-    def ranked(self) -> list[Candidate]:
-        return sorted((each for each in self.candidates() if each.repeats), key=Candidate.merit)
-
-    def winner(self) -> Best | None:
-        """None until the search's own winner has had its chance, and while the others' first runs are under way."""
-        candidates = self.candidates() if self._repeats else []
-        untested = [each for each in candidates if each.is_wanted and not each.is_tested]
-        if not candidates or (untested and (self.live or untested[0] is candidates[0])):
-            return None
-        best, objective = min(candidates, key=Candidate.merit), self._spec.objective
-        if not best.can_win:
-            return None
-        shown = best.first if best.first.status.phase is TrialPhase.SUCCEEDED else best.completed[0]
-        result, means = result_of(objective, shown.status), dict(best.means)
-        assert result is not None
-        return Best(
-            trial=best.first.name,
-            value=float(means.pop(objective.metric)),
-            step=result.step,
-            params=best.first.spec.params,
-            checkpoint=result.checkpoint,
-            provisional=False,
-            metrics=means or None,
-            runs=len(best.values),
-        )
-
-    def finalists(self) -> list[Finalist]:
-        """The best first."""
-        ranked = self.ranked()
-        dropped = [each for each in ranked[1:] if not each.is_wanted][::-1][: max(0, len(ranked) - _MAX_STORED)]
-        return [_finalist(each) for each in ranked if not any(each is other for other in dropped)]
 
 
 def read_baseline(spec: TuningSpec) -> Params:
     return read_point((spec.confirm and spec.confirm.baseline) or {}, spec.parameters, "spec.confirm.baseline")
 
 
-def _finalist(candidate: Candidate) -> Finalist:
-    first, values = candidate.first, candidate.values
-    low, high = significance.interval(values) if len(values) > 1 else (None, None)
-    return Finalist(
-        trial=candidate.name,
-        params=first.spec.params,
-        runs=len(values),
-        mean=float(mean(values)) if values else None,
-        low=low,
-        high=high,
-        search_value=None if first.is_repeat else first.status.value,
-        baseline=candidate.is_baseline or None,
-        diverged=candidate.diverged or None,
-        infeasible=(bool(values) and not candidate.can_win) or None,
-    )
+def _tests(figures: Finalist) -> int:
+    return figures.runs + (figures.diverged or 0)
+
+
+def _for_repeats(spec: TuningSpec) -> TuningSpec:
+    """Nothing stops a repeat early. Without maxSteps, though, the target may be all that ends its training."""
+    changes: dict[str, object] = {"settled": [], "target": None if spec.max_steps else spec.objective.target}
+    return spec.model_copy(update={"objective": spec.objective.model_copy(update=changes)})

@@ -18,7 +18,7 @@ class Ending:
 
 
 def stored_ending(state: TuningState) -> Ending | None:
-    """The ending that the status records, while no edit or retry has given the Tuning more to do."""
+    """Returns the ending that the status records, while no edit or retry has given the Tuning more to do."""
     stored = state.stored
     if not is_at_rest(state) or not (state.problem or state.asks_for_no_more):
         return None
@@ -26,29 +26,37 @@ def stored_ending(state: TuningState) -> Ending | None:
 
 
 def is_at_rest(state: TuningState) -> bool:
-    """Whether the status records an ending, and no trial has run since."""
+    """True if the status records an ending, and no trial has run since."""
     stored = state.stored
-    if stored.finished_at is None or state.standings.live:
+    if stored.finished_at is None or state.slots.live:
         return False
-    return state.next_index == stored.next_index and state.last_finished_at <= stored.finished_at
+    return state.next_index == stored.next_index and state.slots.last_finished_at <= stored.finished_at
+
+
+def target_is_reached(state: TuningState) -> bool:
+    """True once a trial that met the target has run to its end."""
+    best = state.search_best if state.spec.objective.target is not None else None
+    return best is not None and not best.provisional and state.spec.objective.is_met_by(best.value, best.metrics)
 
 
 def target_ending(state: TuningState) -> Ending | None:
-    """It ends the search at once, and the Tuning once any repeats have run."""
-    objective = state.spec.objective
-    winner = state.search_best if state.target_reached else None
-    if not (winner or state.meeting_target):
+    """A target ends the search as soon as a trial meets it, and the Tuning once any repeats have run."""
+    objective, rows = state.spec.objective, state.table.rows
+    if objective.target is None:
         return None
-    value = winner.value if winner else state.trials[min(state.meeting_target)].status.value
-    message = f"{objective.metric} {show(value or 0)} meets the target of {show(objective.target or 0)}."
+    running = (rows[index].point for index in sorted(state.slots.finishing & state.table.live))
+    reached = [state.search_best] if target_is_reached(state) else running
+    if not (met := next((each for each in reached if each and objective.is_met_by(each.value, each.metrics)), None)):
+        return None
+    message = f"{objective.metric} {show(met.value)} meets the target of {show(objective.target)}."
     return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)
 
 
 def forced_ending(state: TuningState, now: float) -> Ending | None:
-    """Derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
+    """This is derived from the present state, so an edit that removes the cause lets the Tuning carry on."""
     if not state.spec.confirm and (ending := target_ending(state)):
         return ending
-    if problem := state.failures.too_many(state.spec.failure_policy.max_failed_trials):
+    if problem := state.totals.failures.too_many(state.spec.failure_policy.max_failed_trials):
         message = f"{problem} To carry on, fix the cause and retry them, or edit the template, ranges or constraints."
         message += latest_failure(state)
         return Ending(TuningPhase.FAILED, Reason.TOO_MANY_FAILURES, message)
@@ -58,14 +66,16 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
         return Ending(phase, Reason.TIMED_OUT, message)
     if state.spec.budget and budget.before_limit(state, now) <= 0:
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
-        used = budget.describe(state.spec.budget, budget.spent(state, now))
+        used = budget.describe(state.spec.budget, state.ledger.spent(now))
         return Ending(phase, Reason.BUDGET_SPENT, f"Used {used}. Raise the budget to carry on.")
     return None
 
 
 def active_seconds(state: TuningState, now: float) -> float:
     stored = state.stored
-    return stored.active_seconds + (max(0, now - stored.active_since) if stored.active_since is not None else 0)
+    return stored.active_seconds + (
+        state.ledger.elapsed(stored.active_since, now) if stored.active_since is not None else 0
+    )
 
 
 def time_left(state: TuningState, now: float) -> float | None:
@@ -77,7 +87,7 @@ def is_timed_out(state: TuningState, now: float) -> bool:
 
 
 def is_past_a_limit(state: TuningState, now: float) -> bool:
-    """Then not even a trial that is saving its model may go on."""
+    """True once the timeout or the hard budget limit has passed. Not even a trial that saves its model goes on."""
     return is_timed_out(state, now) or budget.before_limit(state, now) <= 0
 
 
@@ -89,7 +99,7 @@ def expires_at(spec: TuningSpec, metadata: Metadata, status: TuningStatus) -> fl
 
 
 def latest_failure(state: TuningState) -> str:
-    if not state.failure_times:
+    if not state.totals.failure_times:
         return ""
-    trial = state.trials[state.failure_times.index(-1)]
+    trial = state.trials[state.totals.failure_times.index(-1)]
     return f" Latest: {trial.name}, {trial.status.reason}: {trial.status.message}"

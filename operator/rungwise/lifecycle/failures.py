@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from rungwise.results.table import Ranking
+from rungwise.results.ranking import Ranking
 
 AT_START = 5
 IN_A_ROW = 12

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from rungwise.api import TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
-from rungwise.lifecycle import budget, names, transitions
+from rungwise.lifecycle import budget, learning, names, transitions
+from rungwise.lifecycle.confirm import Repeat
 from rungwise.lifecycle.endings import forced_ending, stored_ending, target_ending
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
@@ -19,7 +19,7 @@ from rungwise.search import Params
 
 @dataclass(frozen=True)
 class Reopen:
-    """Take up a trial that the Tuning's end or its budget cancelled."""
+    """Take up a trial that the Tuning's end or its budget cancelled, or that owes its closing result."""
 
     index: int
 
@@ -31,68 +31,42 @@ class GiveUp:
     index: int
 
 
-@dataclass(frozen=True)
-class Repeat:
-    """Run a finalist or the baseline again. Without `of`, it is the baseline's first run, and `params` the winner's."""
-
-    params: Params
-    of: str | None
-    is_baseline: bool
-
-
 Move = base.Move | Reopen | GiveUp | Repeat
 NewTrial = Start | Clone | Repeat
-"""The moves that need parameters."""
+"""These moves need parameters."""
 
 
 def next_move(state: TuningState, now: float, slots_held: int = 0) -> Move | None:
-    """One move at a time: store it, then ask again. `slots_held` counts ended attempts that still block a slot."""
+    """Returns one move: store it, then ask again. `slots_held` counts ended attempts that still block a slot."""
     if state.spec.suspend or state.problem or stored_ending(state) or forced_ending(state, now):
         return None
-    return wanted_move(state, now, slot_free=len(state.active) + slots_held < state.spec.parallelism)
+    return wanted_move(state, now, slot_free=len(state.slots.active) + slots_held < state.spec.parallelism)
 
 
 def wanted_move(state: TuningState, now: float, slot_free: bool) -> Move | None:
     if (index := budget.unaffordable(state, now)) is not None:
         return GiveUp(index)
     room, is_searching = capacity(state, now, slot_free), target_ending(state) is None
-    for index in _in_turn(state, state.interrupted):  # All first, so that the scheduler sees the search as it was.
+    # All of these come first, so that the scheduler sees the search as it was.
+    for index in _in_turn(state, [*state.slots.interrupted, *sorted(state.table.owing_closing)]):
         is_repeat = state.trials[index].is_repeat
-        budget_left = budget.budget_left(state, now, for_repeats=True) if is_repeat else room.budget_left
-        if (
-            (is_repeat or is_searching)
-            and budget_left.spare > 0
-            and budget_left.cost_to_finish(index) <= budget_left.spare
-        ):
+        left = budget.budget_left(state, now, for_repeats=True) if is_repeat else room.budget_left
+        if (is_repeat or is_searching) and left.covers(left.cost_to_finish(index)):
             return Reopen(index)
-    if slot_free and state.queued:
-        move: base.Move | None = Resume(next(iter(_in_turn(state, state.queued))))
+    if slot_free and state.slots.queued:
+        move: base.Move | None = Resume(next(iter(_in_turn(state, state.slots.queued))))
     else:
-        move = state.scheduler.next_move(state.standings, room) if is_searching else None
+        move = state.scheduler.next_move(state.table, room) if is_searching else None
     if isinstance(move, Resume) and not budget.can_resume(state, now, move.index):
-        return None if state.active else GiveUp(move.index)
+        return None if state.slots.active else GiveUp(move.index)
     return move or (_next_repeat(state, now) if slot_free else None)
 
 
 def _next_repeat(state: TuningState, now: float) -> Repeat | None:
-    """Once the search is over. The candidates take turns, so that a budget that runs out treats them alike."""
-    confirm = state.spec.confirm
-    if confirm is None or state.trials_under_way or not state.leaderboard:
-        return None
-    budget_left = budget.budget_left(state, now, for_repeats=True)
-    if (
-        budget_left.spare <= 0
-        or budget_left.spare < budget_left.training
-        or not state.scheduler.is_up_to_date(state.standings)
-    ):
-        return None
-    wanted = [each for each in state.confirmation.candidates() if each.is_wanted]
-    behind = min(wanted, key=lambda each: len(each.repeats))
-    if behind.repeats and state.confirmation.baseline and not any(each.is_baseline for each in wanted):
-        return Repeat(wanted[0].first.spec.params, None, is_baseline=True)
-    if len(behind.repeats) >= confirm.repeats:
-        return None
-    return Repeat(behind.first.spec.params, behind.name, behind.is_baseline)
+    def can_afford(trial: str) -> bool:
+        return budget.budget_left(state, now, for_repeats=True).covers(budget.cost_to_repeat(state, now, trial))
+
+    return state.confirm.next_move(can_afford) if learning.is_up_to_date(state) else None
 
 
 def capacity(state: TuningState, now: float, slot_free: bool) -> Capacity:
@@ -100,12 +74,11 @@ def capacity(state: TuningState, now: float, slot_free: bool) -> Capacity:
 
 
 def _in_turn(state: TuningState, waiting: Iterable[int]) -> Iterable[int]:
-    """A budget may not reach to all of them, so it goes to the best first."""
-    return sorted(waiting, key=partial(budget.merit, state)) if state.spec.budget else waiting
+    return budget.best_first(state, waiting) if state.spec.budget else waiting
 
 
 def carry_out(state: TuningState, move: Move, now: float, params: Params | None = None) -> Trial:
-    """The Trial to store: a new one with these parameters, or one that exists with its next status."""
+    """Returns the Trial to store: a new one with these parameters, or one that exists with its next status."""
     if isinstance(move, NewTrial):
         assert params is not None
         trial = new_trial(state, params, _parent(state, move) if isinstance(move, Clone) else None)
@@ -148,7 +121,7 @@ def _parent(state: TuningState, clone: Clone) -> Parent:
 def _prune_paused(state: TuningState, status: TrialStatus, now: float, why: str) -> TrialStatus:
     result = status.rungs[-1]
     message = f"Pruned at step {show(result.step)} with {state.spec.objective.metric} {show(result.value)}: {why}."
-    return transitions.end_attempt(status, now, TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message)
+    return transitions.end_attempt(state, status, now, TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message)
 
 
 def _give_up(state: TuningState, trial: Trial, now: float) -> TrialStatus:

@@ -27,22 +27,17 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
         reports = _termination_reports(ending.message)
         status = apply_reports(state, trial.with_status(status), reports, now, may_stop=was_disrupted).status
     if status.open_attempt:
-        status = _outcome(state, trial.with_status(transitions.note_silence(status, now)), view, now)
+        status = _outcome(state, trial.with_status(transitions.note_silence(state, status, now)), view, now)
         status.exit_code = ending.code if ending else None
     if status.reason == Reason.NODE_REJECTED:  # Nothing ran, so there is no log.
         return transitions.with_attempt(status, log_saved=True)
-    return with_log(status, view.log or "", view.share)
+    return with_log(status, view.log or "")
 
 
-def with_log(status: TrialStatus, log: str, share: float | None = None) -> TrialStatus:
-    status = transitions.with_attempt(transitions.settle_share(status, share) if share else status, log_saved=True)
+def with_log(status: TrialStatus, log: str) -> TrialStatus:
+    status = transitions.with_attempt(status, log_saved=True)
     status.log_tail = bounds.log_tail(log) or None
     return status
-
-
-def with_release(status: TrialStatus, view: AttemptView, now: float) -> TrialStatus:
-    exited_at = view.exit.finished_at if view.exit else None
-    return transitions.release(status, view.held_since, min(now, exited_at + 1) if exited_at else now)
 
 
 def disrupt(state: TuningState, status: TrialStatus, now: float, cause: str) -> TrialStatus:
@@ -68,13 +63,13 @@ def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     if failure and failure.reason is Reason.NODE_REJECTED:
         if status.attempt.started_at is not None:  # A node that has restarted admits its pods again.
             return disrupt(state, status, now, failure.message)
-        return transitions.reject(status, now, view.node or "", failure.message)
+        return transitions.reject(state, status, now, view.node or "", failure.message)
     if failure and failure.refused_null and not (status.omit_null or state.spec.arguments.omit_null):
         nulls = [name for name, value in trial.spec.params.items() if value is None]
-        return transitions.retry_without_null(status, now, failure.message, nulls)
-    had_neighbours = view.share is not None and view.share < 1 and not status.runs_alone
+        return transitions.retry_without_null(state, status, now, failure.message, nulls)
+    had_neighbours = (state.ledger.share(status.attempt, now) or 1) < 1 and not status.runs_alone
     if failure and had_neighbours and (failure.out_of_space or failure.reason in _OUT_OF_MEMORY):
-        return transitions.retry_alone(status, now, failure.reason)
+        return transitions.retry_alone(state, status, now, failure.reason)
     if failure:
         return transitions.fail_attempt(state, status, now, failure.reason, failure.message)
     if status.value is None:

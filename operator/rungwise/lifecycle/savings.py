@@ -12,7 +12,7 @@ from rungwise.results.sums import Sum
 
 @dataclass
 class _Paces:
-    """Seconds per step, without start-up, of some trials."""
+    """Sums up the seconds per step of some trials, without their start-up."""
 
     trials: int = 0
     timed: Sum = field(default_factory=Sum)
@@ -30,7 +30,7 @@ class Savings:
         self._all = _Paces()
 
     def add(self, status: TrialStatus, sign: int) -> None:
-        """With a sign of -1, takes the trial out again."""
+        """With a sign of -1, this takes the trial out again."""
         if self._spec.max_steps is None or not status.finished:
             return
         self._all.add(status.seconds_per_step, sign)
@@ -46,7 +46,7 @@ class Savings:
 
     @property
     def full_length(self) -> float:
-        """The mean of the trials that ran to their end, or maxSteps until one has."""
+        """A whole training is the mean of the trials that ran to their end, or maxSteps until one has."""
         return self._lengths.mean if self._lengths.mean is not None else self._spec.max_steps or 0
 
     @property

@@ -55,13 +55,17 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
     view = observed.view
     if trial.status.open_attempt and view and view.has_ended:
         return _conclude(state, trial, view, observed)  # Before any order, which would throw a result away.
+    if (attempt := trial.status.open_attempt) and view is None and attempt.started_at is not None:
+        # It went while nobody watched, so it is charged up to its last sign of life.
+        signs = (attempt.started_at, attempt.reported_at or 0, *(each.since for each in state.ledger.downtime))
+        return outcomes.disrupt(state, trial.status, min(observed.now, max(signs)), _DELETED)
     if (ordered := _follow_orders(state, trial, observed.now)) is not None:
         return ordered
     if attempt := trial.status.open_attempt:
         return _watch_attempt(state, trial, attempt, observed)
     if view and (step := _clean_up(state, trial, view, observed.now)):
         return step
-    if trial.index not in state.active:
+    if trial.index not in state.slots.active:
         return Wait()
     if state.problem:
         return _blocked_by(trial.status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
@@ -73,19 +77,13 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
 def shared_inputs(state: TuningState, now: float) -> object:
     """What `next_step` reads of the Tuning as a whole. When it changes, every trial is due another look."""
     ending = forced_ending(state, now) or target_ending(state)
-    timeouts = progress_timeout(state), bool(state.standings.succeeded), is_past_a_limit(state, now)
+    timeouts = progress_timeout(state), bool(state.table.succeeded), is_past_a_limit(state, now)
     return state, state.problem, ending and ending.reason, timeouts
 
 
 def is_kept(state: TuningState, trial: Trial, view: AttemptView) -> bool:
     """The latest failed attempts stay for `kubectl logs`."""
-    return view.can_be_kept and trial.index in state.latest_failures(FAILED_ATTEMPTS_KEPT)
-
-
-def awaits_release(state: TuningState, status: TrialStatus) -> bool:
-    """Whether the time that an ended attempt's pod takes to go has yet to be counted. It costs a write."""
-    attempt, budget = status.attempt, state.spec.budget
-    return bool(budget and budget.gpu_time and attempt and attempt.ended_at is not None and attempt.released_at is None)
+    return view.can_be_kept and trial.index in state.totals.latest_failures(FAILED_ATTEMPTS_KEPT)
 
 
 def overdue(view: AttemptView) -> Blocker:
@@ -116,10 +114,12 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
     if status.finished:
         return None
     if trial.spec.stop:
-        return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.STOPPED, "Stopped through spec.stop.")
+        return transitions.end_attempt(
+            state, status, now, TrialPhase.CANCELLED, Reason.STOPPED, "Stopped through spec.stop."
+        )
     if not state.in_search(trial):
         message = "The spec was repaired, and the search started over."
-        return transitions.end_attempt(status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
+        return transitions.end_attempt(state, status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
     may_save_its_model = status.final and status.open_attempt and not is_past_a_limit(state, now)
     ending = forced_ending(state, now) or (None if trial.is_repeat else target_ending(state))
     if ending and not may_save_its_model:
@@ -134,14 +134,14 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
 def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed: Observed) -> NextStep:
     status, view, now = trial.status, observed.view, observed.now
     if attempt.started_at is None and not (view and view.started_at) and (cause := _outdated(state, status, view)):
-        return transitions.end_attempt(status, now, TrialPhase.PENDING, Reason.RETRYING, cause)
+        return transitions.end_attempt(state, status, now, TrialPhase.PENDING, Reason.RETRYING, cause)
     shortfall, waits = view.shortfall if view else None, []
     if view and shortfall and shortfall.since is not None and not attempt.placed:
         if (left := shortfall.since + (limit := placement_timeout(state)) - now) <= 0:
-            return transitions.release_gang(status, now, view, limit)
+            return transitions.release_gang(state, status, now, view, limit)
         waits.append(left)
     if view is None or (shortfall and shortfall.lacks_pods):
-        if attempt.placed or (view is None and attempt.started_at is not None):
+        if attempt.placed:
             return outcomes.disrupt(state, status, now, _DELETED)
         if state.problem:
             return _blocked_by(status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
@@ -164,12 +164,12 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
         left = attempt.told_to_stop_at + view.grace_seconds - now
         return Wait(left) if left > 0 else transitions.succeed(state, status, now)
 
-    deadline = first_deadline(state, trial, view, observed.heard_at)
+    deadline = first_deadline(state, trial, view, observed.heard_at, now)
     if deadline and deadline.at <= now:
         if view.node_lost:
             return outcomes.disrupt(state, status, now, f"The node {view.node} stopped answering.")
         if deadline.next_limit and not status.final:
-            return transitions.retry_with_longer_timeout(status, now, deadline.message, deadline.next_limit)
+            return transitions.retry_with_longer_timeout(state, status, now, deadline.message, deadline.next_limit)
         return transitions.fail_attempt(state, status, now, deadline.reason, deadline.message)
     waits += [deadline.at - now] if deadline else []
     if attempt.started_at is None:
@@ -193,20 +193,20 @@ def _outdated(state: TuningState, status: TrialStatus, view: AttemptView | None)
     """Why an attempt that has not started should be given up, if it should."""
     if state.problem:  # It would wait with its GPU until the spec is fixed.
         return "The spec was refused before the trial started." if view and view.awaits_order else None
-    return "The template changed before the pod started." if status.template_hash != state.template_hash else None
+    return "The template changed before the pod started." if status.template_hash != state.hashes.template else None
 
 
 def _clean_up(state: TuningState, trial: Trial, view: AttemptView, now: float) -> NextStep | None:
     """The steps for what is left of an ended attempt. None once it no longer stands in the way of the next."""
     status = trial.status
     assert status.attempt is not None
-    if view.released and awaits_release(state, status):
-        return outcomes.with_release(status, view, now)
+    if view.freed_at is not None and state.ledger.awaits_release(status):
+        return transitions.release(state, status, view.held_since, min(now, view.freed_at))
     if view.stopping_since is None:
         if not status.attempt.log_saved and (view.started_at or view.exit or status.attempt.started_at):
-            return Operation.READ_LOG if view.log is None else outcomes.with_log(status, view.log, view.share)
+            return Operation.READ_LOG if view.log is None else outcomes.with_log(status, view.log)
         return Wait() if is_kept(state, trial, view) else Operation.STOP
-    if view.released or trial.index not in state.active:
+    if view.released or trial.index not in state.slots.active:
         return None
     grace_ends_at = view.grace_ends_at or view.stopping_since + view.grace_seconds
     if (left := grace_ends_at + OVERDUE_SECONDS - now) > 0:

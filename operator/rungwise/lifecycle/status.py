@@ -7,7 +7,7 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
-from rungwise.lifecycle import budget, costs, warnings
+from rungwise.lifecycle import budget, learning, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import (
     Ending,
@@ -46,12 +46,12 @@ def summarize(
     blocker: Blocker | None = None,
     advice: Sequence[str] = (),
 ) -> TuningStatus:
-    """`tidying`: attempts or files of ended trials are still being dealt with. `blocker`: one that no trial shows."""
+    """`tidying` is true while what is left of ended trials is dealt with. `blocker` is one that no trial shows."""
     stored = state.stored
     current = _phase(state, now, tidying, blocker)
     ended = current.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and current.reason != Reason.INVALID_SPEC
     clock_runs = current.phase in (TuningPhase.PENDING, TuningPhase.RUNNING)
-    finished_at = stored.finished_at if is_at_rest(state) else max(now, state.last_finished_at)
+    finished_at = stored.finished_at if is_at_rest(state) else max(now, state.slots.last_finished_at)
     status = TuningStatus(
         observed_generation=state.tuning.metadata.generation,
         phase=current.phase,
@@ -63,21 +63,23 @@ def summarize(
         advice=_bounded([*advice, *warnings.advice(state, now)]),
         accepted_spec=state.accepted_spec,
         spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
-        search_hash=state.search_hash,
-        meaning_hash=state.meaning_hash,
+        search_hash=state.hashes.search,
+        meaning_hash=state.hashes.meaning,
         warm_start=state.warm_start,
         first_index=state.first_index,
         next_index=state.next_index,
         initial_points_run=state.initial_points_run or None,
-        repeats_started=state.repeats_started,
-        search_ended_with=state.search_ended_with,
-        front=front.entries(state.spec.objective, [state.trials[index] for index in state.front.spread()]) or None,
-        confirmation=state.confirmation.finalists() or None,
+        repeats_started=state.confirm.started,
+        search_ended_with=state.confirm.search_ended_with,
+        front=front.entries(state.spec.objective, [state.table.rows[index] for index in state.table.front.spread()])
+        or None,
+        confirmation=state.confirm.finalists() or None,
         started_at=stored.started_at or (now if clock_runs else None),
         finished_at=finished_at if ended else None,
-        ended_with=((stored_ending(state) and stored.ended_with) or state.work_hash) if ended else None,
+        ended_with=((stored_ending(state) and stored.ended_with) or state.hashes.work) if ended else None,
         active_seconds=stored.active_seconds if clock_runs else round(active_seconds(state, now), 3),
         active_since=(stored.active_since or now) if clock_runs else None,
+        downtime=state.ledger.downtime or None,
         origin_uid=stored.origin_uid,
     ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
     if not ended:
@@ -90,19 +92,19 @@ def summarize(
 
 
 def figures(state: TuningState, now: float) -> dict[str, object]:
-    """The fields of the status that are sums over its trials."""
-    totals, used = state.totals, gpu_seconds(state, now)
+    """Returns the fields of the status that are sums over its trials."""
+    totals, used = state.totals, state.ledger.gpu_seconds(now)
     counts = sorted((outcome, count) for outcome, count in totals.trials.items() if count)
     return {
         "trials": TrialCounts(**{phase.lower(): totals.count(phase) for phase in TrialPhase}),
         "rungs": _rungs(state),
         "best": state.best,
-        "steps_used": round(totals.steps_used.total, 6),
-        "steps_saved": round(state.savings.steps, 6),
+        "steps_used": round(state.ledger.steps_used.total, 6),
+        "steps_saved": round(state.ledger.savings.steps, 6),
         "gpu_seconds": round(sum(used.values()), 1),
         "gpu_seconds_saved": round(gpu_seconds_saved(state), 1),
-        "training_share": None if (share := state.costs.training_share) is None else round(share, 2),
-        "budget": budget.summarize(state, now),
+        "training_share": None if (share := state.ledger.costs.training_share) is None else round(share, 2),
+        "budget": state.ledger.budget_status(now),
         "tally": Tally(
             outcomes=[OutcomeCount(phase=phase, reason=reason, trials=count) for (phase, reason), count in counts],
             gpu_seconds={phase.value: rounded for phase, seconds in used.items() if (rounded := round(seconds, 3))},
@@ -124,24 +126,14 @@ def waiting_for_restore(state: TuningState, obstacle: str, generation: int, now:
     return state.stored.model_copy(update=changes | {"conditions": conditions, "observed_generation": generation})
 
 
-def gpu_seconds(state: TuningState, now: float) -> dict[TrialPhase, float]:
-    """By the present phase of the trials that used them, open attempts included."""
-    used = {phase: seconds.total for phase, seconds in state.totals.gpu_seconds.items()}
-    for index in state.active:
-        attempt = state.trials[index].status.open_attempt
-        if attempt:
-            used[TrialPhase.RUNNING] += attempt.gpus_held * costs.held_for(attempt, now)
-    return used
-
-
 def gpu_seconds_saved(state: TuningState) -> float:
     """Nothing is saved where a clone trains on in a pruned trial's place."""
-    return 0 if state.scheduler.makes_clones else state.savings.seconds(per_gpu=True)
+    return 0 if state.scheduler.makes_clones else state.ledger.savings.seconds(per_gpu=True)
 
 
 def blocked_trials(state: TuningState) -> list[Blocker]:
-    """What blocks each trial that has a slot but cannot start, the most serious first."""
-    statuses = (state.trials[index].status for index in sorted(state.active))
+    """Returns what blocks each trial that has a slot but cannot start, the most serious first."""
+    statuses = (state.trials[index].status for index in sorted(state.slots.active))
     blockers = [Blocker(Reason(each.reason), each.message or "") for each in statuses if each.reason in BLOCKERS]
     return sorted(blockers, key=lambda each: each.reason in CAPACITY_BLOCKERS)
 
@@ -156,7 +148,7 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
     running = state.totals.count(TrialPhase.RUNNING)
     busy = TuningPhase.RUNNING if running or state.stored.phase is not TuningPhase.PENDING else TuningPhase.PENDING
     if ending := forced_ending(state, now) or _natural_ending(state, now):
-        if state.active or state.standings.live or tidying:
+        if state.slots.active or state.slots.live or tidying:
             if blocker and blocker.reason is Reason.OPERATOR_ERROR:
                 return _Phase(busy, blocker.reason, blocker.message)
             return _Phase(TuningPhase.RUNNING, Reason.FINISHING, ending.message, progressing=True)
@@ -164,46 +156,45 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
     if state.problem:
         return _Phase(busy if running else TuningPhase.FAILED, Reason.INVALID_SPEC, str(state.problem))
     if state.spec.suspend:
-        phase = busy if state.active else TuningPhase.SUSPENDED
+        phase = busy if state.slots.active else TuningPhase.SUSPENDED
         return _Phase(phase, Reason.SUSPENDED, "Suspended. Clear spec.suspend, or use `rungwise resume`, to carry on.")
     if blocker:
         return _Phase(busy, blocker.reason, blocker.message)
 
-    summary = f"{running} running, {state.trials_started - state.trials_under_way} finished"
+    summary = f"{running} running, {state.trials_started - len(state.table.live)} finished"
     summary += f" of {state.spec.max_trials}." if state.spec.max_trials else "."
-    if state.confirmation.live:
-        done = state.repeats_started - len(state.confirmation.live)
-        summary += (
-            f" Confirming the best: {done} of {state.repeats_started + state.confirmation.due()} repeats finished."
-        )
+    if state.confirm.live:
+        done = state.confirm.started - len(state.confirm.live)
+        summary += f" Confirming the best: {done} of {state.confirm.started + state.confirm.due()} repeats finished."
     if state.spec.budget:
-        summary += f" The budget is {budget.spent(state, now) / state.spec.budget.total:.0%} spent."
+        summary += f" The budget is {state.ledger.spent(now) / state.spec.budget.total:.0%} spent."
     summary = " ".join([summary, *warnings.warm_start_summary(state.warm_start)])
     if blocked := blocked_trials(state):
         # Between two trials of a run that capacity only slows, nothing runs for a moment, but one is starting.
-        if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.active):
+        if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.slots.active):
             return _Phase(busy, blocked[0].reason, blocked[0].message)
         summary += f" {held_back_by(blocked[0])}"
-    if not running and busy is TuningPhase.PENDING and len(state.trials) == len(state.active):
+    if not running and busy is TuningPhase.PENDING and len(state.trials) == len(state.slots.active):
         return _Phase(busy, Reason.STARTING, "Starting the first trials.", progressing=True)
     return _Phase(TuningPhase.RUNNING, Reason.TRIALS_RUNNING, summary, progressing=True)
 
 
 def _natural_ending(state: TuningState, now: float) -> Ending | None:
     started, limit = state.trials_started, state.spec.budget
-    if state.standings.live or not state.search_is_current or wanted_move(state, now, slot_free=True):
+    if state.slots.live or not state.search_is_current or wanted_move(state, now, slot_free=True):
         return None
-    if not (state.problem or state.scheduler.is_up_to_date(state.standings)):
+    if not (state.problem or learning.is_up_to_date(state)):
         return None
-    lacks_budget = bool(state.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial()))
+    lacks_budget = bool(
+        state.slots.interrupted or (state.trials_left and not capacity(state, now, True).allows_new_trial())
+    )
     if (winner := state.best) is None:
         diverged = state.totals.trials[TrialPhase.PRUNED, Reason.DIVERGED]
         cause = f" In {diverged} the objective was NaN or infinite." if diverged else ""
         if unmet := warnings.unmet_conditions(state):
             return Ending(TuningPhase.FAILED, Reason.NO_RESULT, unmet)
-        remedy = (
-            f"{'retry them or ' if state.failure_times else ''}raise {'the budget' if lacks_budget else 'maxTrials'}"
-        )
+        remedy = "retry them or " * bool(state.totals.failure_times)
+        remedy += "raise the budget" if lacks_budget else "raise maxTrials"
         return Ending(
             TuningPhase.FAILED,
             Reason.NO_RESULT,
@@ -213,12 +204,12 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
     message = (
         target.message if target else f"Best of {started} trials: {winner.trial}, with {metric} {show(winner.value)}."
     )
-    verdict = significance.verdict(metric, state.confirmation.finalists()) if winner.runs else None
+    verdict = significance.verdict(metric, state.confirm.finalists()) if winner.runs else None
     message = " ".join([message, *filter(None, [verdict]), *warnings.warm_start_summary(state.warm_start)])
     if target:
         return Ending(target.phase, target.reason, message)
-    if limit and (lacks_budget or state.confirmation.due()):
-        used = budget.describe(limit, budget.spent(state, now))
+    if limit and (lacks_budget or state.confirm.due()):
+        used = budget.describe(limit, state.ledger.spent(now))
         return Ending(TuningPhase.SUCCEEDED, Reason.BUDGET_SPENT, f"{message} Used {used}; the rest finishes no trial.")
     reason = Reason.COMPLETED if state.trials_left else Reason.MAX_TRIALS_REACHED
     return Ending(TuningPhase.SUCCEEDED, Reason.SPACE_EXHAUSTED if state.exhausted else reason, message)
@@ -255,7 +246,7 @@ def _rungs(state: TuningState) -> list[RungSummary]:
             passed=len(rung.passed),
             cutoff=scheduler.cutoff(rung),
         )
-        for (bracket, step), rung in state.standings.rungs.items()
+        for (bracket, step), rung in state.table.rungs.items()
     ]
 
 

@@ -33,10 +33,10 @@ def progress_timeout(state: TuningState) -> float | None:
     policy = state.spec.failure_policy
     if policy.progress_timeout is not None:
         return policy.progress_timeout
-    if not state.standings.succeeded and len(state.silences) < PRUNED_TO_LEARN:
+    if not state.table.succeeded and len(state.totals.silences) < PRUNED_TO_LEARN:
         return None
     floor = policy.min_progress_timeout * (1 if state.totals.with_progress else END_ONLY_FACTOR)
-    return max(floor, round(SILENCE_FACTOR * state.silences.score(-1)))
+    return max(floor, round(SILENCE_FACTOR * state.totals.silences.score(-1)))
 
 
 def placement_timeout(state: TuningState) -> float:
@@ -45,7 +45,7 @@ def placement_timeout(state: TuningState) -> float:
     return state.spec.failure_policy.placement_timeout or default
 
 
-def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at: float) -> Deadline | None:
+def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at: float, now: float) -> Deadline | None:
     """`heard_at` is the trial's last report or heartbeat, or when the operator began to listen if that is later."""
     status, attempt = trial.status, trial.status.attempt
     assert attempt is not None
@@ -54,7 +54,13 @@ def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at
     deadlines = []
     if (limit := state.spec.failure_policy.trial_timeout) is not None:
         message = f"Ran longer than trialTimeout ({format_duration(limit)})."
-        deadlines.append(Deadline(attempt.started_at + limit - status.run_seconds, Reason.TIMED_OUT, message))
+        deadlines.append(
+            Deadline(
+                now + limit - status.run_seconds - state.ledger.elapsed(attempt.started_at, now),
+                Reason.TIMED_OUT,
+                message,
+            )
+        )
     if (silence := _allowed_silence(state, trial)) is not None:
         is_learned = state.spec.failure_policy.progress_timeout is None
         kind = "the learned progressTimeout" if is_learned else "progressTimeout"
@@ -72,7 +78,7 @@ def _allowed_silence(state: TuningState, trial: Trial) -> float | None:
     timeout = progress_timeout(state)
     if timeout is None or state.spec.failure_policy.progress_timeout is not None:
         return timeout
-    if trial.status.final and not state.standings.succeeded:
+    if trial.status.final and not state.table.succeeded:
         timeout *= END_ONLY_FACTOR  # No trial has yet shown how long the work after the last report takes.
     return max(timeout, trial.status.allowed_silence or 0, round(SILENCE_FACTOR * trial.status.longest_silence))
 

@@ -1,46 +1,53 @@
-"""Sums over a Tuning's trials, kept up to date as each one changes."""
+"""Counts of how a Tuning's trials have fared, kept up to date as each one changes."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.trial import TrialStatus
-from rungwise.lifecycle.costs import held_seconds
-from rungwise.results.sums import Sum
+from rungwise.api.spec import TuningSpec
+from rungwise.api.trial import Trial
+from rungwise.lifecycle.failures import FailureCount
+from rungwise.reports import trial_warnings
+from rungwise.results.ranking import Ranking
+from rungwise.results.record import Role
+from rungwise.results.search_warnings import Completions
 
 
-@dataclass
 class Totals:
-    trials: Counter[tuple[TrialPhase, str]] = field(default_factory=Counter)
-    """By phase and reason."""
-    gpu_seconds: dict[TrialPhase, Sum] = field(default_factory=lambda: {phase: Sum() for phase in TrialPhase})
-    held_seconds: Sum = field(default_factory=Sum)
-    """What budget.gpuTime counts."""
-    stepless: int = 0
-    """Trials that ran and reported no step. budget.steps counts one for each, or it might never be spent."""
-    steps_used: Sum = field(default_factory=Sum)
-    stalls: int = 0
-    disruptions: int = 0
-    with_objective: int = 0
-    with_progress: int = 0
-    """Healthy trials that reported more than their end."""
+    def __init__(self, spec: TuningSpec) -> None:
+        self.trials = Counter[tuple[TrialPhase, str]]()
+        """The trials are counted by phase and reason."""
+        self.stalls = self.disruptions = self.with_objective = 0
+        self.with_progress = 0
+        """This many healthy trials reported more than their end."""
+        self.silences = Ranking()
+        """The healthy trials are in order of their longest silence."""
+        self.failures, self.failure_times = FailureCount(), Ranking()
+        self.warned: dict[str, Ranking] = {}
+        """For each code, these trials have such a warning."""
+        self.completions = Completions(spec)
 
-    def add(self, status: TrialStatus, in_search: bool, sign: int) -> None:
-        """With a sign of -1, takes the trial out again."""
+    def add(self, trial: Trial, role: Role, sign: int) -> None:
+        """With a sign of -1, this takes the trial out again."""
+        status, index, present = trial.status, trial.index, sign > 0
         self.trials[status.phase, status.reason or ""] += sign
-        self.gpu_seconds[status.phase].add(status.gpu_seconds, sign)
-        self.held_seconds.add(held_seconds(status), sign)
-        self.stepless += sign * (bool(status.runs) and not status.steps_used)
-        self.steps_used.add(status.steps_used, sign)
         self.stalls += sign * status.stalls
         self.disruptions += sign * status.disruptions
-        if in_search:
-            self.with_objective += sign * bool(status.last or status.closing or status.rungs)
-            self.with_progress += sign * (is_healthy(status) and bool(status.rungs or " " in (status.curve or "")))
+        self.failure_times.set(index, status.finished_at if present and status.phase is TrialPhase.FAILED else None)
+        if role is Role.ABANDONED:
+            return
+        is_healthy = status.phase is TrialPhase.SUCCEEDED or status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG)
+        self.with_objective += sign * bool(status.last or status.closing or status.rungs)
+        self.with_progress += sign * (is_healthy and bool(status.rungs or " " in (status.curve or "")))
+        self.silences.set(index, status.longest_silence if present and is_healthy else None)
+        if role is Role.SEARCH:
+            self.completions.add(status, sign)
+        for code in trial_warnings.by_code(status):
+            self.warned.setdefault(code, Ranking()).set(index, index if present else None)
+            if not self.warned[code]:
+                del self.warned[code]
 
     def count(self, phase: TrialPhase) -> int:
-        return sum(number for (counted, _), number in self.trials.items() if counted is phase)
+        return sum(number for (its_phase, _), number in self.trials.items() if its_phase is phase)
 
-
-def is_healthy(status: TrialStatus) -> bool:
-    return status.phase is TrialPhase.SUCCEEDED or status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG)
+    def latest_failures(self, count: int) -> list[int]:
+        return [self.failure_times.index(-place) for place in range(1, min(count, len(self.failure_times)) + 1)]

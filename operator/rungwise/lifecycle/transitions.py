@@ -4,11 +4,10 @@ from rungwise.api.base import format_duration, show
 from rungwise.api.reasons import FINISHED_PHASES, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Rejection, Run, Trial, TrialStatus
 from rungwise.api.warnings import WarningCode
-from rungwise.lifecycle import costs
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.reports import bounds, restore, secondary, trial_warnings
-from rungwise.results.record import result_of, values_of
+from rungwise.results.record import metrics_of, result_of
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
 _FROM_OUTSIDE = (Reason.DISRUPTED, Reason.STALLED, Reason.TIMED_OUT)
@@ -44,8 +43,8 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
         restore_from=checkpoint,
         restore_step=status.step,
     )
-    status.template_hash, status.constraints_hash = state.template_hash, state.constraints_hash
-    status.search_hash = state.meaning_hash
+    status.template_hash, status.constraints_hash = state.hashes.template, state.hashes.constraints
+    status.search_hash = state.hashes.meaning
     status.exit_code = status.files = None
     return status
 
@@ -57,56 +56,49 @@ def mark_running(status: TrialStatus, since: float, node: str | None = None) -> 
     return status
 
 
-def end_attempt(status: TrialStatus, now: float, phase: TrialPhase, reason: Reason, message: str) -> TrialStatus:
-    """Store an outcome, and account for the attempt if one is open."""
-    attempt = status.open_attempt
-    status = with_attempt(status, ended_at=now) if attempt else status.model_copy()
+def end_attempt(
+    state: TuningState, status: TrialStatus, now: float, phase: TrialPhase, reason: Reason, message: str
+) -> TrialStatus:
+    """Stores an outcome, and accounts for the attempt if one is open."""
+    attempt, ledger = status.open_attempt, state.ledger
+    status = with_attempt(status, ended_at=now, share=ledger.share(attempt, now)) if attempt else status.model_copy()
     if attempt:
-        _charge(status, attempt, costs.held_for(attempt, now))
+        _charge(status, attempt, ledger.held(attempt, now))
     if attempt and attempt.started_at is not None:
-        seconds = max(0, now - attempt.started_at)
-        status.run_seconds = round(status.run_seconds + seconds, 3)
-        run = Run(started_at=attempt.started_at, ended_at=now, node=attempt.node, reason=reason)
-        run.startup_seconds, run.attempt, run.pod = attempt.startup_seconds, status.attempts, attempt.pod
-        status.runs = [*status.runs, run][-bounds.MAX_RUNS :]
+        status.run_seconds = round(status.run_seconds + ledger.elapsed(attempt.started_at, now), 3)
+        run = Run(started_at=attempt.started_at, ended_at=now, reason=reason, attempt=status.attempts)
+        kept = attempt.model_dump(include={"node", "startup_seconds", "pod", "slot"})
+        status.runs = [*status.runs, run.model_copy(update=kept)][-bounds.MAX_RUNS :]
     status.phase, status.reason, status.message = phase, reason, bounds.head(message)
     status.finished_at = now if phase in FINISHED_PHASES else None
     return status
 
 
-def release(status: TrialStatus, held_since: float | None, now: float) -> TrialStatus:
-    """Account for the time that an ended attempt's pod took to go, and for a start that was too quick to be noted."""
+def release(state: TuningState, status: TrialStatus, held_since: float | None, now: float) -> TrialStatus:
+    """Accounts for the time that an ended attempt's pod took to go, and for a start that was too quick to be noted."""
     before = status.attempt
     assert before is not None and before.ended_at is not None
-    status = with_attempt(status, held_since=before.held_since or held_since, released_at=max(now, before.ended_at))
-    after = status.attempt
-    assert after is not None and after.released_at is not None
-    _charge(status, after, costs.held_for(after, after.released_at) - costs.held_for(before, before.ended_at))
-    return status
-
-
-def settle_share(status: TrialStatus, share: float) -> TrialStatus:
-    """For an ended attempt, once it is known how many neighbours it had."""
-    before = status.attempt
-    assert before is not None and before.ended_at is not None
-    status, seconds = with_attempt(status, share=round(share, 4)), costs.held_for(before, before.ended_at)
-    _charge(status, before, seconds * (share / (before.share or 1) - 1))
+    now = max(now, before.ended_at)
+    after = before.model_copy(update={"held_since": before.held_since or held_since, "released_at": now})
+    status = status.model_copy(update={"attempt": after})
+    _charge(status, after, state.ledger.held(after, now) - state.ledger.held(before, before.ended_at))
     return status
 
 
 def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
     if attempt.gpus:
-        status.gpu_seconds = round(status.gpu_seconds + costs.devices(attempt) * seconds, 3)
+        status.gpu_seconds = round(status.gpu_seconds + seconds, 3)
     else:
-        status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + costs.devices(attempt) * seconds, 3)
+        status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + seconds, 3)
 
 
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
     assert status.value is not None
     objective, result = state.spec.objective, result_of(state.spec.objective, status)
-    breach = secondary.breaches(objective, values := values_of(objective, status, result))
+    values = metrics_of(objective, status, result) | {objective.metric: status.value}
+    breach = secondary.breaches(objective, values)
     message = f"Completed with {objective.metric} {show(status.value)}{f', but {breach}' if breach else ''}."
-    status = end_attempt(status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
+    status = end_attempt(state, status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
     if missing := secondary.never_arrived(state.spec, status, values):
         trial_warnings.withdraw(status, WarningCode.METRIC_LATE)
         trial_warnings.add(status, WarningCode.METRIC_MISSING, missing)
@@ -130,24 +122,24 @@ def keep_final_result(state: TuningState, status: TrialStatus, now: float) -> Tr
 def interrupt(
     state: TuningState, status: TrialStatus, now: float, phase: TrialPhase, reason: Reason, message: str
 ) -> TrialStatus:
-    """End the attempt for a cause that lies with the Tuning."""
-    ended = end_attempt(status, now, phase, reason, message)
+    """Ends the attempt for a cause that lies with the Tuning."""
+    ended = end_attempt(state, status, now, phase, reason, message)
     return keep_final_result(state, ended, now) if status.final and status.open_attempt else ended
 
 
-def note_silence(status: TrialStatus, now: float) -> TrialStatus:
-    """Measured between stored times, so that an operator's absence makes the learned timeout longer, never shorter."""
+def note_silence(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
+    """Measures between stored times, so that an operator's absence makes the learned timeout longer, never shorter."""
     assert status.attempt is not None
     since = status.attempt.reported_at or status.attempt.started_at or now
     status = with_attempt(status, reported_at=now)
-    status.longest_silence = round(max(status.longest_silence, now - since), 3)
+    status.longest_silence = round(max(status.longest_silence, state.ledger.elapsed(since, now)), 3)
     return status
 
 
 def fail_attempt(state: TuningState, status: TrialStatus, now: float, reason: Reason, message: str) -> TrialStatus:
-    """End the attempt, and with it the trial unless the failure policy grants another."""
+    """Ends the attempt, and with it the trial unless the failure policy grants another."""
     policy = state.spec.failure_policy
-    status = end_attempt(status, now, TrialPhase.FAILED, reason, message)
+    status = end_attempt(state, status, now, TrialPhase.FAILED, reason, message)
     status.stalls += reason is Reason.STALLED
     if status.final and reason in _FROM_OUTSIDE:
         return keep_final_result(state, status, now)
@@ -163,16 +155,20 @@ def fail_attempt(state: TuningState, status: TrialStatus, now: float, reason: Re
     return _retry(status, message)
 
 
-def retry_with_longer_timeout(status: TrialStatus, now: float, message: str, allowed_silence: float) -> TrialStatus:
+def retry_with_longer_timeout(
+    state: TuningState, status: TrialStatus, now: float, message: str, allowed_silence: float
+) -> TrialStatus:
     """A learned limit comes from the quickest trials, so passing it once does not show a hang. It uses no retry."""
-    status = end_attempt(status, now, TrialPhase.FAILED, Reason.STALLED, message)
+    status = end_attempt(state, status, now, TrialPhase.FAILED, Reason.STALLED, message)
     status.stalls, status.allowed_silence = status.stalls + 1, allowed_silence
     return _retry(status, f"{message} The next attempt may be silent for {format_duration(allowed_silence)}.")
 
 
-def retry_without_null(status: TrialStatus, now: float, message: str, names: list[str]) -> TrialStatus:
+def retry_without_null(
+    state: TuningState, status: TrialStatus, now: float, message: str, names: list[str]
+) -> TrialStatus:
     """Most scripts have no way to spell null, and mean by it their default. It uses no retry."""
-    status = end_attempt(status, now, TrialPhase.FAILED, Reason.ERROR, message)
+    status = end_attempt(state, status, now, TrialPhase.FAILED, Reason.ERROR, message)
     status.omit_null = True
     warning = (
         f"The script refused null for {', '.join(names)}, so that was left out of its arguments and its own default "
@@ -182,15 +178,15 @@ def retry_without_null(status: TrialStatus, now: float, message: str, names: lis
     return _retry(status, message)
 
 
-def retry_alone(status: TrialStatus, now: float, reason: Reason) -> TrialStatus:
+def retry_alone(state: TuningState, status: TrialStatus, now: float, reason: Reason) -> TrialStatus:
     """Its neighbours may have taken the memory, so it is not held against its parameters. It uses no retry."""
     message = "It ran out of memory or space beside other trials, and runs again with a pod to itself."
-    status = end_attempt(status, now, TrialPhase.FAILED, reason, message)
+    status = end_attempt(state, status, now, TrialPhase.FAILED, reason, message)
     status.runs_alone = True
     return _retry(status, message)
 
 
-def release_gang(status: TrialStatus, now: float, view: AttemptView, limit: float) -> TrialStatus:
+def release_gang(state: TuningState, status: TrialStatus, now: float, view: AttemptView, limit: float) -> TrialStatus:
     """Pods that wait for their peers must not sit on GPUs, or two such trials could wait for each other for ever."""
     assert view.shortfall is not None
     cause = view.blocker.message if view.blocker else status.message or ""
@@ -199,15 +195,15 @@ def release_gang(status: TrialStatus, now: float, view: AttemptView, limit: floa
         f"(failurePolicy.placementTimeout), so all were released. It tries again later. {cause}"
     )
     status = with_attempt(status, held_since=view.held_since)
-    status = end_attempt(status, now, TrialPhase.PENDING, Reason.GANG_INCOMPLETE, message)
+    status = end_attempt(state, status, now, TrialPhase.PENDING, Reason.GANG_INCOMPLETE, message)
     status.releases = (status.releases or 0) + 1
     return status
 
 
-def reject(status: TrialStatus, now: float, node: str, message: str) -> TrialStatus:
+def reject(state: TuningState, status: TrialStatus, now: float, node: str, message: str) -> TrialStatus:
     """A node would not admit the pod. That says nothing about the trial, so it uses up no allowance."""
     advice = "Trials prefer other nodes and keep trying. If the node is broken, `kubectl cordon` it."
-    status = end_attempt(status, now, TrialPhase.PENDING, Reason.NODE_REJECTED, f"{message} {advice}")
+    status = end_attempt(state, status, now, TrialPhase.PENDING, Reason.NODE_REJECTED, f"{message} {advice}")
     status.rejection = Rejection(node=node, at=now, times=status.rejection.times + 1 if status.rejection else 1)
     return status
 
@@ -219,7 +215,7 @@ def _retry(failed: TrialStatus, message: str) -> TrialStatus:
 
 
 def admit(status: TrialStatus) -> TrialStatus:
-    """Give a slot to a trial that is queued, suspended or paused at a rung."""
+    """Gives a slot to a trial that is queued, suspended or paused at a rung."""
     admitted = wait_for(status, None)
     if status.reason == Reason.AT_RUNG:
         restore.pass_rung(admitted)
@@ -227,7 +223,7 @@ def admit(status: TrialStatus) -> TrialStatus:
 
 
 def take_up(status: TrialStatus, reason: Reason, message: str) -> TrialStatus:
-    """For a pruned or cancelled trial. Training that it has lost does not count toward trialTimeout."""
+    """Reopens a trial that has ended. Training that it has lost does not count toward trialTimeout."""
     status = wait_for(status, reason, message)
     status.finished_at, status.run_seconds = None, status.run_seconds if status.restore_point else 0
     return status
@@ -243,7 +239,7 @@ def go_back(status: TrialStatus, why: str, to_finish: bool) -> TrialStatus:
 
 
 def requeue(trial: Trial) -> TrialStatus:
-    """A user's retry: the trial gets its full allowance of retries, disruptions and time again."""
+    """After a user's retry, the trial gets its full allowance of retries, disruptions and time again."""
     status = wait_for(trial.status, Reason.QUEUED, "Waiting for a free slot to be retried.")
     status.finished_at, status.retries_used, status.disruptions, status.run_seconds = None, 0, 0, 0
     if restore.has_saved_at_rung(status):

@@ -8,7 +8,7 @@ from rungwise.api.reasons import INTERRUPTIONS, Reason, TrialPhase
 from rungwise.api.report import Action, Report, Verdict
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.warnings import WarningCode
-from rungwise.lifecycle import costs, transitions
+from rungwise.lifecycle import transitions
 from rungwise.lifecycle.state import TuningState
 from rungwise.reports import trial_warnings
 from rungwise.reports.fold import STEPS_AFTER_FINAL, fold_reports
@@ -21,12 +21,12 @@ _AFTER_TARGET_SECONDS = 60
 @dataclass(frozen=True)
 class Applied:
     status: TrialStatus
-    """The trial's own status object if nothing changed."""
+    """This is the trial's own status object if nothing changed."""
     verdict: Verdict
     decisive: bool = False
-    """Whether a judgment or an outcome waits on the write. A trial has only so many of these."""
+    """True if a judgment or an outcome waits on the write. A trial has only so many of these."""
     steps: Sequence[float | None] = ()
-    """The step that each report was taken to be of."""
+    """Each report was taken to be of this step."""
 
 
 def apply_reports(
@@ -37,12 +37,12 @@ def apply_reports(
     node: str | None = None,
     may_stop: bool = True,
 ) -> Applied:
-    """For the trial's latest attempt, which runs on `node`. The verdict holds once the status is stored."""
+    """Takes reports of the trial's latest attempt, which runs on `node`. The verdict holds once it is stored."""
     old = trial.status
     has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason not in INTERRUPTIONS)
     if has_outcome or not state.in_search(trial):
         return Applied(old, _verdict(old))
-    folded = fold_reports(state.scheduler_of(trial), state.standings, state.bracket_of(trial), trial, reports, may_stop)
+    folded = fold_reports(state.scheduler_of(trial), state.table, state.bracket_of(trial), trial, reports, may_stop)
     status, decisive, attempt = folded.status, folded.decisive, old.open_attempt
     if attempt and folded.steps_after_final != (attempt.steps_after_final or []):
         status = transitions.with_attempt(status, steps_after_final=folded.steps_after_final)
@@ -51,27 +51,29 @@ def apply_reports(
     if attempt:
         if status.phase is TrialPhase.PENDING:  # A report can overtake the runtime's word that the attempt runs.
             status = transitions.mark_running(status, now, node)
-        status = transitions.note_silence(status, now)
-        status = _note_pace(old, status, now)
+        status = transitions.note_silence(state, status, now)
+        status = _note_pace(state, old, status, now)
         if status.final and attempt.told_to_stop_at is None:
             status = _limit_training_on(state, old, status, now)
     if folded.outcome:
-        status, decisive = transitions.end_attempt(status, now, *folded.outcome), True
+        status, decisive = transitions.end_attempt(state, status, now, *folded.outcome), True
     elif status.final and not old.final and not attempt:  # It came in the grace period.
         status = transitions.keep_final_result(state, status, now)
     new_warnings = " ".join(warning for warning in status.warnings if warning not in old.warnings)
     return Applied(status, _verdict(status, new_warnings or None), decisive, folded.steps)
 
 
-def _note_pace(old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:
+def _note_pace(state: TuningState, old: TrialStatus, status: TrialStatus, now: float) -> TrialStatus:
     attempt, last = status.attempt, status.last
     if attempt is None or last is None or (old.last and old.last.step == last.step):
         return status
     if attempt.first_step is None or attempt.first_step_at is None:
         return transitions.with_attempt(status, first_step=last.step, first_step_at=now)
-    status.seconds_per_step = float(f"{max(0, now - attempt.first_step_at) / (last.step - attempt.first_step):.4g}")
+    status.seconds_per_step = float(
+        f"{state.ledger.elapsed(attempt.first_step_at, now) / (last.step - attempt.first_step):.4g}"
+    )
     trained = (attempt.first_step - (attempt.restore_step or 0)) * status.seconds_per_step
-    startup = max(0, costs.held_for(attempt, attempt.first_step_at) - trained)
+    startup = max(0, state.ledger.elapsed(attempt.holds_since or now, attempt.first_step_at) - trained)
     return transitions.with_attempt(status, startup_seconds=round(startup, 2))
 
 
@@ -84,7 +86,12 @@ def _limit_training_on(state: TuningState, old: TrialStatus, status: TrialStatus
     if attempt.final_at is None:
         return transitions.with_attempt(status, final_at=now)
     allowed = max(_AFTER_TARGET_SECONDS, _AFTER_TARGET_FACTOR * (attempt.final_at - (attempt.started_at or now)))
-    if state.spec.max_steps or status.closing or status.step == old.step or now < attempt.final_at + allowed:
+    if (
+        state.spec.max_steps
+        or status.closing
+        or status.step == old.step
+        or state.ledger.elapsed(attempt.final_at, now) < allowed
+    ):
         return status
     message = (
         f"A trial trained on for {format_duration(round(allowed))} after it met the target, and was stopped, so it may "

@@ -214,10 +214,10 @@ class LogParser:
                 if self._unread_shapes[shape] == _UNREAD_LINES_TO_WARN and not is_part_of_a_name:
                     self._warn(WarningCode.NO_OBJECTIVE_YET, unread_line(self._objective, reading.text))
 
-    def _warn(self, doubt: WarningCode, message: str) -> None:
-        if doubt not in self._warned:
-            self._warned.add(doubt)
-            self._warnings[doubt] = message
+    def _warn(self, code: WarningCode, message: str) -> None:
+        if code not in self._warned:
+            self._warned.add(code)
+            self._warnings[code] = message
 
 
 def _search(regex: "re2._Regexp", text: str) -> "re2._Match | None":

@@ -1,5 +1,7 @@
 """A pod as the lifecycle sees it: as an attempt."""
 
+import math
+
 from rungwise.lifecycle.attempt import AttemptView, Exit
 from rungwise.pods.exits import diagnose
 from rungwise.pods.status import PodView
@@ -25,6 +27,14 @@ def view_attempt(pod: PodView, params: Params, log: str | None = None) -> Attemp
         exit=Exit(ending.code, ending.message, ending.finished_at) if ending else None,
         released=pod.over,
         can_be_kept=pod.over or (ending is not None and not pod.others_alive),
+        freed_at=freed_at(pod),
         log=log,
         failure=diagnose(pod, params, log) if log is not None and (ending or pod.over) else None,
     )
+
+
+def freed_at(pod: PodView) -> float | None:
+    """A pod's times are rounded down to seconds. A sidecar may have held the GPU for longer than its exit shows."""
+    if not pod.over:
+        return None
+    return pod.exit.finished_at + 1 if pod.exit and pod.exit.finished_at and not pod.has_sidecars else math.inf

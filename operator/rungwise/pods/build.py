@@ -138,7 +138,7 @@ def base_pod(
         # As PID 1 a script without a handler ignores SIGTERM, and would hold its GPU for the whole grace period.
         pod.setdefault("shareProcessNamespace", True)
     accelerators.add_to(spec, pod, training)
-    _avoid_nodes(pod, sorted(state.rejecting_nodes))
+    _avoid_nodes(pod, sorted(state.slots.rejecting_nodes))
     if not any(variable.get("name") == "PYTHONUNBUFFERED" for variable in _list(training, "env")):
         # Python keeps what it prints to a pipe until it exits, which is too late for a verdict or a log tail.
         training["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
@@ -173,7 +173,7 @@ def pod_manifest(state: TuningState, name: str, owner: Tuning | Trial, pod: Mani
     """With the template's labels and annotations, which queues and policies look for on every pod."""
     given = state.spec.template.get("metadata") or {}
     # The container is named, because a service mesh may put its own first.
-    ours = {CONTAINER_ANNOTATION: container, TEMPLATE_ANNOTATION: state.template_hash}
+    ours = {CONTAINER_ANNOTATION: container, TEMPLATE_ANNOTATION: state.hashes.template}
     annotations = _KEEP_ON_NODE | (given.get("annotations") or {}) | ours
     metadata = {
         "name": name,

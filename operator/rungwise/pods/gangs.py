@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from rungwise.lifecycle.attempt import AttemptView, Shortfall
-from rungwise.pods.attempts import view_attempt
+from rungwise.pods.attempts import freed_at, view_attempt
 from rungwise.pods.exits import diagnose, was_interrupted
 from rungwise.pods.status import PodView
 from rungwise.search import Params
@@ -55,6 +55,7 @@ def view_gang(
         messages = (pod.exit.message for pod in (first, *pods) if pod.exit and "rungwiseReports" in pod.exit.message)
         last = max((pod.exit.finished_at or 0 for pod in pods if pod.exit), default=0)
         ending = replace(ending, message=next(messages, ending.message), finished_at=last if all_ended else None)
+    is_released = all(pod.over for pod in pods) and (all_ended or bool(failed))
     view = replace(
         view,
         scheduled_at=max(scheduled) if is_whole else None,
@@ -68,8 +69,9 @@ def view_gang(
         node_lost=any(pod.node_lost for pod in pods),
         node=next((pod.node for pod in pods if pod.node_lost), first.node),
         exit=ending,
-        released=all(pod.over for pod in pods) and (all_ended or bool(failed)),
+        released=is_released,
         can_be_kept=all(view_attempt(pod, params).can_be_kept for pod in pods),
+        freed_at=max(freed_at(pod) or 0 for pod in pods) if is_released else None,
         log=log,
         is_cut_short=bool(failed) and not all_ended,
         shortfall=None if is_whole else Shortfall(len(scheduled), len(members), lacks_pods, since),

@@ -45,6 +45,7 @@ class PodView:
     """Nothing in it runs or will run, so it holds no GPU."""
     others_alive: bool = False
     """Another container runs or waits to, and so keeps the pod, and its GPU, from ending."""
+    has_sidecars: bool = False
     deleted_at: float | None = None
     """When its deletion was asked for."""
     grace_ends_at: float | None = None
@@ -89,6 +90,7 @@ def view_pod(pod: Manifest) -> PodView:
         exit=_init_failure(spec, inits) or _exit(name, own.get("terminated")),
         over=status.get("phase") in ("Succeeded", "Failed") or (grace_ends_at is not None and not node),
         others_alive=any("terminated" not in (each.get("state") or {}) for each in mains if each["name"] != name),
+        has_sidecars=len(mains) > 1,
         deleted_at=grace_ends_at and grace_ends_at - (metadata.get("deletionGracePeriodSeconds") or 0),
         grace_ends_at=grace_ends_at,
         disruption=f"{disruption.get('reason')}: {disruption.get('message', '')}" if disruption else None,

@@ -16,7 +16,7 @@ from rungwise.reports.curve import Curve
 from rungwise.reports.metric_curves import MetricCurves
 from rungwise.reports.report_warnings import ReportWarnings
 from rungwise.results.record import may_pick_an_earlier_step, result_of
-from rungwise.results.table import Standings
+from rungwise.results.table import Table
 from rungwise.schedulers.base import Scheduler
 
 STEPS_AFTER_FINAL = 3
@@ -42,10 +42,10 @@ class Folded:
 
 
 def fold_reports(
-    scheduler: Scheduler, standings: Standings, bracket: int, trial: Trial, reports: Sequence[Report], may_stop: bool
+    scheduler: Scheduler, table: Table, bracket: int, trial: Trial, reports: Sequence[Report], may_stop: bool
 ) -> Folded:
     """All of the batch counts, since that training has happened. Without `may_stop`, a prune or pause waits."""
-    fold = _Fold(scheduler, standings, bracket, trial)
+    fold = _Fold(scheduler, table, bracket, trial)
     for report in reports:
         fold.add(report)
     if may_stop:
@@ -54,8 +54,8 @@ def fold_reports(
 
 
 class _Fold:
-    def __init__(self, scheduler: Scheduler, standings: Standings, bracket: int, trial: Trial) -> None:
-        self.scheduler, self.standings, self.bracket, self.trial = scheduler, standings, bracket, trial
+    def __init__(self, scheduler: Scheduler, table: Table, bracket: int, trial: Trial) -> None:
+        self.scheduler, self.table, self.bracket, self.trial = scheduler, table, bracket, trial
         self.spec, self.metric = scheduler.spec, scheduler.spec.objective.metric
         self.secondary = self.spec.objective.secondary
         self.max_steps = self.spec.max_steps or math.inf
@@ -283,7 +283,7 @@ class _Fold:
         if late := next((name for name in self.secondary if name not in others), None):
             self.warnings.metric_is_late(late)
         for rung in self.scheduler.rungs_entered(self.rungs_ahead[: bisect_right(self.rungs_ahead, step)]):
-            result = self.scheduler.judge(self.standings, self.trial, (self.bracket, rung), self.curve.points, others)
+            result = self.scheduler.judge(self.table, self.trial.index, (self.bracket, rung), self.curve.points, others)
             status.rungs = [*status.rungs, result]
             del self.rungs_ahead[: bisect_right(self.rungs_ahead, rung)]
             if not result.passed:

@@ -1,32 +1,27 @@
 """The Pareto front: the feasible trials that ran to the end, and that no other beats in every objective."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import Objective
-from rungwise.api.trial import Trial
 from rungwise.api.tuning import FrontEntry
-from rungwise.results.record import assess_result, result_of
+from rungwise.results.record import TrialResult
 from rungwise.results.rivals import Rival
 
 MAX_STORED = 32
 
 
 class Front:
-    """Of trials that tie in every objective, it holds the first."""
+    """Of trials that tie in every objective, the front holds the first."""
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+    def __init__(self) -> None:
         self._finished: dict[int, Rival] = {}
         self._members: list[int] = []
         self._unjudged: set[int] = set()
 
-    def put(self, trial: Trial, present: bool) -> None:
-        status, index, new = trial.status, trial.index, None
-        if self._objective.trade_offs and present and status.phase is TrialPhase.SUCCEEDED:
-            assessment = assess_result(self._objective, status)
-            if status.value is not None and assessment.is_feasible and None not in assessment.trade_offs:
-                new = Rival(self._objective.loss(status.value), assessment)
+    def put(self, index: int, completed: TrialResult | None) -> None:
+        new = None
+        if completed and completed.loss is not None and (known := completed.assessment).trade_offs:
+            new = Rival(completed.loss, known) if known.is_feasible and None not in known.trade_offs else None
         if new == self._finished.get(index):
             return
         if self._finished.pop(index, None) and index in self._members:  # Those that it beat may come back.
@@ -38,7 +33,7 @@ class Front:
 
     @property
     def members(self) -> list[int]:
-        """The best in the main metric first."""
+        """Returns the members, the best in the main metric first."""
         if self._unjudged:
             rivals, old, kept = self._finished, set(self._members), list[int]()
             for index in sorted(
@@ -51,26 +46,26 @@ class Front:
         return self._members
 
     def spread(self, most: int = MAX_STORED) -> list[int]:
-        """The best in each objective, and members at even distances between."""
+        """Returns the best in each objective, and members at even distances between."""
         members, rivals = self.members, self._finished
         if len(members) <= most:
             return members
-        axes = range(len(self._objective.trade_offs))
+        axes = range(len(rivals[members[0]].assessment.trade_offs))
         chosen = {min(members, key=lambda index: rivals[index].assessment.trade_offs[axis] or 0) for axis in axes}
         room = most - len(chosen)
         chosen.update(members[place * len(members) // room] for place in range(room))
         return [index for index in members if index in chosen]
 
 
-def entries(objective: Objective, trials: Sequence[Trial]) -> list[FrontEntry]:
+def entries(objective: Objective, members: Iterable[TrialResult]) -> list[FrontEntry]:
     return [
         FrontEntry(
-            trial=trial.name,
-            params=trial.spec.params,
-            metrics={objective.metric: result.value} | (result.metrics or {}),
-            step=result.step,
-            checkpoint=result.checkpoint,
+            trial=each.name,
+            params=each.params,
+            metrics={objective.metric: each.point.value} | (each.point.metrics or {}),
+            step=each.point.step,
+            checkpoint=each.point.checkpoint,
         )
-        for trial in trials
-        if (result := result_of(objective, trial.status))
+        for each in members
+        if each.point
     ]

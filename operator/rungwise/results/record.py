@@ -1,85 +1,151 @@
-"""Which trial is better. Trials that ran to the end come first, then the others, each by their result."""
+"""The one record of what a trial has shown. Whatever compares trials reads this, and not the Trial."""
 
-from collections.abc import Iterator
-from itertools import chain
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
 
+from rungwise.api.base import same_number
 from rungwise.api.conditions import Assessment
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import Objective
-from rungwise.api.trial import CurvePoint, Metrics, Trial, TrialStatus
+from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStatus
 from rungwise.api.tuning import Best
-from rungwise.results.table import Ranking
+from rungwise.api.values import Params
+
+State = Literal["running", "completed", "pruned", "infeasible", "failed"]
+
+
+class Role(Enum):
+    SEARCH = auto()
+    REPEAT = auto()
+    """It runs a finalist or the baseline again, for confirm."""
+    EARLIER = auto()
+    """It belongs to a Tuning in warmStart."""
+    ABANDONED = auto()
+    """It ran before a repair of the spec started the search over."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrialResult:
+    """A loss is a value of the objective with its sign set so that lower is better."""
+
+    params: Params
+    state: State
+    """A trial that diverged or ran out of memory is infeasible. Any other failure, and a cancellation, is failed."""
+    rung_losses: tuple[tuple[float, float], ...] = ()
+    """The step and the loss that it is compared by at each rung that it reached, the lowest first."""
+    loss: float | None = None
+    """This is the loss of `point`, or None if the trial failed or diverged."""
+    pace: float | None = None
+    """A step takes this many seconds."""
+    assessment: Assessment = field(default_factory=Assessment)
+    point: CurvePoint | None = None
+    """The report that stands for the trial, with the secondary metrics that belong to it."""
+    metrics: Metrics = field(default_factory=dict)
+    """The latest value of each metric, but for the secondary ones, which are those of `point`."""
+    curve_loss: float | None = None
+    """This is what `loss` would be without a closing result."""
+    is_closing: bool = False
+    is_cut_short: bool = False
+    """True if it completed its steps, but its process was ended from outside."""
+    index: int = 0
+    name: str = ""
+    role: Role = Role.SEARCH
+    repeat_of: str | None = None
+    is_baseline: bool = False
+    phase: TrialPhase = TrialPhase.PENDING
+    reason: str | None = None
+    rungs: Sequence[RungResult] = ()
+    first_step: float = 0
+    """A clone begins at its parent's step."""
+    restore_step: float = 0
+    """A new attempt would begin at this step."""
+
+    @classmethod
+    def of(cls, objective: Objective, trial: Trial, role: Role = Role.SEARCH) -> "TrialResult":
+        spec, status, loss = trial.spec, trial.status, objective.loss
+        point, on_curve = result_of(objective, status), _curve_result(objective, status)
+        metrics, state = metrics_of(objective, status, point), _state(status)
+        has_failed = status.phase is TrialPhase.FAILED or status.reason == Reason.DIVERGED
+        compared = ((each.step, each.value if each.projected is None else each.projected) for each in status.rungs)
+        return cls(
+            params=spec.params,
+            state=state,
+            rung_losses=tuple((step, loss(value)) for step, value in compared),
+            loss=None if has_failed or point is None else loss(point.value),
+            pace=status.seconds_per_step,
+            assessment=objective.assess(metrics | {objective.metric: point.value} if point else metrics),
+            point=point,
+            metrics=metrics,
+            curve_loss=loss(on_curve.value) if on_curve else None,
+            is_closing=status.closing is not None,
+            is_cut_short=state == "completed" and any(run.reason != Reason.COMPLETED for run in status.runs[-1:]),
+            index=spec.index,
+            name=trial.name,
+            role=role,
+            repeat_of=spec.repeat_of,
+            is_baseline=bool(spec.baseline),
+            phase=status.phase,
+            reason=status.reason,
+            rungs=status.rungs,
+            first_step=spec.parent.step if spec.parent else 0,
+            restore_step=status.restore_point.step if status.restore_point else 0,
+        )
+
+    @property
+    def is_live(self) -> bool:
+        """True until the trial has an outcome."""
+        return self.phase in (TrialPhase.PENDING, TrialPhase.RUNNING, TrialPhase.PAUSED)
+
+    @property
+    def final_loss(self) -> float | None:
+        return self.loss if self.state == "completed" else None
+
+    @property
+    def closes_off_its_curve(self) -> bool:
+        """True if its closing result is another number than its curve would have given."""
+        if not self.is_closing or self.loss is None:
+            return False
+        return self.curve_loss is None or not same_number(self.loss, self.curve_loss)
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """Orders trials that stopped at different steps: by how far they got, and then by their loss there."""
+        if self.final_loss is not None:
+            return -math.inf, self.final_loss
+        if self.rung_losses and self.state != "infeasible":
+            return -self.rung_losses[-1][0], self.rung_losses[-1][1]
+        return math.inf, math.inf if self.loss is None else self.loss
+
+    def as_best(self, provisional: bool) -> Best:
+        assert self.point is not None
+        return Best(trial=self.name, params=self.params, provisional=provisional, **dict(self.point))
 
 
 def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
-    """The report that stands for the trial."""
-    return status.closing or (status.best if objective.select == "best" else status.last)
+    """Returns the report that stands for the trial."""
+    return status.closing or _curve_result(objective, status)
 
 
 def may_pick_an_earlier_step(objective: Objective) -> bool:
     return objective.select == "best"
 
 
-def values_of(objective: Objective, status: TrialStatus, result: CurvePoint | None) -> Metrics:
-    """With the objective's own. A Trial of another Tuning, in warmStart, has only its latest values."""
-    if result is None:
-        return status.metrics
-    return status.metrics | (result.metrics or {}) | {objective.metric: result.value}
+def metrics_of(objective: Objective, status: TrialStatus, point: CurvePoint | None) -> Metrics:
+    return status.metrics | (point.metrics or {}) if point else status.metrics
 
 
-def assess_result(objective: Objective, status: TrialStatus) -> Assessment:
-    return objective.assess({} if objective.is_plain else values_of(objective, status, result_of(objective, status)))
+def _curve_result(objective: Objective, status: TrialStatus) -> CurvePoint | None:
+    return status.best if objective.select == "best" else status.last
 
 
-class Leaderboard:
-    """The indexes of the feasible trials that have a result and have not failed, best first. Ties go to the earlier."""
-
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
-        self._completed, self._others = Ranking(), Ranking()
-        self.unproven = Ranking()
-        """By their result, those for which the metric of a condition has not arrived."""
-        self.infeasible = Ranking()
-        """By how far they break a condition."""
-
-    def put(self, trial: Trial) -> None:
-        status, assessment = trial.status, assess_result(self._objective, trial.status)
-        self.remove(trial.index)
-        if status.phase is TrialPhase.FAILED or status.reason == Reason.DIVERGED:
-            return
-        if assessment.is_broken:
-            self.infeasible.set(trial.index, assessment.excess)
-        elif status.value is not None:
-            feasible = self._completed if status.phase is TrialPhase.SUCCEEDED else self._others
-            (feasible if assessment.is_known else self.unproven).set(trial.index, self._objective.loss(status.value))
-
-    def remove(self, index: int) -> None:
-        for ranking in (self._completed, self._others, self.unproven, self.infeasible):
-            ranking.set(index, None)
-
-    def __iter__(self) -> Iterator[int]:
-        return chain(self._completed, self._others)
-
-    def __len__(self) -> int:
-        return len(self._completed) + len(self._others)
-
-    @property
-    def leader(self) -> int | None:
-        return next(iter(self), None)
-
-    def winner(self, leader: Trial | None, deleted: Best | None) -> Best | None:
-        """The leading trial, unless an earlier winner whose Trial is gone was as good."""
-        candidates = [deleted] if deleted else []
-        if leader and (point := result_of(self._objective, leader.status)):
-            candidates.append(
-                Best(
-                    trial=leader.name,
-                    value=point.value,
-                    step=point.step,
-                    params=leader.spec.params,
-                    checkpoint=point.checkpoint,
-                    provisional=leader.index not in self._completed,
-                    metrics=point.metrics,
-                )
-            )
-        return min(candidates, key=lambda best: (best.provisional, self._objective.loss(best.value)), default=None)
+def _state(status: TrialStatus) -> State:
+    if status.phase is TrialPhase.SUCCEEDED:
+        return "completed"
+    if status.reason in (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY):
+        return "infeasible"
+    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG, Reason.INFEASIBLE):
+        return "pruned"
+    return "failed" if status.finished else "running"

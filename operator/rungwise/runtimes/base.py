@@ -1,57 +1,42 @@
-"""The one interface through which attempts are placed, launched, watched and stopped."""
+"""How attempts are placed, launched, watched and stopped, as far as that is the same for all runtimes."""
 
+import asyncio
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol
+from dataclasses import replace
 
 from rungwise.api.base import Manifest
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
-from rungwise.backend import Backend, Kind, LogStream
+from rungwise.backend import ApiError, Kind, LogStream
 from rungwise.lifecycle.attempt import AttemptView, Blocker, Placement
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods.build import Site
+from rungwise.pods import blockers
+from rungwise.pods.attempts import view_attempt
+from rungwise.pods.build import Site, build_pod
 from rungwise.pods.status import PodView
+from rungwise.reports import bounds
+from rungwise.runtimes.access import PodCache, PodWriter, Waker
 from rungwise.runtimes.poll import Poll
+from rungwise.runtimes.volume_setup import VolumeSetup
 
-
-class PodCache(Protocol):
-    """What a runtime may read of the controller's cache."""
-
-    namespace: str
-    state: TuningState
-    site: Site
-    clock: Callable[[], float]
-    pods: dict[str, PodView]
-    pod_owners: dict[str, int]
-
-    def pod_of(self, trial: Trial) -> PodView | None: ...
-    def pods_of(self, trial: Trial) -> list[PodView | None]: ...
-    def users_of(self, pod: str) -> Set[int]: ...
-
-
-class PodWriter(Protocol):
-    backend: Backend
-
-    async def refresh(self, kind: Kind, name: str) -> None: ...
-    async def create_pod(self, manifest: Manifest) -> Blocker | None: ...
-    async def delete_pod(self, pod: PodView) -> None: ...
-
-
-class Waker(Protocol):
-    def wake_trial(self, index: int) -> None: ...
-    def wake_plan(self) -> None: ...
+LOG_TIMEOUT = 5
+WARNINGS_AFTER_SECONDS = 8
 
 
 class Runtime(ABC):
     """A method that takes a trial is about its latest attempt. A runtime holds nothing that must survive a restart."""
 
     shares_logs = False
-    """Whether a pod's log goes on with other trials once an attempt has ended."""
+    """True if a pod's log goes on with other trials once an attempt has ended."""
 
     def __init__(self, cache: PodCache, writer: PodWriter, waker: Waker) -> None:
         self._cache, self._writer, self._waker = cache, writer, waker
+        self._warnings: dict[str, str] = {}
+        self._warnings_read_at = 0.0
+        self._volume_setup = VolumeSetup(cache, writer)
 
     # From the spec alone.
 
@@ -65,71 +50,149 @@ class Runtime(ABC):
         """Raises SpecError for a spec that cannot run this way."""
 
     @staticmethod
-    @abstractmethod
     def manifest(state: TuningState, trial: Trial, site: Site) -> Manifest:
-        """The pod that launching the attempt creates."""
+        """Returns the pod that launching the attempt creates."""
+        return build_pod(state, trial, site)
 
     @staticmethod
-    @abstractmethod
     def adapt_to_local(spec: Manifest, earlier: TuningSpec | None) -> list[str]:
-        """Change the spec so that it runs without a cluster, and say what differs. `earlier` has results."""
+        """Changes the spec so that it runs without a cluster, and says what differs. `earlier` has results."""
+        return []
 
     # One attempt, from its start to its end.
 
     @abstractmethod
     def claim(self, trial: Trial) -> AbstractContextManager[Placement | None]:
-        """A place for the next attempt, held while that is stored. None if the trial should wait to be woken."""
+        """Holds a place for the next attempt while that is stored. With None, the trial waits to be woken."""
 
-    @abstractmethod
     async def launch(self, trial: Trial) -> Blocker | None:
-        """Returns what refused it, if anything did."""
+        """Returns what refused the attempt, if anything did."""
+        if blocker := await self._volume_setup.advance():
+            return blocker
+        return await self._writer.create_pod(self.manifest(self._cache.state, trial, self._cache.site))
 
-    @abstractmethod
     async def refresh(self, trial: Trial) -> None:
-        """Read what the cache cannot be trusted with, or does not hold."""
+        """Reads what the cache cannot be trusted with, or does not hold."""
+        now = self._cache.clock()
+        if self._cache.pod_of(trial) is None and trial.status.attempt:
+            await self._writer.refresh(Kind.POD, trial.status.attempt.pod)
+        elif pod := self._starting_pod(trial):
+            since = max(pod.scheduled_at or now, self._warnings_read_at)
+            if now - since >= WARNINGS_AFTER_SECONDS or (trial.status.reason and not self._warnings_read_at):
+                self._warnings_read_at = now  # One list serves all of the Tuning's pods.
+                self._warnings = await self._writer.backend.pod_warnings(self._cache.namespace)
 
-    @abstractmethod
     def refresh_after(self, trial: Trial) -> float | None:
-        """Seconds until that is worth doing again, if no event would tell."""
+        """Returns the seconds until a refresh is worth doing again, if no event would tell."""
+        return WARNINGS_AFTER_SECONDS if self._starting_pod(trial) else None
 
-    @abstractmethod
     def view(self, trial: Trial, log: str | None = None) -> AttemptView | None:
-        """None if there is nothing of the attempt, yet or any more."""
+        """Returns None if there is nothing of the attempt, yet or any more."""
+        if (pod := self._pod_of_attempt(trial)) is None:
+            return None
+        return self._as_attempt(trial, self._with_warning(trial, pod), log)
 
-    @abstractmethod
-    async def read_log(self, trial: Trial) -> str: ...
+    async def read_log(self, trial: Trial) -> str:
+        if (pod := self._cache.pod_of(trial)) is None:
+            return "(The log could not be read: the pod is gone.)"
+        return await self._read_log_of(pod)
 
-    @abstractmethod
-    def follow_log(self, trial: Trial, since: str | None) -> LogStream: ...
+    async def _read_log_of(self, pod: PodView) -> str:
+        container = pod.exit.container if pod.exit else pod.container
+        backend, namespace, cause = self._writer.backend, self._cache.namespace, "the node did not answer."
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LOG_TIMEOUT):
+                while True:
+                    try:
+                        return await backend.read_log(namespace, pod.name, container)
+                    except ApiError as error:
+                        cause = error.message
+                        # A quick trial can be pruned before the kubelet has noticed that it started.
+                        too_early = error.code == 400 and not pod.over
+                        if not error.transient and not too_early:
+                            return f"(The log could not be read: {cause})"
+                    await asyncio.sleep(0.1 if too_early else 0.5)
+        # Raises if it is the API server that is down; the log will still be there when it is back.
+        await backend.read(Kind.POD, namespace, pod.name)
+        return f"(The log could not be read: {cause})"
 
-    @abstractmethod
-    async def stop(self, trial: Trial) -> None: ...
+    def follow_log(self, trial: Trial, since: str | None) -> LogStream:
+        if (pod := self._cache.pod_of(trial)) is None:
+            raise ApiError(404, "the pod is gone")
+        return self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, since)
 
-    @abstractmethod
+    async def stop(self, trial: Trial) -> None:
+        alive = [pod for pod in self._cache.pods_of(trial) if pod and pod.deleted_at is None]
+        await asyncio.gather(*map(self._writer.delete_pod, alive))
+
     async def stop_and_read_log(self, trial: Trial) -> str | None:
-        """The log up to the process's end, which for a hung Python trial holds its thread stacks."""
+        """Returns the log up to the process's end, which for a hung Python trial holds its thread stacks."""
+        if (pod := self._cache.pod_of(trial)) is None:
+            await self.stop(trial)
+            return None
+        log = ""
+        stream = self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, last_lines=100)
+        with contextlib.suppress(TimeoutError, ApiError):
+            async with asyncio.timeout(LOG_TIMEOUT) as limit, stream as batches:
+                await self.stop(trial)
+                limit.reschedule(asyncio.get_running_loop().time() + pod.grace_seconds + LOG_TIMEOUT)
+                async for batch in batches:
+                    log = bounds.log_tail(log + "".join(f"{line}\n" for _, line in batch))
+        await self.stop(trial)
+        return log or None
 
-    @abstractmethod
-    def may_write_files(self, trial: Trial) -> bool: ...
+    def may_write_files(self, trial: Trial) -> bool:
+        return any(pod and not pod.over and not pod.node_lost for pod in self._cache.pods_of(trial))
 
     # All attempts together.
 
-    @abstractmethod
     def leftovers(self) -> Iterator[tuple[Trial, AttemptView]]:
-        """What has not been asked to stop, with each trial that it ran last."""
+        """Yields what has not been asked to stop, with each trial that it ran last."""
+        for pod in self._cache.pods.values():
+            for trial in self._users(pod) if pod.deleted_at is None else ():
+                yield trial, self._as_attempt(trial, pod, None)
 
-    @abstractmethod
     def slot_holders(self) -> list[AttemptView]:
-        """Under replacementPolicy Gone, the ended attempts that successors wait for."""
+        """Under replacementPolicy Gone, returns the ended attempts that successors wait for."""
+        cache = self._cache
+        if cache.state.spec.replacement_policy != "Gone":
+            return []
+        ending = (cache.pods[name] for name, index in cache.pod_owners.items() if index not in cache.state.slots.active)
+        return [view_attempt(pod, {}) for pod in ending if not pod.over and not pod.node_lost]
 
-    @abstractmethod
     async def tidy(self) -> None:
-        """Free what no attempt needs. Call it when there is nothing more to start."""
+        """Frees what no attempt needs, such as a pod whose creation went unanswered and landed late."""
+        cache = self._cache
+        for pod in [cache.pods[name] for name in cache.pod_owners if not cache.users_of(name)]:
+            if pod.deleted_at is None:
+                await self._writer.delete_pod(pod)
+        await self._volume_setup.tidy()
 
     @abstractmethod
     def note_change(self, pod: str) -> None:
         """This pod, or a trial that uses it, has changed."""
 
-    @abstractmethod
     async def answer(self, pod: PodView, poll: Poll) -> Manifest | None:
-        """The next order for a pod that asks for work. None if this runtime gives none."""
+        """Returns the next order for a pod that asks for work, or None if this runtime gives none."""
+        return None
+
+    def _pod_of_attempt(self, trial: Trial) -> PodView | None:
+        return self._cache.pod_of(trial)
+
+    def _as_attempt(self, trial: Trial, pod: PodView, log: str | None) -> AttemptView:
+        return view_attempt(pod, trial.spec.params, log)
+
+    def _users(self, pod: PodView) -> list[Trial]:
+        return [self._cache.state.trials[index] for index in self._cache.users_of(pod.name)]
+
+    def _starting_pod(self, trial: Trial) -> PodView | None:
+        pods = self._cache.pods_of(trial) if trial.status.open_attempt else ()
+        return next((pod for pod in pods if pod and _is_starting(pod)), None)
+
+    def _with_warning(self, trial: Trial, pod: PodView) -> PodView:
+        warning = trial.status.open_attempt and not pod.blocker and _is_starting(pod) and self._warnings.get(pod.uid)
+        return replace(pod, blocker=blockers.node_trouble(warning)) if warning else pod
+
+
+def _is_starting(pod: PodView) -> bool:
+    return bool(pod.node and not pod.started_at and not pod.sandbox_ready)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from random import Random
 
@@ -10,12 +11,13 @@ from rungwise.api.reasons import Reason
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Kind
+from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Blocker, Failure, Placement
 from rungwise.pods import accelerators, blockers, crash_log, gangs, rendezvous
 from rungwise.pods.build import build_pod
 from rungwise.pods.status import PodView
-from rungwise.runtimes.base import PodCache, PodWriter, Waker
-from rungwise.runtimes.own_pod import OwnPod
+from rungwise.runtimes.access import PodCache, PodWriter, Waker
+from rungwise.runtimes.base import Runtime
 
 LONGEST_BACKOFF = 300
 _CULPRIT_SECONDS = 8
@@ -23,7 +25,7 @@ _CULPRIT_SECONDS = 8
 _LOGS_READ = 16
 
 
-class Gang(OwnPod):
+class Gang(Runtime):
     def __init__(self, cache: PodCache, writer: PodWriter, waker: Waker) -> None:
         super().__init__(cache, writer, waker)
         self._culprits: dict[str, str] = {}  # by the attempt's first pod
@@ -39,6 +41,12 @@ class Gang(OwnPod):
         if spec.reuses_pods:
             raise SpecError("spec.nodes", "cannot be combined with podReuse or gpus.trialsPerGpu.")
         rendezvous.check(spec)
+
+    def claim(self, trial: Trial) -> AbstractContextManager[Placement | None]:
+        spec = self._cache.state.spec
+        return nullcontext(
+            Placement(names.next_pod_name(trial), spec.nodes * accelerators.count(spec), nodes=spec.nodes)
+        )
 
     async def launch(self, trial: Trial) -> Blocker | None:
         cache, attempt = self._cache, trial.status.attempt
@@ -79,7 +87,7 @@ class Gang(OwnPod):
         return view
 
     async def read_log(self, trial: Trial) -> str:
-        """Of the pod that failed first. That may not be the first to exit, since torchrun is slow to clean up."""
+        """Returns the log of the pod that failed first. It may not exit first, since torchrun is slow to clean up."""
         attempt, logs, clock = trial.status.open_attempt, dict[str, str](), self._cache.clock
         give_up_at = clock() + _CULPRIT_SECONDS
         while attempt and (failed := gangs.suspects(pods := [pod for pod in self._cache.pods_of(trial) if pod])):
@@ -106,21 +114,17 @@ class Gang(OwnPod):
 
     def note_change(self, pod: str) -> None:
         trials = self._cache.state.trials
-        self._waiting &= self._cache.state.active
+        self._waiting &= self._cache.state.slots.active
         if self._waiting and not self._turn_blocker(trials[first := min(self._waiting)]):
             self._waiting.remove(first)
             self._waker.wake_trial(first)
-
-    def _placement(self, pod: str) -> Placement:
-        spec = self._cache.state.spec
-        return Placement(pod, spec.nodes * accelerators.count(spec), nodes=spec.nodes)
 
     def _turn_blocker(self, trial: Trial) -> Blocker | None:
         """One gang is placed at a time, so that a Tuning's own never take each other's room."""
         cache, state = self._cache, self._cache.state
         if state.spec.is_queued:
             return None  # Kueue admits each group as a whole.
-        for other in (state.trials[index] for index in sorted(state.active)):
+        for other in (state.trials[index] for index in sorted(state.slots.active)):
             attempt, releases = other.status.attempt, other.status.releases
             if attempt is None or attempt.placed or (attempt.ended_at is not None and not releases):
                 continue
@@ -130,13 +134,13 @@ class Gang(OwnPod):
                 return Blocker(Reason.GANG_INCOMPLETE, f"Waiting until all pods of {other.name} have a node.")
             # The end of one of its own trials has made room, so then there is no need to wait.
             since = attempt.ended_at or attempt.created_at
-            is_backing_off = releases and not any(pods) and state.last_finished_at < since
+            is_backing_off = releases and not any(pods) and state.slots.last_finished_at < since
             if is_backing_off and cache.clock() < since + _backoff(attempt.pod, releases or 0):
                 return Blocker(Reason.GANG_INCOMPLETE, f"Waiting, since {other.name} found too little room.")
         return None
 
     async def _create_service(self) -> Blocker | None:
-        """For every attempt, in case someone has deleted it."""
+        """This runs for every attempt, in case someone has deleted it."""
         try:
             if self._cache.site.is_cluster:
                 await self._writer.backend.create(rendezvous.service(self._cache.state.tuning))
@@ -153,5 +157,5 @@ def _has_node(pod: PodView | None) -> bool:
 
 
 def _backoff(seed: str, releases: int) -> float:
-    """Uneven, so that two Tunings that have blocked each other do not come back at the same moment."""
+    """It is uneven, so that two Tunings that have blocked each other do not come back at the same moment."""
     return min(LONGEST_BACKOFF, 8 << min(releases - 1, 10)) * Random(seed).uniform(0.25, 1)

@@ -15,17 +15,17 @@ from rungwise import migrations
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Attempt, Trial
+from rungwise.api.trial import Trial
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Placement
-from rungwise.lifecycle.costs import share_of
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import shared_log
+from rungwise.pods import accelerators, shared_log
+from rungwise.pods.attempts import freed_at
 from rungwise.pods.build import Site
 from rungwise.pods.status import ContainerExit, PodView
 from rungwise.pods.volume_pods import cleanup_pod_name, setup_pod_name
-from rungwise.runtimes.base import PodCache, PodWriter, Waker
-from rungwise.runtimes.own_pod import LOG_TIMEOUT, OwnPod
+from rungwise.runtimes.access import PodCache, PodWriter, Waker
+from rungwise.runtimes.base import LOG_TIMEOUT, Runtime
 from rungwise.runtimes.poll import Finished, Poll
 from rungwise.runtimes.pool_pod import attempt_id, build_pool_pod, check_pool, reuse_settings, run_order
 
@@ -59,7 +59,7 @@ class _Slot:
                     await self.changed.wait()
 
 
-class Pool(OwnPod):
+class Pool(Runtime):
     shares_logs = True
 
     def __init__(self, cache: PodCache, writer: PodWriter, waker: Waker) -> None:
@@ -68,8 +68,6 @@ class Pool(OwnPod):
         """By pod UID and slot. A pod that runs one trial at a time has the slot None."""
         self._retired: set[str] = set()
         self._claims: dict[int, Placement] = {}
-        self._departed: defaultdict[str, dict[str, Attempt]] = defaultdict(dict)
-        """By pod, the attempts that shared it and whose Trials have gone on to another."""
         self._waiting: set[int] = set()
 
     @staticmethod
@@ -98,8 +96,6 @@ class Pool(OwnPod):
     def claim(self, trial: Trial) -> Iterator[Placement | None]:
         spec, known, promised = self._cache.state.spec, self._cache.pods, self._promised()
         slots: list[int | None] = [*range(spec.gpus.trials_per_gpu)] if spec.gpus.trials_per_gpu > 1 else [None]
-        if (earlier := trial.status.attempt) and earlier.slot is not None:
-            self._departed[earlier.pod][attempt_id(trial)] = earlier
         # Those that have a node first, and of them the fullest, so that the others empty as the search ends.
         pods = sorted(
             self._pods_with_room(trial, promised),
@@ -113,11 +109,9 @@ class Pool(OwnPod):
             return
         name, slot = free or (names.next_pod_name(trial), slots[0])
         pod, neighbours = known.get(name), 1 if trial.status.runs_alone else min(len(slots), spec.parallelism)
-        self._claims[trial.index] = placement = self._placement(name)._replace(
-            held_since=self._held_since(pod, slot) if pod else None,
-            slot=slot,
-            share=None if slot is None else 1 / neighbours,
-        )
+        held_since = self._cache.state.ledger.due_since(name, pod.scheduled_at if pod else None, self._cache.clock())
+        share = None if slot is None else 1 / neighbours
+        self._claims[trial.index] = placement = Placement(name, accelerators.count(spec), held_since, None, slot, share)
         try:
             yield placement
         finally:
@@ -147,14 +141,12 @@ class Pool(OwnPod):
     async def tidy(self) -> None:
         """An idle pod that no trial waits for only holds a GPU."""
         state, pods = self._cache.state, self._cache.pods.values()
-        wanted = not state.problem and any(not state.trials[index].status.open_attempt for index in state.active)
+        wanted = not state.problem and any(not state.trials[index].status.open_attempt for index in state.slots.active)
         idle = (pod for pod in self._unpromised() if not any(map(self._pod_of_attempt, self._users(pod))))
         surplus = [pod for pod in idle if pod.deleted_at is None and not (wanted and self._is_usable(pod))]
         self._retired = {pod.uid for pod in surplus} | self._retired.intersection(pod.uid for pod in pods)
         for uid in self._slots.keys() - {pod.uid for pod in pods}:
             del self._slots[uid]
-        for name in self._departed.keys() - self._cache.pods.keys():
-            del self._departed[name]
         while self._waiting:
             self._waker.wake_trial(self._waiting.pop())
         for pod in surplus:
@@ -195,11 +187,13 @@ class Pool(OwnPod):
         return run_order(state, trial, self._cache.site)
 
     def _pod_of_attempt(self, trial: Trial) -> PodView | None:
-        """The pod as it would look if it ran this attempt alone."""
+        """Returns the pod as it would look if it ran this attempt alone."""
         attempt, pod = trial.status.attempt, self._cache.pod_of(trial)
         if attempt is None or pod is None:
             return None
         slot, is_open = self._slot(pod, trial), attempt.ended_at is None
+        if pod.over and self._cache.state.ledger.awaits_release(trial.status):
+            return pod
         finished = slot.finished(trial)
         began = attempt.started_at is not None or finished is not None or slot.runs(trial)
         began |= pod.exit is not None and attempt_id(trial) in slot.trials_run  # It died before it could say so.
@@ -223,28 +217,14 @@ class Pool(OwnPod):
 
     def _as_attempt(self, trial: Trial, pod: PodView, log: str | None) -> AttemptView:
         whole, attempt = self._cache.pods[pod.name], trial.status.attempt
-        held_since = self._held_since(whole, None)
-        if attempt and attempt.slot is not None:
-            held_since = whole.started_at and max(whole.started_at, attempt.created_at)
-        present = {attempt_id(each): each.status.attempt for each in self._users(pod) if each.status.attempt}
-        everyone = self._departed.get(pod.name, {}) | present
-        others = [each for key, each in everyone.items() if key != attempt_id(trial)]
+        assert attempt is not None
         return replace(
             super()._as_attempt(trial, pod, log),
             awaits_order=attempt_id(trial) not in self._slot(pod, trial).trials_run,
-            held_since=held_since,
+            held_since=self._cache.state.ledger.due_since(pod.name, whole.scheduled_at, attempt.created_at),
             can_be_kept=False,
-            share=share_of(attempt, others, self._cache.clock()) if attempt and log is not None else None,
+            freed_at=freed_at(whole),
         )
-
-    def _held_since(self, pod: PodView, slot: int | None) -> float | None:
-        """Preloading, and the time between two trials, count toward the trial that comes next."""
-        attempts = [each.status.attempt for each in self._users(pod) if each.status.attempt]
-        if slot is not None and any(
-            each.slot != slot and each.ended_at is None and each.started_at for each in attempts
-        ):
-            return self._cache.clock()  # Until now, its neighbours have paid for the GPU.
-        return max(filter(None, [pod.started_at, *(each.ended_at for each in attempts)]), default=None)
 
     def _slot(self, pod: PodView, trial: Trial) -> _Slot:
         return self._slots[pod.uid][_slot_of(trial)]
@@ -253,15 +233,16 @@ class Pool(OwnPod):
         return [trial for trial in self._users(pod) if _slot_of(trial) == slot]
 
     def _ran_others(self, pod: PodView) -> bool:
-        """Then its supervisor did start."""
+        """True if another trial has started in this pod."""
         users = self._users(pod)
-        return len(users) > 1 and any(each.status.attempt and each.status.attempt.started_at for each in users)
+        started = (each.status.attempt and each.status.attempt.started_at for each in users)
+        return self._cache.past_users(pod.name) > 0 or (len(users) > 1 and any(started))
 
     def _promised(self) -> defaultdict[str, dict[int | None, Trial]]:
-        """By pod and slot, the trials that have one or are about to."""
+        """Returns, by pod and slot, the trials that have one or are about to."""
         state = self._cache.state
         promised: defaultdict[str, dict[int | None, Trial]] = defaultdict(dict)
-        for trial in (state.trials[index] for index in state.active):
+        for trial in (state.trials[index] for index in state.slots.active):
             if claim := self._claims.get(trial.index):
                 promised[claim.name][claim.slot] = trial
             elif attempt := trial.status.open_attempt:
@@ -269,7 +250,7 @@ class Pool(OwnPod):
         return promised
 
     def _pods_with_room(self, trial: Trial, promised: dict[str, dict[int | None, Trial]]) -> Iterator[str]:
-        """With those that are about to be created."""
+        """Yields pods that are about to be created too."""
         cache, state = self._cache, self._cache.state
         for name in {*cache.pods, *promised} - {cleanup_pod_name(state), setup_pod_name(state)}:
             pod, tenants = cache.pods.get(name), promised.get(name, {}).values()
@@ -282,7 +263,7 @@ class Pool(OwnPod):
 
     def _awaits_its_pod(self, trial: Trial) -> bool:
         attempt = trial.status.open_attempt
-        is_current = trial.status.template_hash == self._cache.state.template_hash
+        is_current = trial.status.template_hash == self._cache.state.hashes.template
         return trial.index in self._claims or bool(attempt and attempt.started_at is None and is_current)
 
     def _unpromised(self) -> list[PodView]:
@@ -298,10 +279,12 @@ class Pool(OwnPod):
         state, users = self._cache.state, self._users(pod)
         if any(not state.in_search(trial) or _never_started(trial) for trial in users):
             return False  # It was made for an earlier spec, or it cannot start.
-        used = set(map(attempt_id, users)).union(*(slot.trials_run for slot in self._slots[pod.uid].values()))
+        used = len(users) + self._cache.past_users(pod.name)
+        ordered = sum(len(slot.trials_run) for slot in self._slots[pod.uid].values())
+        ordered += sum(attempt_id(trial) not in self._slot(pod, trial).trials_run for trial in users)
         most = reuse_settings(state.spec).trials_per_pod * state.spec.gpus.trials_per_gpu
         ending = pod.exit or pod.over or pod.deleted_at or pod.disruption or pod.node_lost or pod.uid in self._retired
-        return not ending and pod.template_hash == state.template_hash and len(used) < most
+        return not ending and pod.template_hash == state.hashes.template and max(used, ordered) < most
 
 
 def _slot_of(trial: Trial) -> int | None:

@@ -60,7 +60,7 @@ def check_pool(spec: TuningSpec) -> None:
 
 def reuse_advice(state: TuningState) -> Iterator[str]:
     """For a Tuning that gives each trial a new pod."""
-    spec, costs = state.spec, state.costs
+    spec, costs = state.spec, state.ledger.costs
     starts = costs.held.count - spec.parallelism - costs.held.count // PodReuse().trials_per_pod
     share, saving = costs.training_share, starts * costs.per_start
     if spec.reuses_pods or spec.nodes > 1 or share is None or share > _LOW_SHARE or saving < _LEAST_SAVING:

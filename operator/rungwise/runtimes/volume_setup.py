@@ -4,7 +4,7 @@ from rungwise.api.reasons import Reason
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.pods import volume_group
 from rungwise.pods.volume_pods import build_setup_pod, setup_pod_name
-from rungwise.runtimes.base import PodCache, PodWriter
+from rungwise.runtimes.access import PodCache, PodWriter
 
 
 class VolumeSetup:
@@ -25,7 +25,7 @@ class VolumeSetup:
         self._done = has_mounted or any(trial.status.runs or trial.status.step for trial in state.trials.values())
         if pod is None and not self._done:
             return await self._writer.create_pod(build_setup_pod(state, cache.site, self._with_gpus)) or waiting
-        if pod and pod.deleted_at is None and (self._done or pod.over or pod.template_hash != state.template_hash):
+        if pod and pod.deleted_at is None and (self._done or pod.over or pod.template_hash != state.hashes.template):
             self._with_gpus &= not pod.failure_reason  # A node with a broken GPU would reject the next one too.
             await self._writer.delete_pod(pod)
         return None if self._done else (pod and pod.blocker) or waiting
@@ -33,5 +33,5 @@ class VolumeSetup:
     async def tidy(self) -> None:
         state = self._cache.state
         pod = self._cache.pods.get(setup_pod_name(state))
-        if pod and pod.deleted_at is None and not (state.active and volume_group.needs_setup(state.spec)):
+        if pod and pod.deleted_at is None and not (state.slots.active and volume_group.needs_setup(state.spec)):
             await self._writer.delete_pod(pod)

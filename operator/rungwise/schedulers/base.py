@@ -8,10 +8,10 @@ from itertools import islice, takewhile
 from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Metrics, RungResult, Trial, TrialStatus
+from rungwise.api.trial import Metrics, RungResult, TrialStatus
+from rungwise.results.ranking import Ranking
 from rungwise.results.rivals import Rival, rank_among
-from rungwise.results.table import Ranking, Rung, RungKey, Standings
-from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps
+from rungwise.results.table import Rung, RungKey, Table
 
 MAX_RUNGS = 64
 Points = Sequence[tuple[float, float]]
@@ -58,14 +58,17 @@ Move = Start | Clone | Resume | Prune | GoBack
 
 @dataclass(frozen=True)
 class BudgetLeft:
-    """The budget, in its own unit."""
+    """All amounts are in the budget's own unit."""
 
     left: float
     spare: float
-    """What is left once the trials under way have finished."""
+    """This much is left once the trials under way have finished."""
     training: float
-    """What a new trial would take to finish."""
+    """A new trial would take this much to finish."""
     cost_to_finish: Callable[[int], float]
+
+    def covers(self, cost: float) -> bool:
+        return self.spare > 0 and self.spare >= cost
 
 
 UNLIMITED = BudgetLeft(math.inf, math.inf, 0, lambda _: 0)
@@ -79,27 +82,21 @@ class Capacity:
     budget_left: BudgetLeft = UNLIMITED
 
     def allows_new_trial(self, share: float = 1) -> bool:
-        """`share`: how much of a training it has ahead."""
-        return (
-            self.trials_left > 0
-            and self.budget_left.spare > 0
-            and self.budget_left.spare >= share * self.budget_left.training
-        )
+        """`share` is how much of a whole training the new trial has ahead."""
+        return self.trials_left > 0 and self.budget_left.covers(share * self.budget_left.training)
 
 
 class Scheduler:
-    """On its own, the scheduler `none`: no rungs, and every trial runs to its end."""
+    """On its own, this is the scheduler `none`: it has no rungs, and every trial runs to its end."""
 
     name = "none"
     stopping_rule: str | None = None
-    """What a summary calls it, if its purpose is to save training."""
+    """A summary calls it this, if its purpose is to save training."""
     may_pause = False
-    """Whether a trial that does not pass a rung waits there with a checkpoint, instead of ending."""
+    """True if a trial that does not pass a rung waits there with a checkpoint, instead of ending."""
     makes_clones = False
     brackets: tuple[tuple[float, ...], ...] = ((),)
     """The rungs of each bracket."""
-    rung_steps: RungSteps | None = None
-    """Set if it decides by a Forecast, which whoever runs the search must fit for it."""
 
     def __init__(self, spec: TuningSpec) -> None:
         self.spec = spec
@@ -109,24 +106,24 @@ class Scheduler:
         return self.name
 
     def check_max_trials(self) -> None:
-        """Apart from the constructor, so that a bad edit of maxTrials leaves the running trials their scheduler."""
+        """The constructor does not check this, so that a bad edit leaves the running trials their scheduler."""
 
     def bracket(self, number: int) -> int:
-        """The bracket of the search's trial with this number."""
+        """Returns the bracket of the search's trial with this number."""
         return 0
 
     def rungs_entered(self, reached: Sequence[float]) -> Sequence[float]:
-        """At which of the rungs that one report has reached the trial is judged, in order."""
+        """Of the rungs that one report has reached, returns those at which the trial is judged, in order."""
         # Paused at an earlier rung, a trial would enter the later ones with values from later steps than its peers'.
         return reached[-1:] if self.may_pause else reached
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
-        """The verdict on a trial whose last point has reached a rung. The standings do not hold its value yet."""
-        objective, others, value = self.spec.objective, standings.rungs[rung].losses, curve[-1][1]
+    def judge(self, table: Table, index: int, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
+        """Judges a trial whose last point has reached a rung. The table does not hold its value yet."""
+        objective, others, value = self.spec.objective, table.rungs[rung].losses, curve[-1][1]
         loss = objective.loss(value)
         if not objective.is_plain:
             own = Rival(loss, objective.assess(secondary | {objective.metric: value}))
-            rank, of = rank_among(standings.rungs[rung].rivals, trial.index, own)
+            rank, of = rank_among(table.rungs[rung].rivals, index, own)
             passed = self._places(len(others) + 1) > 0 and rank <= max(1, self._places(of))
             return RungResult(step=rung[1], value=value, metrics=secondary or None, rank=rank, of=of, passed=passed)
         cutoff = self._cutoff_loss(others, loss)
@@ -140,29 +137,18 @@ class Scheduler:
         )
 
     def rungs_at_pause(self, status: TrialStatus) -> list[RungResult]:
-        """What a trial's rungs hold once it has paused at the last of them."""
+        """Returns what a trial's rungs hold once it has paused at the last of them."""
         return status.rungs
 
-    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+    def next_move(self, table: Table, capacity: Capacity) -> Move | None:
         return Start() if capacity.slot_free and capacity.allows_new_trial() else None
 
-    def settings(self, standings: Standings, share_done: float, start_in_steps: float) -> ForecastSettings | None:
-        """What to fit a Forecast with. None while it has no use for one."""
-        return None
-
-    def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
-        """Takes the Forecast of that revision of the standings, whose trial 0 has this index."""
-
-    def is_up_to_date(self, standings: Standings) -> bool:
-        """False while something that it has yet to learn from could change its next move."""
-        return True
-
-    def must_finish(self, standings: Standings) -> Iterable[int]:
-        """Paused trials for which the rest of a budget is set aside."""
+    def must_finish(self, table: Table) -> Iterable[int]:
+        """Returns the paused trials for which the rest of a budget is set aside."""
         return ()
 
     def cutoff(self, rung: Rung) -> float | None:
-        """The worst value that is good enough now. None if none is, or if it depends on other metrics."""
+        """Returns the worst value that is good enough now, or None if none is or if it depends on other metrics."""
         loss = self._cutoff_loss(rung.losses) if self.spec.objective.is_plain else None
         return None if loss is None else self.spec.objective.loss(loss)
 
@@ -173,7 +159,7 @@ class Scheduler:
         return result.cutoff is not None and loss(result.value) <= loss(result.cutoff)
 
     def explain(self, result: RungResult) -> str:
-        """A verdict in words, with its numbers."""
+        """Puts a verdict into words, with its numbers."""
         if result.cutoff is None and self.spec.objective.is_plain:
             return self._standing(result)
         places = max(1, self._places(result.of))
@@ -190,11 +176,11 @@ class Scheduler:
         return f"{objective.metric} {show(result.value)}{with_others} ranks {result.rank} of {result.of}{among}"
 
     def _places(self, count: int) -> int:
-        """How many of `count` trials pass a rung, ties aside."""
+        """Returns how many of `count` trials pass a rung, ties aside."""
         return count
 
     def _cutoff_loss(self, losses: Ranking, newcomer: float | None = None) -> float | None:
-        """The worst loss that passes, with the newcomer's counted in."""
+        """Returns the worst loss that passes, with the newcomer's counted in."""
         place = self._places(len(losses) + (newcomer is not None)) - 1
         if place < 0:
             return None
@@ -204,7 +190,7 @@ class Scheduler:
 
 
 def rungs_below_max(spec: TuningSpec, steps: Iterable[float]) -> tuple[float, ...]:
-    """The start of an endless series of steps that lies below maxSteps."""
+    """Returns the start of an endless series of steps that lies below maxSteps."""
     max_steps, first = spec.max_steps, spec.scheduler.min_steps
     if max_steps is None:
         raise SpecError("spec.maxSteps", f"the scheduler {spec.scheduler_name} needs it, to place its rungs.")

@@ -5,8 +5,9 @@ import sys
 from rungwise.api.base import show
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import Metrics, RungResult, Trial
-from rungwise.results.table import Rung, RungKey, Standings
+from rungwise.api.trial import Metrics, RungResult
+from rungwise.results.record import TrialResult
+from rungwise.results.table import Rung, RungKey, Table
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, GoBack, Move, Points
 from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps, Stopped
@@ -33,28 +34,35 @@ class ForecastScheduler(Asha):
         early = max(1, spec.min_steps // self.factor)
         self._early_rungs = (early,) if spec.scheduler.min_steps is None and early < spec.min_steps else ()
         self.brackets = ((*self._early_rungs, *self.brackets[0]),)
-        self.rung_steps: RungSteps = RungSteps(self.brackets[0], spec.max_steps or 0)
+        self.rung_steps = RungSteps(self.brackets[0], spec.max_steps or 0)
         self._leader = "the leader among those as good in tradeOffs" if spec.objective.trade_offs else "the leader"
         self._forecast: Forecast | None = None
-        self._first_index, self._revision = 0, -1
+        self._first_index, self._version = 0, -1
 
-    def is_up_to_date(self, standings: Standings) -> bool:
-        return self._revision == standings.revision or self.settings(standings, 0, 0) is None
+    def is_up_to_date(self, table: Table) -> bool:
+        """False while something that the forecast has yet to learn from could change the next move."""
+        return self._version == table.version or not self._has_enough_trials(table)
 
-    def settings(self, standings: Standings, share_done: float, start_in_steps: float) -> ForecastSettings | None:
-        regular = self.rung_steps.rungs[len(self._early_rungs) :]
-        if not regular or len(standings.rungs[0, regular[0]].losses) < ENOUGH_TRIALS:
-            return None
+    def settings(self, share_done: float, start_in_steps: float) -> ForecastSettings:
         return ForecastSettings(start_in_steps, len(self._early_rungs) if share_done < EARLY_RUNG_AFTER else 0)
 
-    def learn(self, forecast: Forecast, first_index: int, revision: int) -> None:
-        self._forecast, self._first_index, self._revision = forecast, first_index, revision
+    def learn(self, forecast: Forecast, first_index: int, version: int) -> None:
+        """Takes the Forecast of that version of the table, whose trial 0 has this index."""
+        self._forecast, self._first_index, self._version = forecast, first_index, version
 
-    def judge(self, standings: Standings, trial: Trial, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
-        result, forecast = super().judge(standings, trial, rung, curve, secondary), self._forecast
+    def _has_enough_trials(self, table: Table) -> bool:
+        regular = self.rung_steps.rungs[len(self._early_rungs) :]
+        return bool(regular) and len(table.rungs[0, regular[0]].losses) >= ENOUGH_TRIALS
+
+    def _current_forecast(self, table: Table) -> Forecast | None:
+        """After Trials have been deleted, there may be too few for one."""
+        return self._forecast if self._has_enough_trials(table) else None
+
+    def judge(self, table: Table, index: int, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
+        result, forecast = super().judge(table, index, rung, curve, secondary), self._current_forecast(table)
         objective, place, loss = self.spec.objective, self.rung_steps.rungs.index(rung[1]), self._projected_loss(curve)
         result.projected = objective.loss(loss)
-        is_to_finish = any(each.to_finish for each in trial.status.rungs)
+        is_to_finish = any(each.to_finish for each in table.rows[index].rungs)
         leader = (
             forecast.leader_for(objective.assess(secondary | {objective.metric: result.value})) if forecast else None
         )
@@ -64,7 +72,7 @@ class ForecastScheduler(Asha):
         result.cutoff, result.passed = None, True
         if forecast is None or leader is None or is_early:
             return result
-        number, pace = trial.index - self._first_index, trial.status.seconds_per_step
+        number, pace = index - self._first_index, table.rows[index].pace
         chance, needed = forecast.chances(number, place, loss, pace, leader)
         result.passed = chance >= needed or is_to_finish or result.rank == 1
         result.chance, result.chance_needed = (float(f"{each:.3g}") for each in (chance, needed))
@@ -76,32 +84,27 @@ class ForecastScheduler(Asha):
         best, earlier = min(loss(value) for _, value in curve), min(loss(value) for at, value in curve if at <= since)
         return max(-sys.float_info.max, best + TREND * (best - earlier))
 
-    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
-        budget_left, forecast = capacity.budget_left, self._forecast
+    def next_move(self, table: Table, capacity: Capacity) -> Move | None:
+        budget_left, forecast = capacity.budget_left, self._current_forecast(table)
         if not capacity.slot_free or forecast is None:
-            return super().next_move(standings, capacity)
+            return super().next_move(table, capacity)
         known = ((each.number + self._first_index, each) for each in forecast.stopped)
-        stopped = {index: each for index, each in known if index in standings.stopped and each.chance >= LEAST_CHANCE}
+        stopped = {index: each for index, each in known if index in table.stopped and each.chance >= LEAST_CHANCE}
         costs = {index: cost for index in stopped if (cost := budget_left.cost_to_finish(index)) <= budget_left.spare}
         if costs and budget_left.left < LAST_TRAININGS * budget_left.training:
             index = max(costs, key=lambda index: stopped[index].gain / max(costs[index], 1e-9))
             why = "the budget is nearly spent, and no stopped trial promises more for its cost"
             return GoBack(index, f"{why} ({_percent(stopped[index].chance)} to beat {self._leader})", to_finish=True)
-        surplus = {index: self._surplus(standings.trials[index], stopped[index], forecast) for index in costs}
+        surplus = {index: self._surplus(table.rows[index], stopped[index], forecast) for index in costs}
         if surplus and surplus[index := max(surplus, key=surplus.__getitem__)] > 0:
             why = f"its chance to beat {self._leader} is now {_percent(stopped[index].chance)}, which is worth its cost"
             return GoBack(index, why, to_finish=False)
-        return super().next_move(standings, capacity)
+        return super().next_move(table, capacity)
 
     @staticmethod
-    def _surplus(trial: Trial, stopped: Stopped, forecast: Forecast) -> float:
-        """After the steps that it would have to train again, and the new start."""
-        point = trial.status.restore_point
-        return (
-            stopped.surplus
-            - max(0, trial.status.rungs[-1].step - (point.step if point else 0))
-            - forecast.settings.start
-        )
+    def _surplus(result: TrialResult, stopped: Stopped, forecast: Forecast) -> float:
+        """Takes off the steps that the trial would have to train again, and its new start."""
+        return stopped.surplus - max(0, result.rungs[-1].step - result.restore_step) - forecast.settings.start
 
     def made_cutoff(self, result: RungResult) -> bool:
         return result.resumed is None

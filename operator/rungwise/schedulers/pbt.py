@@ -10,8 +10,9 @@ from itertools import count, islice
 
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
-from rungwise.api.trial import CurvePoint, RungResult, Trial, TrialStatus
-from rungwise.results.table import Rung, Standings
+from rungwise.api.trial import CurvePoint, RungResult, TrialStatus
+from rungwise.results.record import TrialResult
+from rungwise.results.table import Rung, Table
 from rungwise.schedulers.base import Capacity, Clone, Move, Prune, Resume, Scheduler, Start, rungs_below_max
 
 
@@ -44,17 +45,15 @@ class Pbt(Scheduler):
         forgotten = [old.model_copy(update={"saved": None}) for old in earlier[:-1]]
         return [*forgotten, *earlier[-1:], result.model_copy(update={"saved": saved})]
 
-    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
-        if standings.succeeded and not standings.live:
+    def next_move(self, table: Table, capacity: Capacity) -> Move | None:
+        if table.succeeded and not table.live:
             return None
-        step = min((self._progress(standings.trials[index]) for index in standings.live), default=0)
-        rung = standings.rungs.get((0, step), Rung())
-        vacancies = self.population - len(standings.live) - len(standings.succeeded)
+        step = min((self._progress(table.rows[index]) for index in table.live), default=0)
+        rung = table.rungs.get((0, step), Rung())
+        vacancies = self.population - len(table.live) - len(table.succeeded)
         share = max(1, int(len(rung.losses) * self.spec.scheduler.replace_fraction))
         founded = capacity.trials_started >= self.population
-        parents = (
-            list(islice((i for i in rung.losses if _saved_at(standings.trials[i], step)), share)) if founded else []
-        )
+        parents = list(islice((i for i in rung.losses if _saved_at(table.rows[i], step)), share)) if founded else []
 
         if capacity.budget_left.spare < 0 and len(rung.waiting) > 1:
             return Prune(rung.waiting.index(-1), "the budget cannot finish all members, and it is the weakest")
@@ -69,16 +68,14 @@ class Pbt(Scheduler):
             return Clone(parents[capacity.trials_started % len(parents)], step) if parents else Start()
         return Resume(rung.waiting.index(0)) if rung.waiting else None
 
-    def must_finish(self, standings: Standings) -> Iterable[int]:
-        return standings.live
+    def must_finish(self, table: Table) -> Iterable[int]:
+        return table.live
 
-    def _progress(self, trial: Trial) -> float:
-        """The last rung that a member has behind it. One that still owes a checkpoint there has not."""
-        status = trial.status
-        done = [result.step for result in status.rungs if result.passed or result.saved]
-        born_at = trial.spec.parent.step if trial.spec.parent else 0
-        return done[-1] if done else max((step for step in self.brackets[0] if step <= born_at), default=0)
+    def _progress(self, trial: TrialResult) -> float:
+        """Returns the last rung that a member has behind it. One that still owes a checkpoint there has not."""
+        done = [result.step for result in trial.rungs if result.passed or result.saved]
+        return done[-1] if done else max((step for step in self.brackets[0] if step <= trial.first_step), default=0)
 
 
-def _saved_at(trial: Trial, step: float) -> bool:
-    return any(result.step == step and result.saved for result in trial.status.rungs)
+def _saved_at(trial: TrialResult, step: float) -> bool:
+    return any(result.step == step and result.saved for result in trial.rungs)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from rungwise.results.rivals import rank_among
-from rungwise.results.table import Rung, Standings
+from rungwise.results.table import Rung, Table
 from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, Move, Prune, Resume
 
@@ -21,24 +21,24 @@ class PromotingAsha(Asha):
     def _places(self, count: int) -> int:
         return count // self.factor
 
-    def next_move(self, standings: Standings, capacity: Capacity) -> Move | None:
+    def next_move(self, table: Table, capacity: Capacity) -> Move | None:
         if not capacity.slot_free:
             return None
-        occupied = _occupied(standings)
+        occupied = _occupied(table)
         for rung in occupied:
             if (index := self._due_for_promotion(rung)) is not None:
                 return Resume(index)
         if capacity.allows_new_trial():
-            return super().next_move(standings, capacity)
-        if not occupied or sum(len(rung.waiting) for rung in occupied) < len(standings.live):
+            return super().next_move(table, capacity)
+        if not occupied or sum(len(rung.waiting) for rung in occupied) < len(table.live):
             return None  # A trial that is still training may yet change the ranks.
         if (index := self._unbeaten(occupied)) is not None:
             return Resume(index)
         leader = occupied[0].waiting.index(0)
-        return Prune(leader, "it was never promoted") if standings.succeeded else Resume(leader)
+        return Prune(leader, "it was never promoted") if table.succeeded else Resume(leader)
 
-    def must_finish(self, standings: Standings) -> Iterable[int]:
-        return [] if standings.succeeded else [rung.waiting.index(0) for rung in _occupied(standings)[:1]]
+    def must_finish(self, table: Table) -> Iterable[int]:
+        return [] if table.succeeded else [rung.waiting.index(0) for rung in _occupied(table)[:1]]
 
     def _due_for_promotion(self, rung: Rung) -> int | None:
         if self.spec.objective.is_plain:
@@ -61,7 +61,7 @@ def _waiting_ranks(rung: Rung) -> Iterator[tuple[int, int, int]]:
         yield index, *rank_among(rung.rivals, index, rung.rivals[index])
 
 
-def _occupied(standings: Standings) -> list[Rung]:
+def _occupied(table: Table) -> list[Rung]:
     """The rungs at which trials wait, the highest first."""
-    highest_first = sorted(standings.rungs.items(), key=lambda item: (-item[0][1], item[0][0]))
+    highest_first = sorted(table.rungs.items(), key=lambda item: (-item[0][1], item[0][0]))
     return [rung for _, rung in highest_first if rung.waiting]

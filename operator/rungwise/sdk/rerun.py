@@ -83,7 +83,7 @@ def _set_other(old: TuningSpec, spec: Manifest, name: str, value: JsonValue) -> 
 def _max_steps(old: TuningSpec, before: Params, settings: Params) -> float | None:
     """A longer training would be stopped at the search's maxSteps, so that follows the length, or else goes."""
     searched = {each.name for each in old.parameters if each.float or each.int or each.choice}
-    is_passed, is_in_doubt = _MAX_STEPS in str(old.template), False
+    is_passed, is_unclear = _MAX_STEPS in str(old.template), False
     for name, was in before.items():
         new, is_length = settings[name], bool(_LENGTH.search(name)) and not _NOT_A_LENGTH.search(name)
         was_max_steps = (
@@ -91,5 +91,5 @@ def _max_steps(old: TuningSpec, before: Params, settings: Params) -> float | Non
         ) == old.max_steps
         if isinstance(new, int | float) and (was == _MAX_STEPS or (is_length and was_max_steps)):
             return whole(new)
-        is_in_doubt |= is_length or (was_max_steps and name not in searched)
-    return None if is_in_doubt and not is_passed else old.max_steps and whole(old.max_steps)
+        is_unclear |= is_length or (was_max_steps and name not in searched)
+    return None if is_unclear and not is_passed else old.max_steps and whole(old.max_steps)

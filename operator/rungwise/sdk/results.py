@@ -11,12 +11,13 @@ from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
+from rungwise.lifecycle.names import trial_index
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.placeholders import typed_params
 from rungwise.reports import journal
 from rungwise.reports.bounds import Curve
 from rungwise.results import front, significance
-from rungwise.results.record import assess_result, result_of
+from rungwise.results.record import TrialResult
 from rungwise.sdk.errors import NoResult, NotFound
 from rungwise.search import Params
 from rungwise.validation.stored import read_tuning
@@ -79,16 +80,14 @@ class Results:
     def front(self) -> list[FrontEntry]:
         """With tradeOffs: each finished trial that no other beats in all objectives, by the main one."""
         state, spec = self.state, self.tuning.spec
-        whole_front = front.entries(spec.objective, [state.trials[index] for index in state.front.members])
+        whole_front = front.entries(spec.objective, [state.table.rows[index] for index in state.table.front.members])
         found = (self.tuning.status.front or []) if state.lacks_trials else whole_front
         return [each.model_copy(update={"params": typed_params(spec, each.params)}) for each in found]
 
     @property
     def confirmation(self) -> list[Finalist]:
         """Under confirm: each finalist and the baseline, with the mean and the interval of its fresh runs."""
-        found = (
-            (self.tuning.status.confirmation or []) if self.state.lacks_trials else self.state.confirmation.finalists()
-        )
+        found = self.state.confirm.finalists()
         return [each.model_copy(update={"params": typed_params(self.tuning.spec, each.params)}) for each in found]
 
     @property
@@ -111,9 +110,14 @@ class Results:
 
     def ranked(self) -> list[Trial]:
         """Those that ran to the end, best first; then the others that have a value; the infeasible; the rest."""
-        state, board = self.state, self.state.leaderboard
-        confirmed = [each.first for each in state.confirmation.ranked() if each.can_win and state.confirmation.winner()]
-        leaders = [each.index for place, each in enumerate(confirmed) if place == 0 or not each.is_repeat]
+        state, board = self.state, self.state.table.leaderboard
+        confirmed = [each.figures for each in state.confirm.ranked() if each.can_win] if state.confirm.winner() else []
+        shown = (
+            trial_index(each.trial)
+            for place, each in enumerate(confirmed)
+            if place == 0 or each.search_value is not None
+        )
+        leaders = [index for index in shown if index in state.trials]
         order = dict.fromkeys(chain(leaders, board, board.unproven, board.infeasible, state.trials))
         return [state.trials[index] for index in order]
 
@@ -124,6 +128,9 @@ class Results:
             if wanted in (trial.name, str(trial.index)):
                 return trial
         raise NotFound(f"{self.tuning.name} has no trial {wanted}.")
+
+    def result(self, trial: Trial) -> TrialResult:
+        return self.state.table.rows[trial.index]
 
     def params(self, trial: Trial) -> Params:
         return typed_params(self.tuning.spec, trial.spec.params)
@@ -150,7 +157,7 @@ class Results:
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each trial, all with the same keys."""
         metrics = sorted({name for trial in self.trials for name in trial.status.metrics})
-        on_front = set(self.state.front.members)
+        on_front = set(self.state.table.front.members)
         return [self._row(trial, metrics) | self._standing(trial, on_front) for trial in self.trials]
 
     def dataframe(self) -> Any:
@@ -195,19 +202,18 @@ class Results:
         """The columns that only some Tunings have."""
         objective, columns = self.tuning.spec.objective, dict[str, Any]()
         if objective.subject_to:
-            assessment = assess_result(objective, trial.status)
+            assessment = self.result(trial).assessment
             columns["feasible"] = assessment.is_feasible if assessment.is_known or assessment.is_broken else None
         if objective.trade_offs:
             columns["front"] = trial.index in on_front
-        if self.state.repeats_started:
+        if self.state.confirm.started:
             seed = self.state.seed_of(trial)
             columns |= {"repeatOf": trial.spec.repeat_of, "baseline": bool(trial.spec.baseline), "seed": seed}
         return columns
 
     def _row(self, trial: Trial, metrics: list[str]) -> dict[str, Any]:
         status, params = trial.status, self.params(trial)
-        result = result_of(self.tuning.spec.objective, status)
-        values = status.metrics | ((result.metrics if result else None) or {})
+        result, values = self.result(trial).point, self.result(trial).metrics
         return {
             "trial": trial.name,
             "index": trial.index,

@@ -19,6 +19,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.api.values import identity
 from rungwise.pods import shared_log
+from rungwise.results.record import Role
 from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
@@ -122,7 +123,7 @@ class Store(ABC):
         spec, stored = results.tuning.spec, results.manifest["spec"]
         space = manifests.check(results.manifest, started=True).space
         given = read_point(point, spec.parameters, "the point")
-        tried = [trial for trial in results.trials if results.state.in_search(trial) and not trial.is_repeat]
+        tried = [trial for trial in results.trials if results.state.role_of(trial) is Role.SEARCH]
         if earlier := next((trial for trial in tried if matches(given, trial.spec.params)), None):
             # That trial would count as its run, so name a whole point that is new.
             if (new := space.untried(given, {space.key(trial.spec.params) for trial in tried})) is None:

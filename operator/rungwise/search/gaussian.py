@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from rungwise.search.samplers.parzen import Array, Cube, erf
+from rungwise.search.cube import Array, Cube, erf
 
 LENGTH = 0.35
 """The root-mean-square gap at which two points are about half alike."""

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from rungwise.api.conditions import Assessment
 from rungwise.api.values import Params
+from rungwise.results.record import TrialResult
 from rungwise.search.forecast import RungSteps
 from rungwise.search.given_points import Backlog
+from rungwise.search.records import Record
 from rungwise.search.space import Space
 from rungwise.search.sweep import Sweep
 
@@ -20,30 +20,8 @@ BEST_RESULTS = 64
 RECENT_PENDING = 64
 
 
-@dataclass(frozen=True)
-class Observation:
-    """A trial as the search sees it. Losses have their sign set so that lower is better."""
-
-    params: Params
-    state: Literal["running", "completed", "pruned", "infeasible", "abandoned"]
-    """infeasible: out of memory or diverged, so the region is avoided. abandoned: any other failure, or cancelled."""
-    rung_losses: tuple[tuple[float, float], ...] = ()
-    """(step, loss) at each rung reached, lowest first."""
-    final_loss: float | None = None
-    pace: float | None = None
-    """Seconds per step."""
-    assessment: Assessment = field(default_factory=Assessment)
-
-
-@dataclass(frozen=True)
-class Record:
-    number: int
-    observation: Observation
-    units: tuple[float | None, ...]
-
-
 class _SortedRecords:
-    """Records in two orders that do not depend on when they arrived: by number, and best first."""
+    """Holds records in two orders that do not depend on when they arrived: by number, and best first."""
 
     def __init__(self) -> None:
         self.by_number: list[Record] = []
@@ -72,18 +50,18 @@ class History:
         self._sweep: Sweep | None = None
         self.backlog = Backlog(dict(enumerate(space.initial_points)))
 
-    def put(self, number: int, observation: Observation) -> None:
+    def put(self, number: int, result: TrialResult) -> None:
         old, self._model = self._records.get(number), None
         if old is not None and (group := self._group_of(old)):
             group.remove(old)
-        params = observation.params
-        if old is not None and old.observation.params is params:
+        params = result.params
+        if old is not None and old.result.params is params:
             units = old.units
         else:
             units = self._space.units(params, beyond=number >= 0)
             if number >= 0:
                 self._count_as_tried(params, old)
-        record = self._records[number] = Record(number, observation, units)
+        record = self._records[number] = Record(number, result, units)
         if group := self._group_of(record):
             group.add(record)
 
@@ -94,7 +72,7 @@ class History:
         return self._space.key(params) not in self._tried
 
     def first_untried(self) -> Params | None:
-        """The first new point in the space's own order."""
+        """Returns the first new point in the space's own order."""
         self._sweep = self._sweep or self._space.sweep()
         return self._sweep.first(self.is_new)
 
@@ -102,19 +80,19 @@ class History:
         return self.first_untried() is None and self._sweep is not None and self._sweep.saw_everything
 
     def results(self) -> list[Record]:
-        """The latest and the best of the trials that have something to teach."""
+        """Returns the latest and the best of the trials that have something to teach."""
         return self._results.sample()
 
     def earlier_results(self) -> list[Record]:
-        """The same, of the warmStart trials."""
+        """Returns the latest and the best of the warmStart trials."""
         return self._earlier.sample()
 
     def pending(self) -> list[Record]:
-        """The latest of the running trials that have no loss yet."""
+        """Returns the latest of the running trials that have no loss yet."""
         return self._pending.by_number[-RECENT_PENDING:]
 
     def model(self) -> "Model":
-        """Of the results, and after them the pending trials."""
+        """Returns the model of the results, and after them of the pending trials."""
         from rungwise.search.forecast.model import fit  # It needs numpy.
 
         assert self.rung_steps is not None
@@ -126,35 +104,26 @@ class History:
         if replaced is None:
             self.backlog.note(params)
         else:
-            key = self._space.key(replaced.observation.params)
+            key = self._space.key(replaced.result.params)
             self._tried[key] -= 1
             if not self._tried[key]:
                 del self._tried[key]
                 self._sweep = None
 
     def _group_of(self, record: Record) -> _SortedRecords | None:
-        observation = record.observation
-        teaches = observation.rung_losses or observation.final_loss is not None or observation.state == "infeasible"
-        teaches = teaches or observation.assessment.is_broken
+        result = record.result
+        teaches = result.rung_losses or result.final_loss is not None or result.state == "infeasible"
+        teaches = teaches or result.assessment.is_broken
         if record.number < 0:
             return self._earlier if teaches and any(unit is not None for unit in record.units) else None
         if teaches:
             return self._results
-        return self._pending if observation.state == "running" else None
+        return self._pending if result.state == "running" else None
 
 
 def _recency(record: Record) -> int:
     return record.number
 
 
-def _merit(record: Record) -> tuple[int, float, float, int]:
-    """Finished trials first, then those that got furthest."""
-    observation = record.observation
-    if observation.assessment.is_broken:
-        return 2, 0, observation.assessment.excess or 0, record.number
-    if observation.final_loss is not None:
-        return 0, 0, observation.final_loss, record.number
-    if observation.rung_losses and observation.state != "infeasible":
-        step, loss = observation.rung_losses[-1]
-        return 1, -step, loss, record.number
-    return 3, 0, 0, record.number
+def _merit(record: Record) -> tuple[float, float, float, int]:
+    return max(0, record.result.assessment.excess or 0), *record.result.standing, record.number

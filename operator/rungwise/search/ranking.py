@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from statistics import fmean
 
-from rungwise.search.history import Observation, Record
+from rungwise.results.record import TrialResult
+from rungwise.search.records import Record
 
 
 def places(records: Sequence[Record]) -> list[float]:
@@ -18,7 +19,7 @@ def places(records: Sequence[Record]) -> list[float]:
     """
     rungs: dict[float, list[tuple[float, int]]] = defaultdict(list)
     for index, record in enumerate(records):
-        for step, loss in _curve(record.observation):
+        for step, loss in _curve(record.result):
             rungs[step].append((loss, index))
     found: dict[int, float] = {}
     for step in sorted(rungs):
@@ -32,9 +33,9 @@ def places(records: Sequence[Record]) -> list[float]:
     return [found.get(index, math.inf) for index in range(len(records))]
 
 
-def _curve(observation: Observation) -> tuple[tuple[float, float], ...]:
-    if observation.state == "infeasible":
+def _curve(result: TrialResult) -> tuple[tuple[float, float], ...]:
+    if result.state == "infeasible":
         return ()
-    if observation.final_loss is None:
-        return observation.rung_losses
-    return *observation.rung_losses, (math.inf, observation.final_loss)
+    if result.final_loss is None:
+        return result.rung_losses
+    return *result.rung_losses, (math.inf, result.final_loss)

@@ -8,8 +8,9 @@ from random import Random
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.values import Params
+from rungwise.results.record import TrialResult
 from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps
-from rungwise.search.history import History, Observation
+from rungwise.search.history import History
 from rungwise.search.samplers import Sampler, load_sampler
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import SUGGESTION_WORK, Refusal, Space
@@ -21,28 +22,28 @@ class Search:
     """Not thread-safe: call it from one thread at a time."""
 
     def __init__(self, spec: TuningSpec, space: Space, seed: int, rung_steps: RungSteps | None = None) -> None:
-        """With a ladder it can forecast, and samplers rank the trials by that."""
+        """With `rung_steps` it can forecast, and samplers rank the trials by that."""
         self._algorithm = spec.search.algorithm
         self._space = space
         self._seed = seed
         self._history = History(space, rung_steps, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
 
-    def observe(self, number: int, observation: Observation) -> None:
+    def observe(self, number: int, result: TrialResult) -> None:
         """Inserts or replaces. Negative numbers are warmStart trials, which inform but do not count as tried."""
-        self._history.put(number, observation)
+        self._history.put(number, result)
 
     def skip_initial_points(self, places: Iterable[int]) -> None:
         for place in places:
             del self._history.backlog.points[place]
 
     def learns_from(self, number: int) -> bool:
-        """Whether the sampler has any use for that observation."""
+        """True if the sampler has any use for that result."""
         return self._history.learns_from(number)
 
     def suggest(self, number: int) -> Params | None:
-        """A point not yet observed, or None if there is none left. Raises SpecError if the space is at fault.
+        """Returns a point not yet observed, or None if there is none left. Raises SpecError if the space is at fault.
 
-        It depends only on the seed, the number and the observations, so a rebuilt Search repeats it.
+        It depends only on the seed, the number and the results, so a rebuilt Search repeats it.
         """
         rng = Random(f"{self._seed}/{number}")
         candidates = chain(self._initial(), self._proposed(number, rng), self._leftovers(rng))
@@ -53,7 +54,7 @@ class Search:
         raise SpecError("spec.constraints", "found no untried point that satisfies them. Loosen them to carry on.")
 
     def forecast(self, settings: ForecastSettings) -> Forecast:
-        """It too depends only on the observations."""
+        """Fits the forecast. The same results give the same forecast."""
         from rungwise.search.forecast.cutoffs import make_forecast
 
         return make_forecast(self._history.model(), settings, self._history.weighs_paces)

@@ -57,13 +57,13 @@ class TuningCollector(Collector):
             for name, labels, value in (*found, ("reports", (), reports_taken)):
                 families[name].add_metric([namespace, tuning, *labels], value)
 
-        for resting in controller.finished_tunings.values():
-            add(resting.known.namespace, resting.known.name, resting.samples, resting.reports_taken)
+        for unloaded in controller.finished_tunings.values():
+            add(unloaded.known.namespace, unloaded.known.name, unloaded.samples, unloaded.reports_taken)
         series_left = self._trial_series
         for reconciler in controller.loaded():
             cache, taken = reconciler.cache, reconciler.report_handler.reports_taken
             add(cache.namespace, cache.name, samples.of_state(cache.state, time.time()), taken)
-            for index in sorted(cache.state.active) if series_left else ():
+            for index in sorted(cache.state.slots.active) if series_left else ():
                 trial = cache.state.trials[index]
                 if series_left and trial.status.phase is TrialPhase.RUNNING and (last := trial.status.last):
                     series_left -= 1

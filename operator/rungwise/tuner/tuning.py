@@ -141,7 +141,7 @@ def _with_failures(store: Store, name: str, say: Callable[..., None]) -> Iterato
     for results in store.follow(name):
         failed = [each for each in results.trials if each.status.phase is TrialPhase.FAILED and each.status.log_tail]
         if seen is None:  # Those of an earlier call.
-            seen = {each.index for each in failed if each.status.template_hash != results.state.template_hash}
+            seen = {each.index for each in failed if each.status.template_hash != results.state.hashes.template}
         for trial in (each for each in failed if each.index not in seen):
             status, log = trial.status, _OUR_FRAMES.sub("", trial.status.log_tail or "").splitlines()
             seen.add(trial.index)

@@ -16,7 +16,6 @@ from rungwise.api.tuning import Best, Tuning
 from rungwise.lifecycle.names import trial_index
 from rungwise.reports import journal
 from rungwise.reports.bounds import Curve
-from rungwise.results.record import result_of
 from rungwise.sdk import NoResult, Results
 from rungwise.views import comparison, importance, standings, summary, text, time_use
 from rungwise.views.early_ranks import early_ranks
@@ -73,12 +72,12 @@ def overview(results: Results, now: float) -> Json:
         "parameters": [_parameter(each) for each in spec.parameters if each.name in searched],
         "rungs": [
             {"step": step, "cutoff": state.scheduler.cutoff(rung), "of": len(rung.losses), "passed": len(rung.passed)}
-            for (_, step), rung in state.standings.rungs.items()
+            for (_, step), rung in state.table.rungs.items()
         ],
         "order": [trial.index for trial in results.ranked()],
-        "front": list(state.front.members),
-        "infeasible": list(state.leaderboard.infeasible),
-        "unproven": list(state.leaderboard.unproven),
+        "front": list(state.table.front.members),
+        "infeasible": list(state.table.leaderboard.infeasible),
+        "unproven": list(state.table.leaderboard.unproven),
         "firstIndex": state.first_index,
         "began": time_use.began(results),
         "pauses": time_use.pauses(results, now),
@@ -87,7 +86,6 @@ def overview(results: Results, now: float) -> Json:
 
 def row(results: Results, trial: Trial) -> Json:
     status, parent = trial.status, trial.spec.parent
-    result = result_of(results.tuning.spec.objective, status)
     found = {
         "index": trial.index,
         "phase": status.phase.value,
@@ -98,7 +96,7 @@ def row(results: Results, trial: Trial) -> Json:
         "seconds": None if status.open_attempt else round(status.run_seconds, 1),
         "ended": status.finished_at,
         "params": {name: _level(value) for name, value in trial.spec.params.items()},
-        "metrics": status.metrics | ((result.metrics if result else None) or {}),
+        "metrics": results.result(trial).metrics,
         "repeat": standings.note(results, trial) if trial.is_repeat else None,
         "parent": parent and [trial_index(parent.trial), parent.step],
     }

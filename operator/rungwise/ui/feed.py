@@ -96,7 +96,7 @@ class Feed:
         if before and not lost_some and _basis(before) == _basis(results):
             # Indexing thousands of trials anew would take longer than all the rest.
             results.state = state = before.state
-            state.tuning, state.stored = results.tuning, results.tuning.status
+            state.note_stored(results.tuning.status)
             for trial in changed:
                 state.put(trial)
         for index in rows.keys() - results.state.trials.keys() if lost_some else ():
@@ -116,4 +116,4 @@ def _basis(results: Results) -> tuple[object, ...]:
     """What a TuningState reads only when it is made."""
     metadata, status = results.tuning.metadata, results.tuning.status
     stored = status.observed_generation, status.first_index, status.reason, status.finished_at, status.scheduler
-    return metadata.uid, metadata.generation, *stored
+    return metadata.uid, metadata.generation, *stored, status.downtime

@@ -12,38 +12,30 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.trial import Trial
 from rungwise.api.values import identity
+from rungwise.results.record import Role, TrialResult
 from rungwise.sdk import Results
-from rungwise.views import summary, text
+from rungwise.views import text
 
 FEWEST_TRIALS = 10
-_HOPELESS = (Reason.DIVERGED, Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
 
 _Standing = tuple[float, float]
 
 
 def importance(results: Results) -> dict[str, float]:
     """From 0 to 1, the highest first. Empty if too few trials have ended."""
-    judged = [(trial, standing) for trial in summary.search_trials(results) if (standing := _standing(results, trial))]
-    scores = {}
+    judged, scores = list(filter(_is_judged, results.state.table.rows.values())), {}
     for name in text.searched(results.tuning.spec):
-        active = [(trial, standing) for trial, standing in judged if name in trial.spec.params]
-        if len(active) >= FEWEST_TRIALS:
-            groups = _groups([trial.spec.params[name] for trial, _ in active])
-            scores[name] = _explained(groups, ranks([standing for _, standing in active]))
+        if len(active := [each for each in judged if name in each.params]) >= FEWEST_TRIALS:
+            groups = _groups([each.params[name] for each in active])
+            scores[name] = _explained(groups, ranks([each.standing for each in active]))
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
 
 
-def _standing(results: Results, trial: Trial) -> _Standing | None:
-    """Lower is better: how far it got, then its value there."""
-    status, loss = trial.status, results.tuning.spec.objective.loss
-    if status.phase is TrialPhase.SUCCEEDED and status.value is not None:
-        return -float("inf"), loss(status.value)
-    if status.reason in (Reason.BELOW_CUTOFF, Reason.AT_RUNG) and status.rungs:
-        return -status.rungs[-1].step, loss(status.rungs[-1].value)
-    return (float("inf"), 0) if status.reason in _HOPELESS else None
+def _is_judged(result: TrialResult) -> bool:
+    return result.role is Role.SEARCH and (
+        result.state in ("completed", "infeasible") or bool(result.state == "pruned" and result.rungs)
+    )
 
 
 def ranks(standings: Sequence[float] | Sequence[_Standing]) -> list[float]:

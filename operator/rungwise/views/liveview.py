@@ -69,7 +69,7 @@ def _progress(results: Results, now: float, width: int) -> Table:
 def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> Table:
     """The leaders, and always the trials that are under way."""
     spec, ranked = results.tuning.spec, results.ranked()
-    active = list(islice((trial.index for trial in ranked if trial.index in results.state.active), rows * 2 // 3))
+    active = list(islice((trial.index for trial in ranked if trial.index in results.state.slots.active), rows * 2 // 3))
     wanted = set(islice(dict.fromkeys([*active, *(trial.index for trial in ranked)]), rows))
     shown = [trial for trial in ranked if trial.index in wanted]
     of_steps = f"/{text.number(spec.max_steps)}" if spec.max_steps else ""

@@ -11,7 +11,7 @@ def obstacles(
 ) -> list[str]:
     state, found = results.state, []
     ending = forced_ending(state, now)
-    if not (retries or state.confirmation.due()):
+    if not (retries or state.confirm.due()):
         ending = ending or target_ending(state)
     if ending and not (retries and ending.reason is Reason.TOO_MANY_FAILURES):
         found.append(f"But nothing will start: {ending.message}")

@@ -112,7 +112,7 @@ def _pulse(results: Results, now: float) -> str:
     line = f"{done}{f'/{total}' if total else ''} done ({summary.counts(results)})"
     trained = f"{text.count(summary.steps_used(results), 'step')} trained"
     line += f", {used} used" if (used := summary.budget_use(results, now)) else f", {trained}"
-    if (index := results.state.leaderboard.leader) is not None:
+    if (index := results.state.table.leaderboard.leader) is not None:
         value = text.number(results.state.trials[index].status.value)
         line += f", best {results.tuning.spec.objective.metric} {value} (trial {index})"
     left = summary.time_left(results, now)

@@ -1,7 +1,6 @@
 """The Pareto front and the confirmation as tables, and where one trial stands in them."""
 
 from rungwise.api.trial import Trial
-from rungwise.results.record import result_of, values_of
 from rungwise.sdk import Results
 from rungwise.views import text
 
@@ -33,14 +32,12 @@ def confirmation_table(results: Results) -> Table:
 
 
 def secondary_cells(results: Results, trial: Trial) -> list[str]:
-    objective = results.tuning.spec.objective
-    values = values_of(objective, trial.status, result_of(objective, trial.status))
-    return [text.metric(values.get(name)) for name in objective.secondary]
+    return [text.metric(results.result(trial).metrics.get(name)) for name in results.tuning.spec.objective.secondary]
 
 
 def note(results: Results, trial: Trial) -> str:
     if trial.is_repeat:
         return "baseline" if trial.spec.baseline else f"repeat of {(trial.spec.repeat_of or '').rpartition('-')[2]}"
-    if trial.index in results.state.leaderboard.infeasible:
+    if trial.index in results.state.table.leaderboard.infeasible:
         return "infeasible"
-    return "front" if trial.index in results.state.front.members else ""
+    return "front" if trial.index in results.state.table.front.members else ""

@@ -11,6 +11,7 @@ from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.lifecycle.warnings import warm_start_summary
 from rungwise.pods.placeholders import as_text
 from rungwise.reports import secondary
+from rungwise.results.record import Role
 from rungwise.sdk import NoResult, Results
 from rungwise.views import standings, text
 
@@ -19,7 +20,7 @@ def progress(results: Results) -> tuple[int, int | None]:
     """How many trials have ended, and of how many."""
     state = results.state
     started = state.trials_started
-    done = started - state.trials_under_way
+    done = started - len(state.table.live)
     return done, started if results.succeeded else state.spec.max_trials and max(started, state.spec.max_trials)
 
 
@@ -35,13 +36,13 @@ def share_done(results: Results, now: float) -> float | None:
     done, total = progress(results)
     shares = [done / total] if total else []
     if limit := results.state.spec.budget:
-        shares.append(min(1, budget.spent(results.state, now) / limit.total))
+        shares.append(min(1, results.state.ledger.spent(now) / limit.total))
     return max(shares, default=None)
 
 
 def budget_use(results: Results, now: float) -> str | None:
     limit = results.state.spec.budget
-    return budget.describe(limit, budget.spent(results.state, now)) if limit else None
+    return budget.describe(limit, results.state.ledger.spent(now)) if limit else None
 
 
 def elapsed(results: Results, now: float) -> float:
@@ -62,7 +63,7 @@ def _time_for_trials(results: Results, now: float) -> float | None:
     state, (done, total) = results.state, progress(results)
     if not done or not total or done >= total:
         return None
-    live = [state.trials[index].status.steps_used for index in state.standings.live]
+    live = [state.trials[index].status.steps_used for index in state.slots.live]
     typical = (steps_used(results) - sum(live)) / done
     under_way = sum(min(0.9, steps / typical) for steps in live) if typical > 0 else 0
     return elapsed(results, now) * (total - done - under_way) / (done + under_way)
@@ -71,15 +72,15 @@ def _time_for_trials(results: Results, now: float) -> float | None:
 def _time_for_budget(results: Results, now: float) -> float | None:
     """The last trials run with slots to spare, so it is never less than they need."""
     state = results.state
-    if state.spec.budget is None or not (spent := budget.spent(state, now)) or not progress(results)[0]:
+    if state.spec.budget is None or not (spent := state.ledger.spent(now)) or not progress(results)[0]:
         return None
-    longest = max((budget.cost_to_finish(state, now, index) for index in state.active), default=0)
+    longest = max((budget.cost_to_finish(state, now, index) for index in state.slots.active), default=0)
     return elapsed(results, now) * max(0, state.spec.budget.total - spent, longest * state.spec.parallelism) / spent
 
 
 def search_trials(results: Results) -> list[Trial]:
     """Without those that were abandoned when the spec was repaired, and without repeats."""
-    return [trial for trial in results.trials if results.state.in_search(trial) and not trial.is_repeat]
+    return [trial for trial in results.trials if results.state.role_of(trial) is Role.SEARCH]
 
 
 def steps_used(results: Results) -> float:
@@ -87,22 +88,26 @@ def steps_used(results: Results) -> float:
 
 
 def steps_saved(results: Results) -> float:
-    return round(results.state.savings.steps, 2)
+    return round(results.state.ledger.savings.steps, 2)
 
 
 def time_saved(results: Results) -> tuple[float, float, str]:
     """The seconds that pruning saved, those that were used, and what they are of."""
     statuses = [trial.status for trial in search_trials(results)]
     if used := sum(status.gpu_seconds for status in statuses):
-        return results.state.savings.seconds(per_gpu=True), used, "GPU time"
-    return results.state.savings.seconds(per_gpu=False), sum(status.run_seconds for status in statuses), "running time"
+        return results.state.ledger.savings.seconds(per_gpu=True), used, "GPU time"
+    return (
+        results.state.ledger.savings.seconds(per_gpu=False),
+        sum(status.run_seconds for status in statuses),
+        "running time",
+    )
 
 
 def counts(results: Results) -> str:
     amounts = Counter(trial.status.phase for trial in search_trials(results))
     parts, state = [f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]], results.state
-    if started := state.repeats_started:
-        done, planned = started - len(state.confirmation.live), started + state.confirmation.due()
+    if started := state.confirm.started:
+        done, planned = started - len(state.confirm.live), started + state.confirm.due()
         parts.append(f"{done} repeats" if done == planned else f"{done} of {planned} repeats")
     return ", ".join(parts) or "no trials yet"
 
@@ -127,7 +132,7 @@ def blocker(results: Results, now: float) -> str | None:
 
 def rungs(results: Results, only_reached: bool = False) -> list[str]:
     lines, scheduler = [], results.state.scheduler
-    for (bracket, step), rung in results.state.standings.rungs.items():
+    for (bracket, step), rung in results.state.table.rungs.items():
         line = f"step {show(step)}" + (f" (bracket {bracket})" if len(scheduler.brackets) > 1 else "")
         line += f": {len(rung.losses)} reached, {len(rung.passed)} went on"
         line += f", {len(rung.waiting)} paused" if rung.waiting else ""
@@ -234,7 +239,7 @@ def next_steps(results: Results, flags: str) -> list[str]:
     if not failed or results.tuning.status.reason in (Reason.INVALID_SPEC, Reason.TIMED_OUT, Reason.TARGET_REACHED):
         return []
     latest, retry, run = failed[-1].status, f"`rungwise retry {name}{flags}`", f"`rungwise run FILE{flags}"
-    if latest.template_hash not in (None, results.state.template_hash):
+    if latest.template_hash not in (None, results.state.hashes.template):
         return [f"The failed trials ran before the template changed. Run them again with {retry}."]
     lines = [f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`."]
     if latest.reason in (Reason.NO_OBJECTIVE, Reason.WRONG_STEP_UNIT):

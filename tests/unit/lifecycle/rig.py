@@ -58,7 +58,7 @@ class Rig:
     def make(self, move, params):
         trial = moves.carry_out(self.state, move, self.now, params)
         self.state.put(trial)
-        if trial.index in self.state.active:
+        if trial.index in self.state.slots.active:
             self.begin(trial.index)
         return trial.index
 
@@ -102,12 +102,12 @@ class Rig:
         while True:
             while move := moves.next_move(state, self.now):
                 self.make(move, {"x": chance.random()})
-            if not state.active:
+            if not state.slots.active:
                 return
-            index = chance.choice(sorted(state.active))
+            index = chance.choice(sorted(state.slots.active))
             step = (self[index].step or 0) + 1
             if chance.random() < fail_chance:
-                self.store(index, transitions.end_attempt(self[index], 0, TrialPhase.FAILED, Reason.ERROR, ""))
+                self.store(index, transitions.end_attempt(state, self[index], 0, TrialPhase.FAILED, Reason.ERROR, ""))
             else:
                 action = self.report(index, step, loss_of(state.trials[index], step), f"{index}@{step}")
                 if action is Action.CONTINUE and step >= end:

@@ -3,8 +3,9 @@
 import pytest
 
 from rungwise.api.errors import SpecError
+from rungwise.results.record import TrialResult
 from rungwise.sdk import manifests
-from rungwise.search import Observation, Search, Space
+from rungwise.search import Search, Space
 from rungwise.validation.checks import preview_pod, spec_warnings
 from tests.unit.lifecycle.rig import manifest, spec_of
 from tests.unit.lifecycle.test_pods import SITE, with_container
@@ -110,5 +111,5 @@ def test_the_first_trials_try_every_value_of_a_short_choice(options, seed):
     search, tried = Search(spec, Space(spec), seed), []
     for number in range(len(options)):
         tried.append(search.suggest(number))
-        search.observe(number, Observation(tried[-1], "completed", (), number))
+        search.observe(number, TrialResult(tried[-1], "completed", (), number))
     assert {point["c"] for point in tried} == set(options)

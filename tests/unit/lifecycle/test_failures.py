@@ -112,7 +112,7 @@ def test_the_learned_timeout_is_generous_and_more_so_for_a_script_that_reports_o
 def test_the_lack_of_a_timeout_is_advice_only_once_the_run_is_not_a_quick_one():
     rig = Rig()
     rig.start()
-    rig.state.stored = rig.summary()
+    rig.state.note_stored(rig.summary())
     rig.now += 20
     assert [len(status.advice) for status in (rig.state.stored, rig.summary())] == [0, 1]
     assert "hung trial" in rig.summary().advice[0]

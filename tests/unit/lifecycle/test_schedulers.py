@@ -127,7 +127,7 @@ def test_every_scheduler_comes_to_an_end_within_its_limits(settings, seed):
     limits = {"maxTrials": chance.randint(5, 14), "parallelism": chance.randint(1, 5)}
     rig = Rig(maxSteps=9, scheduler=settings, failurePolicy={"maxFailedTrials": 99}, **limits)
     for _ in rig.play(chance, loss_of, fail_chance=0.03 * (seed % 2)):
-        assert len(rig.state.active) <= limits["parallelism"]
+        assert len(rig.state.slots.active) <= limits["parallelism"]
     summary = rig.summary()
     assert summary.finished
     assert len(rig.state.trials) <= limits["maxTrials"]
@@ -177,6 +177,6 @@ def test_reading_the_state_does_not_change_it(settings):
         before = pickle.dumps(rig.state)
         rig.summary()
         moves.next_move(rig.state, rig.now)
-        for index in rig.state.active:
+        for index in rig.state.slots.active:
             apply_reports(rig.state, rig.state.trials[index], [Report(8, {"loss": 9.0}, "saved")], rig.now)
         assert pickle.dumps(rig.state) == before

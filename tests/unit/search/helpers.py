@@ -1,7 +1,8 @@
 import json
 
 from rungwise.api.spec import TuningSpec
-from rungwise.search import Observation, Search, Space
+from rungwise.results.record import TrialResult
+from rungwise.search import Search, Space
 
 
 def spec_of(parameters, algorithm="random", **fields):
@@ -29,12 +30,12 @@ def run(search, trials, loss=None, first=0):
         if (params := search.suggest(number)) is None:
             break
         points.append(params)
-        search.observe(number, completed(params, loss(params)) if loss else Observation(params, "running"))
+        search.observe(number, completed(params, loss(params)) if loss else TrialResult(params, "running"))
     return points
 
 
 def completed(params, loss):
-    return Observation(params, "completed", final_loss=loss)
+    return TrialResult(params, "completed", loss=loss)
 
 
 def ints(low, high, **rest):

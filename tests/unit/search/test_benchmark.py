@@ -81,7 +81,7 @@ def test_the_engine_is_charged_for_the_steps_that_it_counts_itself(table, schedu
     report = method.report
     method.report = lambda *args: reports.append(args) or report(*args)
     regret = replay(method, table, setting)
-    assert 6 * table.steps <= method.state.totals.steps_used.total == len(reports) <= 7 * table.steps
+    assert 6 * table.steps <= method.state.ledger.steps_used.total == len(reports) <= 7 * table.steps
     assert method.state.totals.count(TrialPhase.PRUNED) > 0
     assert regret == pytest.approx((method.state.best.value - table.losses[39, -1]) / 19)
 

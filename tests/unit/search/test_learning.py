@@ -4,9 +4,9 @@ from statistics import mean, median
 
 import pytest
 
-from rungwise.search import Observation
-from rungwise.search.history import Record
+from rungwise.results.record import TrialResult
 from rungwise.search.ranking import places
+from rungwise.search.records import Record
 from tests.unit.search.helpers import completed, floats, ints, run, search_of
 
 SQUARE = {"x": floats(0, 1), "y": floats(0, 1)}
@@ -26,7 +26,7 @@ def order(*observations):
 
 
 def reached(*losses):
-    return Observation({}, "pruned", tuple((3**power, loss) for power, loss in enumerate(losses, 1)))
+    return TrialResult({}, "pruned", tuple((3**power, loss) for power, loss in enumerate(losses, 1)))
 
 
 @pytest.fixture(params=["tpe", "gp"])
@@ -58,7 +58,7 @@ def test_it_follows_the_highest_rung_where_the_first_misleads(algorithm):
     search = search_of(SQUARE, algorithm)
     for number, params in enumerate(run(search_of(SQUARE), 60)):
         rungs = ((3, params["x"]), (9, -params["x"])) if params["x"] < 0.7 else ((3, params["x"]),)
-        search.observe(number, Observation(params, "pruned", rungs))
+        search.observe(number, TrialResult(params, "pruned", rungs))
     assert 0.5 < median(point["x"] for point in next_points(search, 60)) < 0.8
 
 
@@ -67,7 +67,7 @@ def test_it_avoids_the_region_where_trials_are_infeasible(algorithm):
     for number in range(60):
         params = search.suggest(number)
         failures.append(params["x"] > 0.3)
-        search.observe(number, Observation(params, "infeasible") if failures[-1] else completed(params, params["y"]))
+        search.observe(number, TrialResult(params, "infeasible") if failures[-1] else completed(params, params["y"]))
     assert mean(failures[20:]) < 0.3  # Random search fails 7 times in 10.
 
 
@@ -83,15 +83,15 @@ def test_later_rungs_reorder_only_the_trials_that_reached_them():
 
 
 def test_a_poor_trial_does_not_lead_because_it_finished_alone():
-    assert order(Observation({}, "completed", ((3, 9),), 5), reached(1), reached(2)) == [1, 2, 0]
+    assert order(TrialResult({}, "completed", ((3, 9),), 5), reached(1), reached(2)) == [1, 2, 0]
 
 
 def test_a_trial_from_a_later_bracket_is_ranked_at_its_own_first_rung():
-    assert order(reached(1, 5), reached(2, 6), reached(3), Observation({}, "pruned", ((9, 4),)))[0] == 3
+    assert order(reached(1, 5), reached(2, 6), reached(3), TrialResult({}, "pruned", ((9, 4),)))[0] == 3
 
 
 def test_an_infeasible_trial_comes_last():
-    assert order(Observation({}, "infeasible", ((3, 0),)), reached(2), reached(1)) == [2, 1, 0]
+    assert order(TrialResult({}, "infeasible", ((3, 0),)), reached(2), reached(1)) == [2, 1, 0]
 
 
 def test_all_trials_that_tie_for_the_best_are_imitated(algorithm):
@@ -107,7 +107,7 @@ def test_under_a_budget_of_gpu_time_the_cheaper_of_equal_points_is_preferred(alg
     def mean_cost(budget):
         search = search_of(SQUARE, algorithm, budget=budget)
         for number, params in enumerate(run(search_of(SQUARE), 40)):
-            search.observe(number, Observation(params, "completed", (), params["x"], pace=100 ** params["y"]))
+            search.observe(number, TrialResult(params, "completed", (), params["x"], pace=100 ** params["y"]))
         return mean(point["y"] for point in next_points(search, 40))
 
     assert mean_cost({"gpuTime": "1h"}) < mean_cost({"steps": 99}) - 0.1

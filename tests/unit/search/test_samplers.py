@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from rungwise.api.spec import SearchSpec
-from rungwise.search import Observation
+from rungwise.results.record import TrialResult
 from rungwise.search.history import BEST_RESULTS, RECENT_PENDING, RECENT_RESULTS, History
 from rungwise.search.samplers import SAMPLERS
 from rungwise.search.space import Space
@@ -38,13 +38,13 @@ def varied(params, number):
     """An observation of each kind in turn."""
     first, second = (3, loss(params) + 1), (9, loss(params) + 0.5)
     return [
-        Observation(params, "completed", (first, second), loss(params)),
-        Observation(params, "pruned", (first,)),
-        Observation(params, "pruned", (first, second)),
-        Observation(params, "running", (first,)),
-        Observation(params, "running"),
-        Observation(params, "infeasible"),
-        Observation(params, "abandoned"),
+        TrialResult(params, "completed", (first, second), loss(params)),
+        TrialResult(params, "pruned", (first,)),
+        TrialResult(params, "pruned", (first, second)),
+        TrialResult(params, "running", (first,)),
+        TrialResult(params, "running"),
+        TrialResult(params, "infeasible"),
+        TrialResult(params, "failed"),
     ][number % 7]
 
 
@@ -78,7 +78,7 @@ def test_a_point_that_kubernetes_gave_back_is_not_repeated(algorithm):
     search = search_of(SMALL, algorithm)
     points = run(search_of(SMALL, algorithm), 100)
     for number, point in enumerate(points[1:]):
-        search.observe(number, Observation(as_stored(point), "abandoned"))
+        search.observe(number, TrialResult(as_stored(point), "failed"))
     assert texts(run(search, 5, first=SMALL_SIZE - 1)) == texts(points[:1])
 
 
@@ -105,7 +105,7 @@ def test_a_rebuilt_search_repeats_a_suggestion_whatever_the_order_of_observation
             for earlier in Random(number).sample(range(number), number):
                 rebuilt.observe(earlier, observations[earlier])
             assert rebuilt.suggest(number) == params == live.suggest(number)
-        live.observe(number, Observation(params, "running"))
+        live.observe(number, TrialResult(params, "running"))
         live.observe(number, varied(params, number))
         observations.append(varied(as_stored(params), number))
 
@@ -114,7 +114,7 @@ def test_warm_start_trials_need_not_fit_and_do_not_count_as_tried(algorithm):
     search = search_of(SMALL, algorithm)
     strangers = [{}, {"a": "text", "b": 7}, {"a": 99, "other": 1}, {"a": [1], "b": {"k": None}}, {"a": 0.5}]
     for index, params in enumerate(strangers + run(search_of(SMALL), 100)):
-        search.observe(-1 - index, Observation(params, "completed", ((index % 3 + 0.5, 1.0),), index))
+        search.observe(-1 - index, TrialResult(params, "completed", ((index % 3 + 0.5, 1.0),), index))
     assert len(run(search, 100, lambda params: params["a"])) == SMALL_SIZE
 
 
@@ -156,7 +156,7 @@ def test_sobol_puts_one_point_in_each_cell():
 def test_samplers_read_a_bounded_history_that_includes_the_best():
     history = History(Space(spec_of({"x": ints(0, 9999)})))
     for number in range(3000):
-        history.put(number, completed({"x": number}, number) if number % 2 else Observation({"x": number}, "running"))
+        history.put(number, completed({"x": number}, number) if number % 2 else TrialResult({"x": number}, "running"))
     assert len(history.results()) == RECENT_RESULTS + BEST_RESULTS
     assert history.results()[0].number == 1
     assert len(history.pending()) == RECENT_PENDING

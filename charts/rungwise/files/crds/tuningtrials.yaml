@@ -432,7 +432,7 @@ spec:
                   releasedAt:
                     format: date-time
                     type: string
-                    description: When its own pod was seen to have given up the GPU.
+                    description: When its pod gave up the GPU. Of the attempts in a reused pod, only the last has it.
                   firstStep:
                     type: number
                     description: The step of its first objective, from which secondsPerStep is measured.
@@ -499,6 +499,9 @@ spec:
                     pod:
                       type: string
                       description: Its pod's name.
+                    slot:
+                      type: integer
+                      description: 'Under trialsPerGpu: its place in that pod.'
                   required:
                   - startedAt
                   - endedAt

@@ -6,9 +6,9 @@ import numpy as np
 
 from rungwise.api.conditions import Assessment
 from rungwise.search import gaussian
+from rungwise.search.cube import Array
 from rungwise.search.forecast import PACES, Forecast, ForecastSettings, RungModel, Running, Stopped, pace_class
 from rungwise.search.forecast.model import Model
-from rungwise.search.samplers.parzen import Array
 
 LENIENCY = 0.35
 """A trial goes on while a step of it gains this share of what a new trial's would. Forecasts are too sure for 1."""
@@ -18,10 +18,10 @@ _STOPPED_KEPT = 16
 
 
 def make_forecast(model: Model, settings: ForecastSettings, weighs_paces: bool) -> Forecast:
-    observations = [record.observation for record in model.records]
-    states, levels = np.array([each.state for each in observations]), model.levels
+    results = [record.result for record in model.records]
+    states, levels = np.array([each.state for each in results]), model.levels
     means, deviations = model.finals()
-    assessments = [each.assessment for each in observations]
+    assessments = [each.assessment for each in results]
     may_win = np.array([not each.is_broken for each in assessments], dtype=bool)
     has_finished = (states == "completed") & np.array([each.is_feasible for each in assessments], dtype=bool)
     finished = [(float(means[row]), assessments[row]) for row in np.argsort(-means) if has_finished[row]]
@@ -32,12 +32,12 @@ def make_forecast(model: Model, settings: ForecastSettings, weighs_paces: bool) 
     head_starts = _head_starts(finished, assessments)
     means = means + head_starts
     worth = _Worth(model, settings, leader, np.where(may_win, head_starts, np.nan))
-    paces = [each.pace for each in observations if each.pace and weighs_paces]
+    paces = [each.pace for each in results if each.pace and weighs_paces]
     mean_pace = sum(paces) / len(paces) if paces else None
 
-    surplus = np.full(len(observations), -np.inf)
+    surplus = np.full(len(results), -np.inf)
     pruned = np.flatnonzero((states == "pruned") & (levels >= 0) & may_win)
-    classes = np.array([pace_class(observations[row].pace, mean_pace) if paces else PACES.index(1) for row in pruned])
+    classes = np.array([pace_class(results[row].pace, mean_pace) if paces else PACES.index(1) for row in pruned])
     for level, pace in set(zip(levels[pruned].tolist(), classes.tolist(), strict=True)):
         rows = pruned[(levels[pruned] == level) & (classes == pace)]
         surplus[rows] = np.interp(means[rows], _FINALS, worth.surplus[level][:, pace])
@@ -99,9 +99,9 @@ class _Worth:
             settings.first_cut,
         )
         self._gain = np.maximum(_FINALS - leader, 0)[:, None]
-        # How much of the doubt about a final score each stretch of training clears up, for a trial still short of it.
-        doubts = [model.variances[:, level].mean() for level in range(len(self._steps))]
-        self._moves = [_bell(_FINALS[:, None], np.sqrt(max(cleared, 0.01))) for cleared in -np.diff(doubts)]
+        # How much of the variance of a final score each stretch of training clears up, for a trial still short of it.
+        variances = [model.variances[:, level].mean() for level in range(len(self._steps))]
+        self._moves = [_bell(_FINALS[:, None], np.sqrt(max(cleared, 0.01))) for cleared in -np.diff(variances)]
         forecasts = model.slopes[0] * model.scores[:, 0] + model.offsets[:, 0] + head_starts
         newcomers = forecasts[~np.isnan(forecasts)][-_RECENT_TRIALS:] if np.isfinite(forecasts).any() else np.zeros(1)
         newcomer = _bell(np.array([[newcomers.mean()]]), max(newcomers.std(), 0.15))

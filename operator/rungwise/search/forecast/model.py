@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rungwise.results.record import TrialResult
 from rungwise.search import gaussian
+from rungwise.search.cube import Array, Cube
 from rungwise.search.forecast import RungSteps
-from rungwise.search.history import Observation, Record
-from rungwise.search.samplers.parzen import Array, Cube
+from rungwise.search.records import Record
 from rungwise.search.space import Space
 
 DECAY = 0.17
@@ -58,7 +59,7 @@ class Model:
 
 def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model:
     cube, steps = Cube(list(space.searched.values())), (*rung_steps.rungs, rung_steps.max_steps)
-    losses = np.array([_losses(record.observation, len(steps)) for record in records]).reshape(-1, len(steps))
+    losses = np.array([_losses(record.result, len(steps)) for record in records]).reshape(-1, len(steps))
     points = np.array([record.units for record in records], dtype=float).reshape(len(records), cube.size)
     kernel = gaussian.matern(gaussian.distances(gaussian.embed(cube, points)[0]))
     scores, correlations = np.full(losses.shape, np.nan), np.zeros(len(steps))
@@ -76,8 +77,8 @@ def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model
             spread = math.sqrt(correlation**2 * before.var() + unexplained)
             scores[here, level] = correlation * before.mean() + spread * ranks
         changes = scores[here, level] - correlation * before
-        effects[:, level], doubt = gaussian.predict(kernel, here, changes, (1 - EXPLAINED) / EXPLAINED)
-        noises[:, level] = unexplained * np.maximum(EXPLAINED * doubt + 1 - EXPLAINED, _LEAST_VARIANCE)
+        effects[:, level], variance = gaussian.predict(kernel, here, changes, (1 - EXPLAINED) / EXPLAINED)
+        noises[:, level] = unexplained * np.maximum(EXPLAINED * variance + 1 - EXPLAINED, _LEAST_VARIANCE)
     model = Model(rung_steps, records, losses, scores, correlations, np.zeros(losses.shape), np.zeros(losses.shape))
     for level, slope in reversed(list(enumerate(model.slopes))[1:]):
         model.offsets[:, level - 1] = model.offsets[:, level] + slope * effects[:, level]
@@ -85,12 +86,13 @@ def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model
     return model
 
 
-def _losses(observation: Observation, levels: int) -> list[float]:
-    """A trial that ended by itself stands with its result at the later rungs, and one that diverged comes last."""
-    losses = [loss for _, loss in observation.rung_losses][: levels - 1]
-    if observation.final_loss is not None:
-        return losses + [observation.final_loss] * (levels - len(losses))
-    losses += [math.inf] * (observation.state == "infeasible")
+def _losses(result: TrialResult, levels: int) -> list[float]:
+    """A trial that ended by itself stands with its curve at the later rungs, and one that diverged comes last."""
+    losses = [loss for _, loss in result.rung_losses][: levels - 1]
+    if result.final_loss is not None:
+        on_curve = result.final_loss if result.curve_loss is None else result.curve_loss
+        return [*losses, *[on_curve] * (levels - 1 - len(losses)), result.final_loss]
+    losses += [math.inf] * (result.state == "infeasible")
     return losses + [math.nan] * (levels - len(losses))
 
 

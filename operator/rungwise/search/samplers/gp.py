@@ -6,7 +6,7 @@ It starts, draws candidates and weighs costs as `tpe` does. Only the choice amon
 import numpy as np
 
 from rungwise.search import gaussian
-from rungwise.search.samplers.parzen import Array
+from rungwise.search.cube import Array
 from rungwise.search.samplers.tpe import LIGHT_REPULSION, Estimator, TpeSampler
 
 NOISE = 0.1
@@ -25,7 +25,7 @@ class GpSampler(TpeSampler):
         relevance, noise = gaussian.learn(coordinates[known], owners, scores, NOISE)
         kernel = gaussian.matern(gaussian.distances(coordinates * relevance[owners])) + gaussian.OFFSET_VARIANCE
         mean, _ = gaussian.predict(kernel, known, scores, noise)
-        # Running trials lower the doubt around them, which spreads out the workers.
+        # Running trials lower the uncertainty around them, which spreads out the workers.
         everyone = np.arange(len(estimator.points))
         _, variance = gaussian.predict(kernel, everyone, np.zeros(len(everyone)), noise)
         gain = gaussian.expected_gain(mean, np.sqrt(variance + noise / 2), scores.max())

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rungwise.search import gaussian
-from rungwise.search.history import Record
-from rungwise.search.samplers.parzen import Array, Cube
+from rungwise.search.cube import Array, Cube
+from rungwise.search.records import Record
 
 _SUM_SHARE = 0.05
 """Breaks ties between trials that are equal in their worst objective."""
@@ -15,7 +15,7 @@ _NOISE = 0.05
 
 def places_for_all(places: Array, records: Sequence[Record], rng: np.random.Generator) -> Array:
     """From places in the main metric. Trials that break a condition come last, the nearest first."""
-    assessments = [record.observation.assessment for record in records]
+    assessments = [record.result.assessment for record in records]
     is_broken = np.array([each.is_broken for each in assessments], dtype=bool)
     may_win = np.isfinite(places) & ~is_broken
     if may_win.any() and assessments[0].trade_offs:
@@ -38,7 +38,7 @@ def _toward_one_part_of_the_front(losses: Array, rng: np.random.Generator) -> Ar
 
 def log_chance_feasible(cube: Cube, records: Sequence[Record], candidates: Array) -> Array:
     """A Gaussian process over the ranks of the excesses. So it learns from how near each trial came."""
-    known = [(each.units, excess) for each in records if (excess := each.observation.assessment.excess) is not None]
+    known = [(each.units, excess) for each in records if (excess := each.result.assessment.excess) is not None]
     if not any(excess > 0 for _, excess in known):
         return np.zeros(len(candidates))
     points, excesses = (np.array(column, dtype=float) for column in zip(*known, strict=True))

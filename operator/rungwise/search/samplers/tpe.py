@@ -14,12 +14,13 @@ import numpy as np
 
 from rungwise.api.values import Params
 from rungwise.search import gaussian
+from rungwise.search.cube import Array, Cube
 from rungwise.search.domains import Choice
-from rungwise.search.history import History, Record
+from rungwise.search.history import History
 from rungwise.search.ranking import places
+from rungwise.search.records import Record
 from rungwise.search.samplers import Sampler
 from rungwise.search.samplers.objectives import log_chance_feasible, places_for_all
-from rungwise.search.samplers.parzen import Array, Cube
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import CHECK_WORK, Refusal, Space
 
@@ -121,7 +122,7 @@ class TpeSampler(Sampler):
         return estimator.score(self.cube, candidates)
 
     def _log_paces(self, results: Sequence[Record], candidates: Array) -> Array:
-        timed = [(record.units, math.log(pace)) for record in results if (pace := record.observation.pace)]
+        timed = [(record.units, math.log(pace)) for record in results if (pace := record.result.pace)]
         if not timed:
             return np.zeros(len(candidates))
         points, logs = (np.array(column, dtype=float) for column in zip(*timed, strict=True))
@@ -151,7 +152,7 @@ class TpeSampler(Sampler):
         """Running trials count as bad, which spreads out the workers."""
         cube, records = self.cube, (*results, *pending)
         points = np.array([record.units for record in records], dtype=float).reshape(-1, cube.size)
-        infeasible = np.array([record.observation.state == "infeasible" for record in records], dtype=float)
+        infeasible = np.array([record.result.state == "infeasible" for record in records], dtype=float)
         count = min(math.ceil(GOOD_SHARE * len(results)), MAX_GOOD, int(np.isfinite(places).sum()))
         by_rank = np.maximum(count - np.arange(len(places)), 0.0) ** FAVOURITISM
         _, tie, sizes = np.unique(places, return_inverse=True, return_counts=True)
@@ -184,5 +185,5 @@ class TpeSampler(Sampler):
 def _places(history: History, results: Sequence[Record]) -> Array:
     if history.rung_steps is None or not results:
         return np.array(places(results))
-    is_infeasible = [record.observation.state == "infeasible" for record in results]
+    is_infeasible = [record.result.state == "infeasible" for record in results]
     return np.where(is_infeasible, np.inf, -history.model().finals()[0][: len(results)])
