@@ -459,8 +459,8 @@ spec:
                     pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
                     type: string
                     description: 'End a trial that is silent for this long. The clock runs while its container runs and the
-                      operator listens. Default: ten times the longest silence of any healthy trial, once one has succeeded
-                      or three are pruned.'
+                      operator listens. Default: ten times the longest silence of this or any healthy trial, or 12h until
+                      one has shown its pace.'
                   minProgressTimeout:
                     description: 'The least that a learned progressTimeout may be. Default: 10m.'
                     pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[dhms]){1,4}$
@@ -747,6 +747,9 @@ spec:
                   runs:
                     type: integer
                     description: 'Under confirm: of how many fresh runs the value is the mean.'
+                  cutShort:
+                    type: boolean
+                    description: Set if it was ended from outside after its last step, and gave no closing result.
                   trialDeleted:
                     type: boolean
                     description: Set if its Trial was deleted after the Tuning had ended.
@@ -871,9 +874,38 @@ spec:
                   byRunningAttempts:
                     type: number
                     description: The part of that GPU time whose attempts have not ended.
+                  asOf:
+                    format: date-time
+                    type: string
+                    description: Up to when those are counted.
                   byDeletedTrials:
                     type: number
                     description: The part of that whose Trials have been deleted.
+                  deletedAttempts:
+                    items:
+                      properties:
+                        pod:
+                          description: The reused pod that it ran in.
+                          type: string
+                        slot:
+                          type: integer
+                          description: 'Under trialsPerGpu: its place there.'
+                        since:
+                          description: Since when it held the GPU.
+                          format: date-time
+                          type: string
+                        until:
+                          description: Until when.
+                          format: date-time
+                          type: string
+                      required:
+                      - pod
+                      - since
+                      - until
+                      type: object
+                    type: array
+                    description: The latest 32 of those that ran in reused pods, so that their time there is charged to no
+                      other trial.
                 required:
                 - unit
                 - total

@@ -131,7 +131,7 @@ spec:
                 description: The same in words, with the numbers.
               step:
                 type: number
-                description: The latest step that was reported.
+                description: The latest step of the objective.
               value:
                 type: number
                 description: 'The trial''s result so far: closing if there is one, else last or best, as objective.select
@@ -150,7 +150,7 @@ spec:
                   metrics:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: The metrics of subjectTo and tradeOffs at this step.
+                    description: The metrics of subjectTo and tradeOffs that came for this very step.
                 required:
                 - step
                 - value
@@ -170,7 +170,7 @@ spec:
                   metrics:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: The metrics of subjectTo and tradeOffs at this step.
+                    description: The metrics of subjectTo and tradeOffs that came for this very step.
                 required:
                 - step
                 - value
@@ -191,7 +191,7 @@ spec:
                     metrics:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: The metrics of subjectTo and tradeOffs at this step.
+                      description: The metrics of subjectTo and tradeOffs that came for this very step.
                   required:
                   - step
                   - value
@@ -217,12 +217,61 @@ spec:
                   metrics:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: The metrics of subjectTo and tradeOffs at this step.
+                    description: The metrics of subjectTo and tradeOffs that came for this very step.
                 required:
                 - step
                 - value
                 type: object
                 description: 'The result that the trial reported with `final: true`.'
+              pairing:
+                properties:
+                  steps:
+                    description: The step of the latest value of each metric of subjectTo and tradeOffs.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  varying:
+                    description: Those whose value has changed. Each value then counts only for its own step.
+                    items:
+                      type: string
+                    type: array
+                  leading:
+                    description: Those that come without a step, and ahead of the objective that they belong to.
+                    items:
+                      type: string
+                    type: array
+                  ahead:
+                    description: Those of them whose latest value waits for its objective.
+                    items:
+                      type: string
+                    type: array
+                  offset:
+                    description: Those that came alone for step 0 and for the first step. If the last step has none, their
+                      steps are unclear.
+                    items:
+                      type: string
+                    type: array
+                  result:
+                    properties:
+                      step:
+                        description: The step that was reported.
+                        type: number
+                      value:
+                        description: The objective there.
+                        type: number
+                      checkpoint:
+                        type: string
+                        description: The checkpoint of this very step, if it saved one.
+                      metrics:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The metrics of subjectTo and tradeOffs that came for this very step.
+                    required:
+                    - step
+                    - value
+                    type: object
+                    description: The last or the best step that has its own value of every varying metric.
+                type: object
+                description: 'With subjectTo or tradeOffs: which step each value of their metrics belongs to.'
               metrics:
                 description: The latest value of each metric. NaN and infinities are strings.
                 type: object
@@ -288,7 +337,7 @@ spec:
                         metrics:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                          description: The metrics of subjectTo and tradeOffs at this step.
+                          description: The metrics of subjectTo and tradeOffs that came for this very step.
                       required:
                       - step
                       - value
@@ -335,7 +384,7 @@ spec:
                       metrics:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
-                        description: The metrics of subjectTo and tradeOffs at this step.
+                        description: The metrics of subjectTo and tradeOffs that came for this very step.
                     required:
                     - step
                     - value
@@ -355,12 +404,32 @@ spec:
                       metrics:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
-                        description: The metrics of subjectTo and tradeOffs at this step.
+                        description: The metrics of subjectTo and tradeOffs that came for this very step.
                     required:
                     - step
                     - value
                     type: object
                     description: What `best` goes back to.
+                  paired:
+                    properties:
+                      step:
+                        description: The step that was reported.
+                        type: number
+                      value:
+                        description: The objective there.
+                        type: number
+                      checkpoint:
+                        type: string
+                        description: The checkpoint of this very step, if it saved one.
+                      metrics:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The metrics of subjectTo and tradeOffs that came for this very step.
+                    required:
+                    - step
+                    - value
+                    type: object
+                    description: What `pairing.result` goes back to.
                 required:
                 - step
                 type: object
@@ -446,7 +515,14 @@ spec:
                   finalAt:
                     format: date-time
                     type: string
-                    description: When its final result was stored.
+                    description: When its final result was stored, or its closing result if it has one.
+                  interruptedAt:
+                    format: date-time
+                    type: string
+                    description: Since when it is known to have been asked to end, by an eviction or a signal.
+                  closingLost:
+                    type: boolean
+                    description: Set if its closing result came after a signal, and so did not count.
                   stepsAfterFinal:
                     items:
                       type: number

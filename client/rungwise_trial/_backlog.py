@@ -7,28 +7,29 @@ from collections import deque
 from itertools import islice
 from math import isfinite
 
+from rungwise_trial._interruption import NOTE_BYTES
 from rungwise_trial._values import MAX_METRICS
 
 MAX_BATCH_REPORTS = 5000
 MAX_BODY_BYTES = 1 << 20
-MAX_TERMINATION_BYTES = 4096
+MAX_TERMINATION_BYTES = 4096 - NOTE_BYTES
 # In units of about 100 bytes: 50,000 reports of one metric.
 CAPACITY = 200_000
 _REPORT_WEIGHT = 3
 
 
 class Pending:
-    __slots__ = ("checkpoint", "decides", "is_closing", "metrics", "number", "step", "warnings")
+    __slots__ = ("checkpoint", "decides", "interrupted", "is_closing", "metrics", "number", "step", "warnings")
 
     def __init__(
-        self, number: int, step: float, metrics: dict[str, float], checkpoint: str | None, decides: bool
+        self, number: int, step: float | None, metrics: dict[str, float], checkpoint: str | None, decides: bool
     ) -> None:
         self.number = number
         self.step = step
         self.metrics = metrics
         self.checkpoint = checkpoint
         self.decides = decides
-        self.is_closing = False
+        self.is_closing = self.interrupted = False
         self.warnings: dict[str, str] | None = None
 
     def to_wire(self, only: tuple[str, ...] | None = None) -> dict[str, object]:
@@ -37,11 +38,13 @@ class Pending:
             for name, value in self.metrics.items()
             if only is None or name in only
         }
-        wire: dict[str, object] = {"step": self.step, "metrics": metrics}
+        wire: dict[str, object] = {"metrics": metrics} if self.step is None else {"step": self.step, "metrics": metrics}
         if self.checkpoint is not None:
             wire["checkpoint"] = self.checkpoint
         if self.is_closing:
             wire["final"] = True
+        if self.interrupted:
+            wire["interrupted"] = True
         if self.warnings and only is None:
             wire["warnings"] = self.warnings
         return wire

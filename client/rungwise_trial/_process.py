@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from rungwise_trial import _preloading, _stacks
+from rungwise_trial import _interruption, _preloading, _stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _started_as_child() -> bool:
 
 def _finish() -> None:
     global _exiting
-    _exiting = True
+    _exiting = _interruption.is_too_late = True
     current = _reporters.get(os.getpid())
     if current is not None:
         current.finish()

@@ -7,7 +7,7 @@ import sys
 import time
 from math import inf, isfinite
 
-from rungwise_trial import _gpu_use, _params, _stacks
+from rungwise_trial import _gpu_use, _interruption, _params, _stacks
 from rungwise_trial._backlog import Pending
 from rungwise_trial._sender import Sender, say
 from rungwise_trial._settings import Settings
@@ -34,6 +34,7 @@ class Reporter:
         self._announced_outage: float | None = None
         self._finished = False
         self._warnings: dict[str, str] = {}
+        self._leading: set[str] = set()
         if parent is not None:
             self._continue_from(parent)
 
@@ -58,6 +59,7 @@ class Reporter:
         with sender.lock:
             self._raise_verdict()
             objective = metrics.get(settings.objective) if settings.objective else next(iter(metrics.values()), None)
+            is_ahead = step is None and objective is None and checkpoint is None and self._leads(metrics)
             if step is None:
                 step = self._latest_step if objective is None else self._objective_step + 1
             self._latest_step = step
@@ -76,7 +78,7 @@ class Reporter:
                 if step > self._objective_step:
                     self._objective_step = step
             self._count = number = self._count + 1
-            self._add(Pending(number, step, metrics, checkpoint, decides))
+            self._add(Pending(number, None if is_ahead else step, metrics, checkpoint, decides))
             if not wait and not sender.backlog.full:
                 return
             must_answer = step == self._pause_step
@@ -91,6 +93,7 @@ class Reporter:
             closing = Pending(number, self._latest_step, metrics, checkpoint, decides=False)
             closing.is_closing = True
             self._add(closing)
+            _interruption.is_too_late = True
         self._await_verdict(number, must_answer=False)
 
     def warn(self, code: str, message: str) -> None:
@@ -98,7 +101,14 @@ class Reporter:
         if len(self._warnings) < _MAX_WARNINGS:
             self._warnings[code] = ascii(message)[1:-1].replace("\\'", "'")[:_MAX_WARNING_LENGTH]
 
+    def _leads(self, metrics: dict[str, float]) -> bool:
+        """True for secondary metrics that come ahead of their objective, whose step only the operator can tell."""
+        if self._first_objective:
+            self._leading.update(metrics.keys() & self._settings.secondary)
+        return not self._leading.isdisjoint(metrics)
+
     def _add(self, report: Pending) -> None:
+        report.interrupted = _interruption.has_come
         if self._warnings:
             report.warnings, self._warnings = self._warnings, {}
         self._sender.add(report)

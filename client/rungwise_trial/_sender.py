@@ -8,7 +8,7 @@ import threading
 import time
 from math import inf
 
-from rungwise_trial import _stacks
+from rungwise_trial import _interruption, _stacks
 from rungwise_trial._backlog import MAX_BATCH_REPORTS, Backlog, Pending, encode
 from rungwise_trial._settings import Settings
 from rungwise_trial._transport import Reply, Transport, seconds
@@ -83,7 +83,7 @@ class Sender:
         if self._settings.termination_file:
             try:
                 with open(self._settings.termination_file, "wb") as file:  # a mount point: it cannot be replaced
-                    file.write(content)
+                    file.write(_interruption.with_note(content))
             except OSError as error:
                 say(f"cannot write the termination message: {error}")
 

@@ -19,6 +19,8 @@ import os
 import sys
 import time
 
+from rungwise_trial import _interruption
+
 _STDERR = 2
 _SIGTERM = _signal.SIGTERM
 _DUMP = getattr(_signal, "SIGRTMAX", None)  # Linux has it
@@ -41,6 +43,10 @@ def arm() -> None:
     # Frameworks call the handler that they find, and nothing announces a new one. The `signal` module ends up here
     # however it was imported.
     _signal.signal, _signal.getsignal = _signal_behind_ours, _getsignal_behind_ours
+    _interruption.begin()
+    for number in _interruption.SIGNALS:
+        if callable(own := _getsignal_behind_ours(number)):
+            _signal_behind_ours(number, own)
     _start_watchers()
 
 
@@ -76,6 +82,8 @@ def _set_script_handler(handler: object) -> None:
 
 
 def _signal_behind_ours(number: int, handler: object) -> object:
+    if number in _interruption.SIGNALS:
+        return _interruption.unwrapped(_set_handler(number, _interruption.wrapped(handler)))
     if number != _SIGTERM or _script_handler is None:
         return _set_handler(number, handler)
     previous = _script_handler
@@ -84,7 +92,8 @@ def _signal_behind_ours(number: int, handler: object) -> object:
 
 
 def _getsignal_behind_ours(number: int) -> object:
-    return _script_handler if number == _SIGTERM and _script_handler is not None else _get_handler(number)
+    is_ours = number == _SIGTERM and _script_handler is not None
+    return _script_handler if is_ours else _interruption.unwrapped(_get_handler(number))
 
 
 def _print_stacks() -> None:
@@ -103,6 +112,8 @@ def _take_sigterm() -> bool:
 
 def _on_sigterm(number: int, frame: object) -> None:
     _take_sigterm()
+    if _script_handler != _signal.SIG_IGN:
+        _interruption.note()
     _print_stacks()
     if callable(_script_handler):
         _script_handler(number, frame)
@@ -151,6 +162,7 @@ def _watch(signals: _socket.socket) -> None:
             if _take_sigterm():
                 _print_stacks()
                 if handler == _signal.SIG_DFL:
+                    _interruption.note()
                     _die_when_due()
 
 

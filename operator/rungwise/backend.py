@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from enum import StrEnum
 from typing import Protocol
 
-from rungwise.api.base import Manifest, Metadata, OwnerReference
+from rungwise.api.base import Manifest, Metadata
 
 LogStream = AbstractAsyncContextManager[AsyncIterator[list[tuple[str, str]]]]
 """Batches of (RFC 3339 time of fixed width, line) until the container ends."""
@@ -44,8 +44,8 @@ class Backend(Protocol):
     def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
         """In pages, the Trials or pods that are labelled with this Tuning's name, whoever owns them."""
 
-    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
-        """Sets a Trial's owner. 409 if its resourceVersion has moved on."""
+    async def patch_metadata(self, kind: Kind, metadata: Metadata, changes: Manifest) -> Manifest:
+        """Sets a Trial's owners or adds to a Tuning's annotations. 409 if its resourceVersion has moved on."""
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         """Takes kind, metadata and status; returns the whole object. 409 if its resourceVersion has moved on."""

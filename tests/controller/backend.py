@@ -95,12 +95,18 @@ class MemoryBackend:
         await asyncio.sleep(LATENCY)
         yield copy(found)
 
-    async def adopt(self, trial, owner):
+    async def patch_metadata(self, kind, metadata, changes):
         def patch():
-            old = self._store.get(Kind.TRIAL, trial.name)
-            return self._store.put(old | {"metadata": old["metadata"] | {"ownerReferences": [owner.to_dict()]}})
+            if (old := self._store.get(kind, metadata.name)) is None:
+                raise ApiError(404, "not found")
+            merged = (
+                {"annotations": old["metadata"].get("annotations", {}) | changes["annotations"]}
+                if "annotations" in changes
+                else {}
+            )
+            return self._store.put(old | {"metadata": old["metadata"] | changes | merged})
 
-        return copy(await self._write("adopt", {"kind": Kind.TRIAL, "metadata": {"name": trial.name}}, patch))
+        return copy(await self._write("patch", {"kind": kind, "metadata": {"name": metadata.name}}, patch))
 
     async def write_status(self, manifest, urgent=False):
         return copy(await self._write("status", manifest, lambda: self._store.write_status(manifest)))

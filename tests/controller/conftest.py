@@ -2,6 +2,8 @@ import pytest
 
 from tests.controller.world import World
 
+pytest.register_assert_rewrite("tests.controller.truth")
+
 
 @pytest.fixture
 def world_of(caplog):

@@ -98,7 +98,7 @@ def test_an_operator_that_dies_while_it_adopts_finishes_later(backup):
     adopted = []
 
     def die_at_the_second(verb, _):
-        adopted.extend([verb] if verb == "adopt" else [])
+        adopted.extend([verb] if verb == "patch" else [])
         return "never arrives" if len(adopted) > 1 else None
 
     world.fault = die_at_the_second

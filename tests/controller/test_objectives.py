@@ -1,5 +1,7 @@
 """objective.subjectTo and objective.tradeOffs under the real controller."""
 
+import random
+
 import pytest
 
 from tests.controller.training import Training, with_each_scheduler
@@ -87,7 +89,7 @@ def test_a_metric_that_comes_only_at_the_end_lets_only_feasible_trials_stop_othe
     world.settle()
     assert send(world, 3, 1, loss=0.3) == "continue"
     assert world.status["best"]["value"] == 0.5 and world.status["warnings"] == []
-    assert "latency had not come by a rung" in world.status["advice"][-1]
+    assert "latency had not come for the step of a rung" in world.status["advice"][-1]
 
 
 def test_only_a_feasible_trial_meets_the_target_also_if_its_metric_comes_second(world_of):
@@ -130,7 +132,7 @@ def test_the_result_has_the_metrics_of_its_own_step_and_the_best_step_is_a_feasi
     assert (best["step"], best["value"], best["metrics"]) == (2, 0.3, {"recall": 0.7})
 
 
-def test_counted_metrics_outlast_a_flood_of_others_and_a_new_attempt(world_of):
+def test_secondary_metrics_outlast_a_flood_of_others_and_a_new_attempt(world_of):
     world = world_of(objective=TRADED | LIMITED, maxTrials=1)
     send(world, 0, 0, **{f"layer_{number}_gradient_norm": 1 for number in range(250)})
     send(world, 0, 0, size=3)
@@ -139,9 +141,9 @@ def test_counted_metrics_outlast_a_flood_of_others_and_a_new_attempt(world_of):
     world.delete_pod(0)
     world.settle(60)
     assert world[0]["attempts"] == 2
-    send(world, 0, 2, loss=0.3)
+    send(world, 0, 2, loss=0.3, latency=4)
     finish(world, 0)
-    assert [each["metrics"] for each in world.status["front"]] == [{"loss": 0.3, "size": 3, "latency": 2}]
+    assert [each["metrics"] for each in world.status["front"]] == [{"loss": 0.3, "size": 3, "latency": 4}]
 
 
 @pytest.mark.parametrize(("measured", "wins"), [(4, True), (6, False), ("NaN", False)])
@@ -165,13 +167,91 @@ BEST_RECALL = LOSS | {"select": "best", "subjectTo": ["recall > 0.5"]}
 EPOCHS = ((1, 0.5, 0.6), (2, 0.1, 0.2), (3, 0.4, 0.9))
 
 
-def test_a_metric_whose_step_is_unclear_is_a_warning(world_of):
+def test_a_metric_that_is_numbered_one_step_behind_names_no_winner(world_of):
     world = world_of(objective=BEST_RECALL, maxTrials=1)
     for step, loss, recall in EPOCHS:
-        send(world, 0, step - 1, recall=recall)  # As the client numbers a report that has no step.
+        send(world, 0, step - 1, recall=recall)  # As the client of 0.2.0 numbers a report that has no step.
         send(world, 0, step, loss=loss)
     finish(world, 0)
-    assert "its step is unclear" in world.status["warnings"][0]
+    assert world.outcome == ("Failed", "NoResult") and "Report or print the two together" in world.status["message"]
+
+
+def without_steps(world, *names):
+    for step, loss, recall in EPOCHS:
+        reports = {
+            "recall": {"metrics": {"recall": recall}},
+            "loss": {"metrics": {"loss": loss}, "checkpoint": f"c{step}"},
+        }
+        for name in names:
+            world.send(0, [reports[name]])
+
+
+@pytest.mark.parametrize("order", [("recall", "loss"), ("loss", "recall")])
+def test_a_metric_without_a_step_belongs_to_the_objective_of_its_own_epoch(world_of, order):
+    world = world_of(objective=BEST_RECALL, maxTrials=1)
+    without_steps(world, *order)
+    finish(world, 0)
+    best = world.status["best"]
+    assert (best["value"], best["metrics"], best["checkpoint"], world.status["warnings"]) == (
+        0.4,
+        {"recall": 0.9},
+        "c3",
+        [],
+    )
+
+
+@pytest.mark.parametrize(("select", "metrics"), [("last", {"recall": 0.9}), ("best", None)])
+def test_with_a_value_before_and_after_every_objective_only_the_last_step_is_sure(world_of, select, metrics):
+    world = world_of(objective=BEST_RECALL | {"select": select}, maxTrials=1)
+    world.send(0, [{"metrics": {"recall": 0.7}}])
+    without_steps(world, "loss", "recall")
+    finish(world, 0)
+    assert world.status.get("best", {}).get("metrics") == metrics
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_result_is_a_step_at_which_both_were_measured(world_of, seed):
+    chance = random.Random(seed)
+    select, every, way = (
+        chance.choice(["last", "best"]),
+        chance.choice([1, 2, 3, 5]),
+        chance.choice(["with", "before", "after"]),
+    )
+    world, measured = world_of(objective=BEST_RECALL | {"select": select}, maxTrials=1), {}
+    world.send(0, [{"step": 0, "metrics": {"size": 1}}])
+    evicted_after = chance.randint(1, 20)
+    for step in range(1, 13):
+        loss, recall = ({"step": step, "metrics": {name: round(chance.random(), 4)}} for name in ("loss", "recall"))
+        ways = {
+            "with": [{"step": step, "metrics": loss["metrics"] | recall["metrics"]}],
+            "before": [recall, loss],
+            "after": [loss, recall],
+        }
+        reports = [loss] if step % every else ways[way]
+        reports[chance.randrange(len(reports))]["checkpoint"] = f"c{step}"
+        world.send(0, reports)
+        if not step % every:
+            measured[step] = loss["metrics"]["loss"], recall["metrics"]["recall"]
+        if step == evicted_after:
+            world.delete_pod(0)
+            world.settle()
+    finish(world, 0)
+    candidates = [max(measured)] if select == "last" else measured
+    truth = min(((*measured[step], f"c{step}") for step in candidates if measured[step][1] > 0.5), default=None)
+    best = world.status.get("best")
+    assert (best and (best["value"], best["metrics"]["recall"], best["checkpoint"])) == truth
+
+
+@pytest.mark.parametrize("later", [0.4, 0.96])
+def test_a_target_is_met_only_with_a_condition_of_the_same_step(world_of, later):
+    world = world_of(objective=LOSS | {"target": 0.1, "subjectTo": ["recall > 0.9"]}, maxTrials=9)
+    send(world, 0, 1, loss=0.5, recall=0.95)
+    send(world, 0, 3, loss=0.09)
+    world.settle()
+    assert world.running == [0, 1]
+    send(world, 0, 4, loss=0.05, recall=later)
+    finish(world, 0)
+    assert (world.outcome[1] == "TargetReached", world.status["warnings"]) == (later > 0.9, [])
 
 
 def test_a_printed_metric_takes_the_step_of_its_heading(world_of):
@@ -191,14 +271,15 @@ def test_an_echo_of_the_objective_may_bring_the_steps_metrics(world_of):
     assert "latency 9 breaks" in world.status["message"]
 
 
-@pytest.mark.parametrize(("closing", "outcome"), [(0.5, "{'recall': 0.6}"), (0.1, "Give it with the closing result")])
+@pytest.mark.parametrize(("closing", "outcome"), [(0.5, "{'recall': 0.6}"), (0.1, "to belong to the closing result")])
 def test_a_closing_result_is_not_silently_paired_with_another_steps_metrics(world_of, closing, outcome):
     world = world_of(objective=LOSS | {"subjectTo": ["recall > 0.5"]}, maxTrials=1)
     for step, loss, recall in EPOCHS:
         send(world, 0, step, loss=loss, recall=recall)
     send(world, 0, 3, final=True, loss=closing)
     finish(world, 0)
-    assert outcome in " ".join([str(world.status["best"]["metrics"]), *world.status["warnings"]])
+    assert outcome in " ".join([str(world.status.get("best")), *world.status["warnings"]])
+    assert ("best" in world.status) == (closing == 0.5)
 
 
 def test_a_trade_off_that_is_nan_is_a_warning(world_of):

@@ -299,6 +299,27 @@ def test_a_slow_trial_that_the_learned_timeout_ended_gets_far_longer(world_of):
     assert (world[4]["attempts"], world.status["best"]["value"]) == (2, 0.1)
 
 
+@pytest.mark.parametrize(
+    ("reports", "first_limit"), [(curve([2, 1]), 600), ([], 12 * 3600)], ids=["with a pace", "silent"]
+)
+def test_the_first_trials_do_not_hang_for_ever(in_each_runtime, reports, first_limit):
+    world = in_each_runtime(maxSteps=9, maxTrials=1)
+    world.send(0, reports)
+    world.settle(first_limit - 60)
+    assert world[0]["attempts"] == 1
+    world.settle(120)
+    assert (world[0]["phase"], world[0]["attempts"], world[0]["retriesUsed"]) == ("Running", 2, 0)
+
+
+def test_a_first_trial_with_a_long_silent_phase_still_finishes(world_of):
+    world = world_of(maxSteps=9, maxTrials=1)
+    for _ in range(2):
+        world.send(0, curve([2, 1]))
+        world.settle(3 * 3600)
+    world.complete(0, 0.5)
+    assert (world.outcome[0], world[0]["attempts"]) == ("Succeeded", 2)
+
+
 def test_a_real_hang_is_still_ended(world_of):
     world = with_a_learned_timeout(world_of)
     world.settle(6000)

@@ -1,5 +1,6 @@
 """Seeded runs of random reports, edits, deletions, faults and restarts, with the invariants checked all along."""
 
+import json
 import os
 import random
 
@@ -9,9 +10,8 @@ from rungwise.backend import ApiError, Kind
 from rungwise.controller.rate_limits import Throttled
 from rungwise.controller.report_handler import Superseded
 from tests.controller.backend import FAULTS
-from tests.controller.world import curve
+from tests.controller.truth import MAX_STEPS, Script, Truth
 
-MAX_STEPS = 9
 MOVES = 90
 SEEDS = int(os.environ.get("RUNGWISE_TEST_SEEDS", 6))
 POLICY = {"progressTimeout": "30d", "maxFailedTrials": 2, "maxDisruptions": 99}
@@ -25,8 +25,26 @@ SCHEDULERS = {
 
 
 class Machine:
-    def __init__(self, world, seed):
-        self.world, self.chance = world, random.Random(seed)
+    def __init__(self, world_of, scheduler, seed, **size):
+        self.chance = chance = random.Random(f"{scheduler}/{seed}/{size}")
+        self.is_plain, self.is_metered = scheduler == "pbt", seed % 2 == 0
+        objective = {"metric": "loss", "mode": "min"}
+        objective |= {"subjectTo": ["recall >= 0.7"]} if chance.random() < 0.4 and not self.is_plain else {}
+        objective |= {"target": chance.choice([0.3, 0.55])} if chance.random() < 0.25 else {}
+        self.world = world = world_of(
+            **size,
+            objective=objective,
+            scheduler=SCHEDULERS[scheduler],
+            search=chance.choice([{"seed": seed}, {"algorithm": "random", "seed": seed}]),
+            confirm=self.some_confirm(),
+            budget={"gpuTime": "9h"} if self.is_metered else None,
+            maxSteps=MAX_STEPS,
+            maxTrials=14,
+            parallelism=3,
+            failurePolicy=POLICY,
+        )
+        self.script = Script(closes=chance.random() < 0.4, stops_early=chance.random() < 0.4 and not self.is_plain)
+        self.truth = Truth(world, self.script)
         self.sent = {}  # by trial and attempt, the last step that was acknowledged
         self.acknowledged = {}  # by trial and attempt, every step and value
         self.verdicts = {}  # by trial, the last stored rungs and phase
@@ -37,34 +55,93 @@ class Machine:
 
     def move(self):
         world, chance = self.world, self.chance
-        moves = {self.train: 14, self.misfortune: 2, self.edit: 2, self.steer: 2, self.shuffle_events: 1}
+        moves = {
+            self.train: 14,
+            self.misfortune: 2,
+            self.interrupt: 2,
+            self.edit: 2,
+            self.steer: 2,
+            self.shuffle_events: 1,
+        }
         moves |= {world.restart_operator: 1, self.check_at_rest: 0.5}
         chance.choices(list(moves), list(moves.values()))[0]()
-        world.settle(chance.choice([0, 0.015, 0.03, 0.5, 3]))
+        world.settle(chance.choice([0, 0.015, 0.03, 0.5, 3, 20]))
 
     def train(self):
         if running := self.world.running:
             self.advance(self.chance.choice(running), self.chance.choice([1, 1, 1, 2, 4, MAX_STEPS]))
 
-    def advance(self, index, steps):
-        world = self.world
-        key = index, world[index]["attempts"]
-        done = self.sent.get(key, world[index]["attempt"].get("restoreStep", 0))
-        if done >= MAX_STEPS or key in self.must_exit:
-            return world.exit(index)
-        x = world.trials[index]["spec"]["params"]["x"]
-        losses = [round(x + 1 / step, 4) for step in range(done + 1, min(done + steps, MAX_STEPS) + 1)]
+    def some_confirm(self):
+        return None if self.is_plain else self.chance.choice([None, {"top": 2, "repeats": 2}, {"top": 1, "repeats": 3}])
+
+    def place(self, index):
+        key = index, self.world[index]["attempts"]
+        done = self.sent.get(key, self.world[index]["attempt"].get("restoreStep", 0))
+        return key, done, self.world.trials[index]["spec"]["params"]["x"]
+
+    def send(self, index, reports):
+        """The action, or None if no answer came."""
         try:
-            action = world.send(index, curve(losses, done + 1, saves=True))
+            return self.world.send(index, reports)
         except (ApiError, Throttled, Superseded):
             return None
-        if action != "continue":
-            return self.must_exit.add(key)
-        self.sent[key] = done + len(losses)
-        self.acknowledged.setdefault(key, {}).update(enumerate(losses, done + 1))
+
+    def advance(self, index, steps):
+        world, (key, done, x) = self.world, self.place(index)
+        if key in self.must_exit:
+            return world.exit(index)
+        if done >= (last := self.script.last_step(x)):
+            return self.end(index, x, done)
+        self.truth.furthest[index] = max(self.truth.furthest[index], until := min(done + steps, last))
+        trained = {step: self.script.metrics(x, index, step) for step in range(done + 1, until + 1)}
+        reports = [{"step": step, "metrics": each, "checkpoint": f"saved-{step}"} for step, each in trained.items()]
+        if (action := self.send(index, reports)) != "continue":
+            return action and self.must_exit.add(key)
+        self.sent[key] = until
+        self.acknowledged.setdefault(key, {}).update((step, each["loss"]) for step, each in trained.items())
         if index in world.trials:
             self.check_write(world.trials[index], False)
         return None
+
+    def end(self, index, x, step):
+        world = self.world
+        if self.script.closes and not self.send(
+            index, [{"metrics": self.script.closing(x, index, step), "final": True}]
+        ):
+            return
+        attempt = world[index]["attempts"] if index in world.trials else None
+        world.settle(2)  # So that orders which are under way arrive before the exit.
+        if index in world.running and world[index]["attempts"] == attempt:
+            if self.is_undisturbed(index) and world.held_events is None:
+                self.truth.ran_to_its_end.add(index)
+            world.exit(index)
+            world.settle(3)  # Or an order could overtake the exit.
+
+    def is_undisturbed(self, index):
+        pod = self.world.store.get(Kind.POD, self.world[index]["attempt"]["pod"])
+        is_deleted = any(
+            "deletionTimestamp" in each["metadata"]
+            for each in self.world.store.list(Kind.POD)
+            if each["metadata"]["name"].startswith(pod["metadata"]["name"])
+        )
+        return self.world[index]["phase"] == "Running" and not (
+            is_deleted or self.world.trials[index]["spec"].get("stop")
+        )
+
+    def interrupt(self):
+        """The script leaves its loop in good order, may close with what it has, and exits 0."""
+        world, chance = self.world, self.chance
+        if not world.running:
+            return
+        index, is_evicted = chance.choice(world.running), chance.random() < 0.5
+        (key, done, x), has_client = self.place(index), not is_evicted or chance.random() < 0.5
+        if is_evicted:
+            world.delete_pod(index)
+        if chance.random() < 0.7 and (has_client or self.truth.furthest[index] < MAX_STEPS):
+            metrics = self.script.closing(x, index, done) if self.script.closes else {}
+            self.send(index, [{"metrics": metrics, "final": True, "interrupted": has_client}])
+        if index in world.running and world[index]["attempts"] == key[1]:
+            world.exit(index, message=json.dumps({"rungwiseReports": [{"interrupted": True}]}) if has_client else "")
 
     def misfortune(self):
         world = self.world
@@ -78,7 +155,14 @@ class Machine:
             {"parallelism": chance.randint(1, 4)},
             {"suspend": chance.random() < 0.4},
             {"maxTrials": self.world.tuning["spec"]["maxTrials"] + 1},
-            {"budget": chance.choice([{"steps": 30}, {"steps": 70}, {"gpuTime": "5m"}, {"gpuTime": "1h"}, None])},
+            {
+                "budget": chance.choice(
+                    [{"gpuTime": "5m"}, {"gpuTime": "1h"}]
+                    + [{"steps": 30}, {"steps": 70}, None] * (not self.is_metered)
+                )
+            },
+            {"confirm": self.some_confirm()},
+            {"parameters": [{"name": "x", "float": {"min": 0, "max": chance.choice([1, 1.5])}}]},
             {"timeout": chance.choice(["1s", None, None])},
             {"constraints": chance.choice([["y < 1"], ["x < 0.99"], None])},
             {"failurePolicy": POLICY | chance.choice([{"trialTimeout": "0s"}, {}])},
@@ -112,7 +196,10 @@ class Machine:
             assert its_index != index or results.items() <= stored.items(), "an acknowledged result disappeared"
         rungs, phase = self.verdicts.get(index, ([], None))
         taken_up = phase == "Pruned" and bool(rungs) and "resumed" in status["rungs"][len(rungs) - 1]
-        assert phase not in ("Pruned", "Succeeded") or status["phase"] == phase or taken_up, "an outcome was reversed"
+        may_owe = self.script.closes and phase == "Succeeded" and index not in self.truth.ran_to_its_end
+        assert phase not in ("Pruned", "Succeeded") or status["phase"] == phase or taken_up or may_owe, (
+            "an outcome was reversed"
+        )
         assert len(status["rungs"]) >= len(rungs), "a rung value disappeared"
         for old, new in zip(rungs, status["rungs"], strict=False):
             assert all(old[key] == new[key] for key in ("step", "value", "rank", "of")), "a verdict was changed"
@@ -122,7 +209,7 @@ class Machine:
     def check_at_rest(self):
         world, self.faulty = self.world, False
         if "gpuTime" in world.tuning["spec"].get("budget", {}):  # Waiting would spend it.
-            world.edit(budget={"steps": 50})
+            world.edit(budget={"gpuTime": "9h"} if self.is_metered else {"steps": 50})
         world.settle(60)
         attempts = (world[index]["attempt"] for index in world.running if world[index]["phase"] == "Running")
         working = {each["pod"] + rank for each in attempts for rank in ("", "-1")[: each.get("nodes", 1)]}
@@ -130,17 +217,32 @@ class Machine:
         before = self.snapshot()
         world.restart_operator()
         world.settle(60)
-        assert self.snapshot() == before, "a restart changed something"
+        for key, (spec, status) in self.snapshot().items():
+            assert (spec, status) == before.pop(key), "a restart changed something"
+        assert before == {}
         self.faulty = True
 
     def snapshot(self):
-        """Time alone changes the GPU time."""
+        """Time alone changes the GPU time, and what is said of a budget of it."""
+        is_timed = self.world.status.get("budget", {}).get("unit") == "gpuSeconds"
+        timed = dict.fromkeys(["gpuSeconds", *["budget", "message", "conditions"] * is_timed])
         objects = self.world.store.objects
-        return {key: (each["spec"], each.get("status", {}) | {"gpuSeconds": 0}) for key, each in objects.items()}
+        return {
+            key: (each["spec"], each.get("status", {}) | (timed if key[0] == Kind.TUNING else {}))
+            for key, each in objects.items()
+        }
+
+    def run(self):
+        for _ in range(MOVES):
+            self.move()
+        self.check_at_rest()
+        self.finish()
 
     def finish(self):
         world, self.faulty = self.world, False
-        lifted = dict.fromkeys(["suspend", "timeout", "constraints", "budget"])
+        lifted = dict.fromkeys(["suspend", "timeout", "constraints"]) | {
+            "budget": {"gpuTime": "9h"} if self.is_metered else None
+        }
         world.edit(**lifted, failurePolicy=POLICY | {"maxFailedTrials": 99})
         world.settle(60)
         while running := world.running:
@@ -149,26 +251,20 @@ class Machine:
                     self.advance(index, 2)
             world.settle(5)
         self.check_at_rest()
-        assert world.status["reason"] in ("MaxTrialsReached", "Completed", "NoResult")
+        assert world.status["reason"] in ("MaxTrialsReached", "Completed", "NoResult", "TargetReached")
+        self.truth.check_winner()
+        if self.is_metered:
+            self.truth.check_gpu_time()
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
-def test_the_invariants_hold(in_each_runtime, scheduler, seed):
-    spec = {"maxSteps": MAX_STEPS, "maxTrials": 14, "parallelism": 3, "failurePolicy": POLICY}
-    machine = Machine(in_each_runtime(scheduler=SCHEDULERS[scheduler], **spec), f"{scheduler}/{seed}")
-    for _ in range(MOVES):
-        machine.move()
-    machine.check_at_rest()
-    machine.finish()
+@pytest.mark.parametrize("reuse", [None, {}], ids=["own-pod", "pool"])
+def test_the_invariants_hold(world_of, reuse, scheduler, seed):
+    Machine(world_of, scheduler, seed, podReuse=reuse).run()
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("size", [{"nodes": 2}, {"gpus": {"trialsPerGpu": 2}}], ids=["gang", "shared"])
 def test_the_invariants_hold_for_trials_of_other_sizes(world_of, size, seed):
-    spec = {"maxSteps": MAX_STEPS, "maxTrials": 14, "parallelism": 3, "failurePolicy": POLICY}
-    machine = Machine(world_of(scheduler=SCHEDULERS[("asha", "promote")[seed % 2]], **spec, **size), seed)
-    for _ in range(MOVES):
-        machine.move()
-    machine.check_at_rest()
-    machine.finish()
+    Machine(world_of, ("asha", "promote")[seed // 2 % 2], seed, **size).run()

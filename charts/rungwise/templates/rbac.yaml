@@ -22,7 +22,7 @@ metadata:
   labels:
     {{- include "rungwise.labels" $ | nindent 4 }}
 rules:
-  - {apiGroups: [rungwise.dev], resources: [tunings], verbs: [get, list, watch, delete]}
+  - {apiGroups: [rungwise.dev], resources: [tunings], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [rungwise.dev], resources: [tuningtrials], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [rungwise.dev], resources: [tunings/status, tuningtrials/status], verbs: [update]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}

@@ -7,3 +7,4 @@ TUNING_LABEL = f"{GROUP}/tuning"
 TRIAL_LABEL = f"{GROUP}/trial"
 TOKEN_AUDIENCE = GROUP
 RESTORED_ANNOTATION = f"{GROUP}/restored-from"
+ORIGIN_ANNOTATION = f"{GROUP}/has-results"

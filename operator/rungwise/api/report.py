@@ -16,7 +16,7 @@ MAX_STEP = 1e15
 MAX_WARNINGS = 4
 MAX_WARNING_BYTES = 512
 
-_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings"})
+_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings", "interrupted"})
 _NON_FINITE = frozenset({"nan", "inf", "infinity"})
 
 
@@ -34,7 +34,9 @@ class Report:
     is_closing: bool = False
     """True for the trial's closing result, which replaces the curve's. It is sent as `final`."""
     warnings: dict[str, str] | None = None
-    """By code, what the sender has noticed."""
+    """What the sender has noticed, by code."""
+    interrupted: bool = False
+    """True if a signal has asked the script to end, so that it may have cut its training short."""
 
 
 class Action(StrEnum):
@@ -100,13 +102,14 @@ def _parse_report(item: object) -> Report:
             raise ReportError(f"a metric's name must be 1 to {MAX_NAME_LENGTH} printable characters: {_brief(name)}")
         if type(value) is not float:
             metrics[name] = _metric_value(name, value)
-    final, warnings = item.get("final", False), item.get("warnings")
-    if type(final) is not bool:
-        raise ReportError(f"final must be true or false, got {_brief(final)}")
+    final, interrupted, warnings = item.get("final", False), item.get("interrupted", False), item.get("warnings")
+    if type(final) is not bool or type(interrupted) is not bool:
+        name, flag = ("interrupted", interrupted) if type(final) is bool else ("final", final)
+        raise ReportError(f"{name} must be true or false, got {_brief(flag)}")
     if warnings is not None and not _are_warnings(warnings):
         limits = f"at most {MAX_WARNINGS} codes of 1 to 32 letters to texts of {MAX_WARNING_BYTES} printable bytes"
         raise ReportError(f"warnings must map {limits}")
-    return Report(step, metrics, checkpoint, final, warnings)
+    return Report(step, metrics, checkpoint, final, warnings, interrupted)
 
 
 def _are_warnings(warnings: object) -> bool:

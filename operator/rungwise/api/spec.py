@@ -261,7 +261,7 @@ class FailurePolicy(UserModel):
     """How often a trial is run again after eviction, preemption, node loss or the deletion of its pod."""
     progress_timeout: Timeout | None = None
     """End a trial that is silent for this long. The clock runs while its container runs and the operator listens.
-    Default: ten times the longest silence of any healthy trial, once one has succeeded or three are pruned."""
+    Default: ten times the longest silence of this or any healthy trial, or 12h until one has shown its pace."""
     min_progress_timeout: Timeout = 600
     """The least that a learned progressTimeout may be."""
     start_timeout: Timeout | None = None

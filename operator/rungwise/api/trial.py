@@ -55,7 +55,7 @@ class CurvePoint(Model):
     checkpoint: str | None = None
     """The checkpoint of this very step, if it saved one."""
     metrics: LatestMetrics | None = None
-    """The metrics of subjectTo and tradeOffs at this step."""
+    """The metrics of subjectTo and tradeOffs that came for this very step."""
 
 
 class RungResult(Model):
@@ -96,6 +96,25 @@ class RestorePoint(Model):
     """What `last` goes back to."""
     best: CurvePoint | None = None
     """What `best` goes back to."""
+    paired: CurvePoint | None = None
+    """What `pairing.result` goes back to."""
+
+
+class Pairing(Model):
+    steps: Annotated[
+        dict[str, Step], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+    ] = {}
+    """The step of the latest value of each metric of subjectTo and tradeOffs."""
+    varying: list[str] = []
+    """Those whose value has changed. Each value then counts only for its own step."""
+    leading: list[str] = []
+    """Those that come without a step, and ahead of the objective that they belong to."""
+    ahead: list[str] = []
+    """Those of them whose latest value waits for its objective."""
+    offset: list[str] = []
+    """Those that came alone for step 0 and for the first step. If the last step has none, their steps are unclear."""
+    result: CurvePoint | None = None
+    """The last or the best step that has its own value of every varying metric."""
 
 
 class Attempt(Model):
@@ -138,7 +157,11 @@ class Attempt(Model):
     startup_seconds: float | None = None
     """How long it held its GPU before it began to train. It takes two reports to tell."""
     final_at: Timestamp | None = None
-    """When its final result was stored."""
+    """When its final result was stored, or its closing result if it has one."""
+    interrupted_at: Timestamp | None = None
+    """Since when it is known to have been asked to end, by an eviction or a signal."""
+    closing_lost: bool | None = None
+    """Set if its closing result came after a signal, and so did not count."""
     steps_after_final: list[Step] | None = None
     """The first 3 steps that it reported beyond its final one."""
     told_to_stop_at: Timestamp | None = None
@@ -209,7 +232,7 @@ class TrialStatus(Model):
     message: str | None = None
     """The same in words, with the numbers."""
     step: Step | None = None
-    """The latest step that was reported."""
+    """The latest step of the objective."""
     value: float | None = None
     """The trial's result so far: closing if there is one, else last or best, as objective.select says."""
     last: CurvePoint | None = None
@@ -222,6 +245,8 @@ class TrialStatus(Model):
     """Whether the trial has its final result: it reached maxSteps, met the target or gave a closing result."""
     closing: CurvePoint | None = None
     """The result that the trial reported with `final: true`."""
+    pairing: Pairing | None = None
+    """With subjectTo or tradeOffs: which step each value of their metrics belongs to."""
     metrics: LatestMetrics = {}
     """The latest value of each metric. NaN and infinities are strings."""
     rungs: list[RungResult] = []

@@ -73,6 +73,8 @@ class Best(Model):
     """The metrics of subjectTo and tradeOffs that belong to the value."""
     runs: int | None = None
     """Under confirm: of how many fresh runs the value is the mean."""
+    cut_short: bool | None = None
+    """Set if it was ended from outside after its last step, and gave no closing result."""
     trial_deleted: bool | None = None
     """Set if its Trial was deleted after the Tuning had ended."""
 
@@ -141,6 +143,17 @@ class Tally(Model):
     """Attempts that were disrupted."""
 
 
+class DeletedAttempt(Model):
+    pod: str
+    """The reused pod that it ran in."""
+    slot: int | None = None
+    """Under trialsPerGpu: its place there."""
+    since: Timestamp
+    """Since when it held the GPU."""
+    until: Timestamp
+    """Until when."""
+
+
 class BudgetStatus(Model):
     unit: Literal["gpuSeconds", "steps"]
     """What the other fields count."""
@@ -150,8 +163,12 @@ class BudgetStatus(Model):
     """How much of it has been used."""
     by_running_attempts: float | None = None
     """The part of that GPU time whose attempts have not ended."""
+    as_of: Timestamp | None = None
+    """Up to when those are counted."""
     by_deleted_trials: float | None = None
     """The part of that whose Trials have been deleted."""
+    deleted_attempts: list[DeletedAttempt] | None = None
+    """The latest 32 of those that ran in reused pods, so that their time there is charged to no other trial."""
 
 
 class Downtime(Model):

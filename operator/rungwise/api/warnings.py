@@ -22,7 +22,6 @@ class WarningCode(StrEnum):
     TOO_MANY_METRICS = "TooManyMetrics"
     GPU_UNUSED = "GPUUnused"
     METRIC_MISSING = "MetricMissing"
-    METRIC_UNCLEAR = "MetricUnclear"
     METRIC_LATE = "MetricLate"
 
 

@@ -1,6 +1,7 @@
 """The commands that work on manifests, and need no cluster."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,7 @@ def init(
 ) -> None:
     """Write a commented starter manifest."""
     from rungwise.sdk import ManifestError, SpecError, manifests
+    from rungwise.sdk.files import write_whole
 
     if not manifests.is_name(name):
         raise SpecError("--name", f"must be lower-case letters, digits, - and dots, got {name!r}.")
@@ -24,11 +26,9 @@ def init(
     content = content.replace("NAME", json.dumps(name)).replace("IMAGE", json.dumps(image))
     if file == "-":
         return print(content.replace(" FILE\n", " tuning.yaml\n"), end="")
-    try:
-        with open(file, "x", encoding="utf-8") as written:
-            written.write(content.replace(" FILE\n", f" {file}\n"))
-    except FileExistsError:
-        raise ManifestError(f"{file} exists already. Name another file.") from None
+    if os.path.lexists(file):
+        raise ManifestError(f"{file} exists already. Name another file.")
+    write_whole(Path(file), content.replace(" FILE\n", f" {file}\n").encode())
     return print(f"Wrote {file}. Edit it, then try `rungwise validate {file}`.")
 
 

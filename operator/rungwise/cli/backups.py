@@ -18,18 +18,21 @@ def backup(
     from rungwise.cli import terminal
     from rungwise.sdk import NotFound
     from rungwise.sdk.backup import dumps
+    from rungwise.sdk.files import write_whole
 
     with target.open() as store:
         if not (names := names or [each["metadata"]["name"] for each in store.tunings()]):
             raise NotFound(f"There is no Tuning {store.place}.")
         backups = [store.backup(name) for name in dict.fromkeys(names)]
     if output:
-        output.write_text(dumps(backups))
+        write_whole(output, dumps(backups).encode())
     else:
         sys.stdout.write(dumps(backups))
     for each in backups:
         files = f" Its checkpoints in {folder} are not part of that." if (folder := each.checkpoint_folder()) else ""
         terminal.note(f"Saved {each.name} with {len(each.trials)} Trials.{files}")
+        if not each.reports and (archive := each.tuning["status"].get("archive")):
+            terminal.note(f"Its curves are the Trials' thinned ones. For every report, add --archive {archive['url']}.")
 
 
 def restore(

@@ -46,6 +46,7 @@ def export(
 ) -> None:
     """Write trials or their curves as CSV or JSON, or to MLflow or TensorBoard."""
     from rungwise.cli import formats, terminal
+    from rungwise.sdk.files import write_whole
     from rungwise.views import text
 
     if (follow and not to) or (experiment and to is not Tool.MLFLOW):
@@ -68,7 +69,7 @@ def export(
     else:
         content = formats.json_export(results) if as_json else formats.csv_export(results.rows())
     if file:
-        file.write_bytes(content.encode(errors="replace"))
+        write_whole(file, content.encode(errors="replace"))
     else:
         sys.stdout.buffer.write(content.encode(errors="replace"))
         sys.stdout.buffer.flush()
@@ -82,12 +83,13 @@ def report(
 ) -> None:
     """Write the views of `ui` as one HTML file, which works offline."""
     from rungwise.cli import terminal
+    from rungwise.sdk.files import write_whole
     from rungwise.ui.page import offline_page
 
     with target.open() as store:
         results = store.results(pick_tuning(store, name))
     file = file or Path(f"{results.tuning.name}.html")
-    file.write_text(offline_page(results, time.time()), encoding="utf-8")
+    write_whole(file, offline_page(results, time.time()).encode())
     terminal.say(f"Wrote {file}.")
 
 

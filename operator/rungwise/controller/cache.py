@@ -210,6 +210,8 @@ class Cache:
         # deletion moves the time past the exit that the first one caused.
         if old and old.deleted_at:
             pod = dataclasses.replace(pod, deleted_at=min(old.deleted_at, pod.deleted_at or old.deleted_at))
+        if old and (old.exit or (old.deleted_at and old.interrupted_at)):
+            pod = dataclasses.replace(pod, interrupted_at=old.interrupted_at)
         self.pods[name], self._pod_versions[name] = pod, version_of(manifest)
         if owner in self.index_by_uid:
             self.pod_owners[name] = self.index_by_uid[owner]

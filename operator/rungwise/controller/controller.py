@@ -82,6 +82,12 @@ class Controller:
         for unloaded in self.finished_tunings.values():
             unloaded.close()
 
+    def note_downtime(self, since: float, until: float) -> None:
+        """Nothing could run then, so that time is no silence of any trial, and is charged to nobody."""
+        self.listening_since = until
+        for reconciler in self.reconcilers.values():
+            reconciler.cache.state.ledger.note_downtime(since, until)
+
     def loaded(self) -> list[TuningReconciler]:
         return [each for each in self.reconcilers.values() if each.is_loaded]
 

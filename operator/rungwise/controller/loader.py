@@ -71,4 +71,5 @@ class Loader:
         for trial in plan.trials:
             if trial.metadata.uid not in has_status:  # First, or a crash would leave it to be run again.
                 trial = Trial.model_validate(await backend.write_status(trial.to_dict()))
-            self._observe(await backend.adopt(trial.metadata, names.owned_by(tuning)))
+            owners = {"ownerReferences": [names.owned_by(tuning).to_dict()]}
+            self._observe(await backend.patch_metadata(Kind.TRIAL, trial.metadata, owners))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from rungwise.api import ORIGIN_ANNOTATION
 from rungwise.api.tuning import TuningStatus
 from rungwise.backend import Kind
 from rungwise.controller.cache import Cache, metadata_of
@@ -10,11 +11,14 @@ from rungwise.controller.events import Events
 from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.writer import Writer
 from rungwise.lifecycle.endings import expires_at
+from rungwise.validation.adoption import origin_mark
 
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
 _PROGRESS_SECONDS = 10
-_AT_ONCE = frozenset({"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally"})
+_AT_ONCE = frozenset(
+    {"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally", "downtime"}
+)
 _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "trainingShare", "budget", "best"})
 
 
@@ -36,6 +40,7 @@ class Publisher:
     async def publish(self) -> float | None:
         async with self._lock:
             cache = self._cache
+            await self._mark()
             if cache.generation != cache.state.tuning.metadata.generation:
                 return None  # The old spec's results must not lock the new one. Its acceptance wakes us.
             stored, status = cache.state.stored, self._summarize()
@@ -48,7 +53,14 @@ class Publisher:
             await self._writer.write_status(Kind.TUNING, metadata_of(cache.manifest), status)
             self._written_at, self._turn_at = cache.clock(), None
             self._events.of_tuning(stored, status)
-            return LOOK_SECONDS if status.finished else None
+            return LOOK_SECONDS if status.finished or "specLocked" in changed else None
+
+    async def _mark(self) -> None:
+        """Once there are results, it leaves a mark by which a copy without them is known."""
+        cache, stored = self._cache, self._cache.state.stored
+        metadata, mark = metadata_of(cache.manifest), origin_mark(cache.name, stored.meaning_hash, cache.uid)
+        if stored.spec_locked and cache.site.is_cluster and (metadata.annotations or {}).get(ORIGIN_ANNOTATION) != mark:
+            await self._writer.annotate(metadata, {ORIGIN_ANNOTATION: mark})
 
     def _wait_for_turn(self, changed: set[str]) -> float:
         now = self._cache.clock()

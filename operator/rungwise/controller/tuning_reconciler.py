@@ -28,7 +28,7 @@ from rungwise.controller.report_handler import ReportHandler
 from rungwise.controller.tenants import Tenant
 from rungwise.controller.trial_reconciler import TrialReconciler
 from rungwise.controller.writer import Stale, Writer
-from rungwise.lifecycle import endings, moves, state_machine, status, warnings
+from rungwise.lifecycle import endings, moves, state_machine, status
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.build import Site
@@ -48,7 +48,7 @@ _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
 _PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
-_PROGRESS |= {"startup_seconds", "history", "reports"}
+_PROGRESS |= {"startup_seconds", "history", "reports", "pairing"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
@@ -166,7 +166,7 @@ class TuningReconciler:
         delay = await self._publisher.publish() if self._planner.has_accepted else None
         if self._planner.has_accepted and self.cache.state.stored.tally:
             self._wake("unload", self._unload, _UNLOAD_AFTER)
-        return delay or (_OVERDUE_CHECK if warnings.lacks_timeout(self.cache.state) else None)
+        return delay
 
     async def _unload(self) -> None:
         cache = self.cache

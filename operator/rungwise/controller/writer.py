@@ -1,7 +1,7 @@
 """The only way that a Tuning's objects are written. Every answer goes straight into the cache."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
@@ -60,8 +60,16 @@ class Writer:
     async def write_status(self, kind: Kind, metadata: Metadata, status: Model, urgent: bool = False) -> None:
         identity = metadata.model_dump(by_alias=True, include={"name", "namespace", "uid", "resource_version"})
         body = {"apiVersion": API_VERSION, "kind": kind.value, "metadata": identity, "status": status.to_dict()}
+        await self._update(kind, metadata, self.backend.write_status(body, urgent))
+
+    async def annotate(self, tuning: Metadata, annotations: dict[str, str]) -> None:
+        await self._update(
+            Kind.TUNING, tuning, self.backend.patch_metadata(Kind.TUNING, tuning, {"annotations": annotations})
+        )
+
+    async def _update(self, kind: Kind, metadata: Metadata, write: Awaitable[Manifest]) -> None:
         try:
-            self._cache.observe(await self.backend.write_status(body, urgent))
+            self._cache.observe(await write)
         except ApiError as error:
             if error.code not in (404, 409):
                 raise

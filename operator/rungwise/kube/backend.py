@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 import aiohttp
 
 from rungwise.api import TUNING_LABEL
-from rungwise.api.base import Manifest, Metadata, OwnerReference
+from rungwise.api.base import Manifest, Metadata
 from rungwise.backend import ApiError, Kind
 from rungwise.kube.api import REQUEST_TIMEOUT, Address, Api, Query
 from rungwise.kube.slots import Lane, Slots
@@ -60,9 +60,9 @@ class KubeBackend:
                 reads = (self._api.get(address._replace(name=name)) for name in names[at : at + _READS_AT_ONCE])
                 yield [each for each in await asyncio.gather(*reads) if each]
 
-    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
-        patch = {"metadata": {"resourceVersion": trial.resource_version, "ownerReferences": [owner.to_dict()]}}
-        return await self._write(Lane.ROUTINE, "PATCH", Address(Kind.TRIAL, trial.namespace, trial.name), patch)
+    async def patch_metadata(self, kind: Kind, metadata: Metadata, changes: Manifest) -> Manifest:
+        patch = {"metadata": {"resourceVersion": metadata.resource_version, **changes}}
+        return await self._write(Lane.ROUTINE, "PATCH", Address(kind, metadata.namespace, metadata.name), patch)
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         metadata = manifest["metadata"]

@@ -20,7 +20,9 @@ class Failure(NamedTuple):
     refused_null: bool = False
     """The script refused a null in its arguments."""
     out_of_space: bool = False
-    """On a disk or in /dev/shm."""
+    """It filled a disk or /dev/shm."""
+    in_worker: bool = False
+    """A launcher, such as torchrun, says that one of its workers failed."""
 
 
 class Placement(NamedTuple):
@@ -70,6 +72,8 @@ class AttemptView:
     """When it was asked to stop."""
     grace_ends_at: float | None
     disruption: str | None
+    interrupted_at: float | None
+    """Someone may have asked it to end from this time on."""
     node_lost: bool
     exit: Exit | None
     released: bool

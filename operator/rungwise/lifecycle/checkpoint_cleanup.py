@@ -33,14 +33,16 @@ def has_folder(trial: Trial) -> bool:
 
 
 def give_up_folder(trial: Trial) -> TrialStatus:
-    """Stored before the files go, so that nothing is ever told to restore them. Checkpoints elsewhere stay."""
-    status = trial.status.model_copy(update={"files": "Removing"})
+    """This is stored before the files go, so that nothing is ever told to restore them. Checkpoints elsewhere stay."""
+    status = trial.status.model_copy(update={"files": "Removing", "former_bests": None})
     if "://" not in (status.checkpoint or ""):
         status.checkpoint = status.restore_point = None
-        status.last, status.best = _unsaved(status.last), _unsaved(status.best)
         status.rungs = [result.model_copy(update={"saved": None}) for result in status.rungs]
+    status.last, status.best, status.closing = map(_unsaved, (status.last, status.best, status.closing))
+    if status.pairing:
+        status.pairing = status.pairing.model_copy(update={"result": _unsaved(status.pairing.result)})
     return status
 
 
 def _unsaved(point: CurvePoint | None) -> CurvePoint | None:
-    return point and point.model_copy(update={"checkpoint": None})
+    return point.model_copy(update={"checkpoint": None}) if point and "://" not in (point.checkpoint or "") else point

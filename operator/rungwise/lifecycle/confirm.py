@@ -82,7 +82,7 @@ class Confirm:
 
     def note_stored(self, status: TuningStatus) -> None:
         self._recorded = {identity(each.params): each for each in migrations.finalists(status)}
-        if (best := status.best) and not best.runs and (best.trial_deleted or status.finished_at):
+        if (best := status.best) and not (best.runs or best.cut_short) and (best.trial_deleted or status.finished_at):
             kept = best.model_dump(include={"trial", "params", "step", "checkpoint"})
             self._recorded.setdefault(identity(best.params), Finalist(runs=0, search_value=best.value, **kept))
 

@@ -8,6 +8,8 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import TuningStatus
 from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
+from rungwise.reports.secondary import meets_target
+from rungwise.results.record import result_of
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,13 @@ def target_is_reached(state: TuningState) -> bool:
 
 def target_ending(state: TuningState) -> Ending | None:
     """A target ends the search as soon as a trial meets it, and the Tuning once any repeats have run."""
-    objective, rows = state.spec.objective, state.table.rows
+    objective = state.spec.objective
     if objective.target is None:
         return None
-    running = (rows[index].point for index in sorted(state.slots.finishing & state.table.live))
-    reached = [state.search_best] if target_is_reached(state) else running
-    if not (met := next((each for each in reached if each and objective.is_met_by(each.value, each.metrics)), None)):
+    statuses = (state.trials[index].status for index in sorted(state.slots.finishing & state.table.live))
+    results = ((status, result_of(objective, status)) for status in statuses)
+    meeting = (own for status, own in results if own and meets_target(objective, status, own.value, own.metrics))
+    if (met := state.search_best if target_is_reached(state) else next(meeting, None)) is None:
         return None
     message = f"{objective.metric} {show(met.value)} meets the target of {show(objective.target)}."
     return Ending(TuningPhase.SUCCEEDED, Reason.TARGET_REACHED, message)

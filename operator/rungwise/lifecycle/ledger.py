@@ -14,13 +14,15 @@ from typing import NamedTuple
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Attempt, Trial, TrialStatus
-from rungwise.api.tuning import BudgetStatus, Downtime
+from rungwise.api.tuning import BudgetStatus, DeletedAttempt, Downtime
 from rungwise.lifecycle.costs import Costs
 from rungwise.lifecycle.savings import Savings
 from rungwise.results.record import Role
 from rungwise.results.sums import Sum
 
+_ROUNDING = 0.001
 _DOWNTIMES_KEPT = 64
+_DELETED_ATTEMPTS_KEPT = 32
 
 
 class _Hold(NamedTuple):
@@ -50,6 +52,7 @@ class Ledger:
         self._pods = defaultdict[str, _ReusedPod](_ReusedPod)
         self._gpu_seconds = {phase: Sum() for phase in TrialPhase}
         self._held_seconds, self.steps_used, self._stepless = Sum(), Sum(), 0
+        self._deleted: list[DeletedAttempt] = []
         self.spent_by_deleted = 0.0
         """Deleting a Trial gives nothing back to the budget."""
         self.costs, self.savings = Costs(), Savings(spec)
@@ -91,17 +94,25 @@ class Ledger:
 
     def write_off(self, trial: Trial, role: Role, now: float) -> None:
         """Moves what a deleted Trial has used to `spent_by_deleted`."""
-        before, attempt = self.spent(now), trial.status.open_attempt
-        ended = trial.status.model_copy(update={"attempt": attempt and attempt.model_copy(update={"ended_at": now})})
+        before, attempt = self.spent(now), trial.status.attempt
+        attempt = attempt and attempt.model_copy(update={"ended_at": attempt.ended_at or now})
         self.add(trial, role, -1)
-        self.note_holds(trial.index, ended)
+        self.note_holds(trial.index, trial.status.model_copy(update={"attempt": attempt}))
         self.spent_by_deleted += before - self.spent(now)
+        if self._spec.reuses_pods and attempt and attempt.holds_since and attempt.ended_at:
+            gone = DeletedAttempt(pod=attempt.pod, slot=attempt.slot, since=attempt.holds_since, until=attempt.ended_at)
+            self._deleted = sorted([*self._deleted, gone], key=lambda each: each.until)[-_DELETED_ATTEMPTS_KEPT:]
 
     def carry_over(self, recorded: BudgetStatus | None, lacks_trials: bool) -> None:
         """Takes from an earlier account what the Trials no longer show."""
-        if recorded and self._spec.budget and recorded.unit == self._spec.budget.unit:
-            unaccounted = recorded.spent - (recorded.by_running_attempts or 0) - self._spent_by_ended()
-            self.spent_by_deleted = max(recorded.by_deleted_trials or 0, unaccounted if lacks_trials else 0)
+        if recorded is None or self._spec.budget is None or recorded.unit != self._spec.budget.unit:
+            return
+        self._deleted = recorded.deleted_attempts or []
+        for place, each in enumerate(self._deleted):
+            self._note_end(each.pod, (-1, place), each.slot, each.since, each.until)
+        running = self._spent_by_open(recorded.as_of) if recorded.as_of else recorded.by_running_attempts or 0
+        unaccounted = recorded.spent - running - self._spent_by_ended()
+        self.spent_by_deleted = max(recorded.by_deleted_trials or 0, unaccounted if lacks_trials else 0)
 
     def note_downtime(self, since: float, until: float) -> None:
         """Nothing ran then, so the time counts for no budget and no timeout."""
@@ -153,7 +164,9 @@ class Ledger:
         if not (budget and budget.gpu_time and attempt) or attempt.ended_at is None or attempt.released_at is not None:
             return False
         pod = self._pods.get(attempt.pod)
-        return pod is None or (not pod.open and pod.last == _place_in_line(attempt))
+        return pod is None or (
+            not pod.open and pod.last == _place_in_line(attempt) and pod.paid_until <= attempt.ended_at + _ROUNDING
+        )
 
     # The whole Tuning
 
@@ -168,7 +181,9 @@ class Ledger:
             unit=self._spec.budget.unit,
             total=self._spec.budget.total,
             spent=round(self.spent(now), 3),
-            by_running_attempts=round(self._spent_by_open(now), 3) or None,
+            by_running_attempts=(running := round(self._spent_by_open(now), 3) or None),
+            as_of=running and now,
+            deleted_attempts=self._deleted or None if self._spec.budget.gpu_time else None,
             by_deleted_trials=round(self.spent_by_deleted, 3) or None,
         )
 

@@ -14,7 +14,7 @@ _OUT_OF_MEMORY = (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
 
 
 def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) -> TrialStatus:
-    """For an open attempt that has ended, and whose log has been read."""
+    """Gives the outcome of an open attempt that has ended, and whose log has been read."""
     status, ending = trial.status, view.exit
     if ending and ending.finished_at:
         now = min(now, ending.finished_at + 1)
@@ -22,6 +22,8 @@ def conclude(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
         status = transitions.with_attempt(status, held_since=view.held_since)
     if status.phase is TrialPhase.PENDING and view.started_at:
         status = transitions.mark_running(status, min(now, view.started_at), view.node)
+    if view.interrupted_at is not None and view.failure and view.failure.reason is Reason.DISRUPTED:
+        status = transitions.note_interruption(state, trial.with_status(status), view.interrupted_at)
     if ending:  # There is nothing left to stop in a script that has ended by itself.
         was_disrupted = view.failure is not None and view.failure.reason is Reason.DISRUPTED
         reports = _termination_reports(ending.message)
@@ -56,10 +58,13 @@ def _termination_reports(message: str) -> list[Report]:
 def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) -> TrialStatus:
     status, failure = trial.status, view.failure
     assert status.attempt is not None
-    told_to_stop = status.attempt.told_to_stop_at is not None
-    # A script that handles SIGTERM exits 0 when it is evicted, so 0 alone does not show that it was done.
-    if told_to_stop or (view.exit and view.exit.code == 0 and status.final):
+    if status.attempt.told_to_stop_at is not None:
         return transitions.succeed(state, status, now)
+    # A launcher signals its other workers when one has crashed, and that crash is then the cause.
+    if status.attempt.interrupted_at is not None and (
+        not failure or (failure.reason is Reason.ERROR and not failure.in_worker)
+    ):
+        return disrupt(state, status, now, f"A signal asked it to end. {failure.message if failure else ''}".strip())
     if failure and failure.reason is Reason.NODE_REJECTED:
         if status.attempt.started_at is not None:  # A node that has restarted admits its pods again.
             return disrupt(state, status, now, failure.message)

@@ -70,7 +70,7 @@ class TuningState:
         self.ledger = Ledger(spec, self.stored.downtime or [])
         for trial in trials:
             self.put(trial)
-        self.ledger.carry_over(self.stored.budget, self.lacks_trials)
+        self.ledger.carry_over(self.stored.budget, lacks_trials=len(trials) < self.next_index)
 
     def successor(self, tuning: Tuning, problem: SpecError | None, budget: BudgetStatus | None) -> "TuningState":
         """Returns the state for a new generation of the spec, with all that the stored status has yet to show."""
@@ -172,6 +172,8 @@ class TuningState:
             return leader
         if not (recorded.trial_deleted or self.stored.finished_at) or (leader and recorded.runs and self.spec.confirm):
             return leader  # A mean of repeats is not compared with one run. `confirm` has that finalist.
+        if leader and recorded.cut_short and self.table.expects_closing:
+            return leader
         both = filter(None, [recorded.model_copy(update={"trial_deleted": True}), leader])
         return min(both, key=lambda best: (best.provisional, self.spec.objective.loss(best.value)))
 

@@ -59,9 +59,11 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
         # It went while nobody watched, so it is charged up to its last sign of life.
         signs = (attempt.started_at, attempt.reported_at or 0, *(each.since for each in state.ledger.downtime))
         return outcomes.disrupt(state, trial.status, min(observed.now, max(signs)), _DELETED)
+    if attempt and view and view.started_at and view.interrupted_at is not None and attempt.interrupted_at is None:
+        return transitions.note_interruption(state, trial, view.interrupted_at)
     if (ordered := _follow_orders(state, trial, observed.now)) is not None:
         return ordered
-    if attempt := trial.status.open_attempt:
+    if attempt:
         return _watch_attempt(state, trial, attempt, observed)
     if view and (step := _clean_up(state, trial, view, observed.now)):
         return step
@@ -168,7 +170,7 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
     if deadline and deadline.at <= now:
         if view.node_lost:
             return outcomes.disrupt(state, status, now, f"The node {view.node} stopped answering.")
-        if deadline.next_limit and not status.final:
+        if deadline.next_limit and not transitions.has_finished(state, status):
             return transitions.retry_with_longer_timeout(state, status, now, deadline.message, deadline.next_limit)
         return transitions.fail_attempt(state, status, now, deadline.reason, deadline.message)
     waits += [deadline.at - now] if deadline else []

@@ -60,7 +60,7 @@ def summarize(
         conditions=_conditions(state, current, now),
         scheduler=stored.scheduler if state.problem else state.scheduler.name,
         warnings=_warnings(state, current, notes),
-        advice=_bounded([*advice, *warnings.advice(state, now)]),
+        advice=_bounded([*advice, *warnings.advice(state)]),
         accepted_spec=state.accepted_spec,
         spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
         search_hash=state.hashes.search,

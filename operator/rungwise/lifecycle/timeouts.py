@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rungwise.api.base import format_duration
 from rungwise.api.reasons import Reason
-from rungwise.api.trial import Trial
+from rungwise.api.trial import Trial, TrialStatus
 from rungwise.lifecycle.attempt import AttemptView
 from rungwise.lifecycle.state import TuningState
 
@@ -13,6 +13,7 @@ SECOND_CHANCE_FACTOR = 10
 PRUNED_TO_LEARN = 3
 # One report at the end says nothing of pace, and the first trials to finish are the shortest.
 END_ONLY_FACTOR = 12
+FIRST_SILENCE = 12 * 3600
 START_TIMEOUT = 2 * 3600
 START_TIMEOUT_ON_ERROR = 600
 PLACEMENT_TIMEOUT = 30
@@ -25,11 +26,11 @@ class Deadline:
     reason: Reason
     message: str
     next_limit: float | None = None
-    """For a learned limit: the longer one that another attempt gets."""
+    """After a learned limit, another attempt gets this longer one."""
 
 
 def progress_timeout(state: TuningState) -> float | None:
-    """The one that is set, or else learned from healthy trials. None until enough of them are known."""
+    """Returns the one that is set, or else learned from healthy trials. None until enough of them are known."""
     policy = state.spec.failure_policy
     if policy.progress_timeout is not None:
         return policy.progress_timeout
@@ -61,26 +62,30 @@ def first_deadline(state: TuningState, trial: Trial, view: AttemptView, heard_at
                 message,
             )
         )
-    if (silence := _allowed_silence(state, trial)) is not None:
-        is_learned = state.spec.failure_policy.progress_timeout is None
-        kind = "the learned progressTimeout" if is_learned else "progressTimeout"
-        next_limit = SECOND_CHANCE_FACTOR * silence if is_learned and status.allowed_silence is None else None
-        what = "No report" if attempt.reported_at is None else "No further report"
-        hint = "logTail shows where a Python trial that imports the client stood."
-        if state.spec.metrics.source == "stdout":
-            hint = "A script that buffers its output looks silent: flush after each line."
-        message = f"{what} for {format_duration(silence)} ({kind}). {hint}"
-        deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message, next_limit))
-    return min(deadlines, key=lambda deadline: deadline.at, default=None)
+    silence, is_learned = _allowed_silence(state, status), state.spec.failure_policy.progress_timeout is None
+    # With no healthy trial to go by, a long silence may be part of every trial.
+    longer = max(SECOND_CHANCE_FACTOR * silence, 0 if progress_timeout(state) else FIRST_SILENCE)
+    what = "No report" if attempt.reported_at is None else "No further report"
+    hint = "logTail shows where a Python trial that imports the client stood."
+    if state.spec.metrics.source == "stdout":
+        hint = "A script that buffers its output looks silent: flush after each line."
+    message = f"{what} for {format_duration(silence)} ({'the learned ' * is_learned}progressTimeout). {hint}"
+    next_limit = longer if is_learned and status.allowed_silence is None else None
+    deadlines.append(Deadline(max(heard_at, attempt.started_at) + silence, Reason.STALLED, message, next_limit))
+    return min(deadlines, key=lambda deadline: deadline.at)
 
 
-def _allowed_silence(state: TuningState, trial: Trial) -> float | None:
-    timeout = progress_timeout(state)
-    if timeout is None or state.spec.failure_policy.progress_timeout is not None:
-        return timeout
-    if trial.status.final and not state.table.succeeded:
+def _allowed_silence(state: TuningState, status: TrialStatus) -> float:
+    policy, learned = state.spec.failure_policy, progress_timeout(state)
+    if policy.progress_timeout is not None:
+        return policy.progress_timeout
+    has_shown_pace = status.steps_used or any(" " in curve for curve in (status.history or {}).values())
+    if learned is None and not has_shown_pace:
+        return max(FIRST_SILENCE, policy.min_progress_timeout, status.allowed_silence or 0)
+    timeout = learned or policy.min_progress_timeout
+    if (status.final or state.spec.max_steps is None) and not state.table.succeeded:
         timeout *= END_ONLY_FACTOR  # No trial has yet shown how long the work after the last report takes.
-    return max(timeout, trial.status.allowed_silence or 0, round(SILENCE_FACTOR * trial.status.longest_silence))
+    return max(timeout, status.allowed_silence or 0, round(SILENCE_FACTOR * status.longest_silence))
 
 
 def _start_deadline(state: TuningState, trial: Trial, view: AttemptView) -> Deadline | None:

@@ -7,7 +7,8 @@ from rungwise.api.warnings import WarningCode
 from rungwise.lifecycle.attempt import AttemptView, Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.reports import bounds, restore, secondary, trial_warnings
-from rungwise.results.record import metrics_of, result_of
+from rungwise.reports.fold import fold_end
+from rungwise.results.record import constant_metrics, result_of
 
 _RETRIED = (Reason.ERROR, Reason.STALLED, Reason.START_FAILED)
 _FROM_OUTSIDE = (Reason.DISRUPTED, Reason.STALLED, Reason.TIMED_OUT)
@@ -46,6 +47,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
     status.template_hash, status.constraints_hash = state.hashes.template, state.hashes.constraints
     status.search_hash = state.hashes.meaning
     status.exit_code = status.files = None
+    trial_warnings.withdraw(status, WarningCode.CUT_SHORT)
     return status
 
 
@@ -92,14 +94,34 @@ def _charge(status: TrialStatus, attempt: Attempt, seconds: float) -> None:
         status.cpu_only_seconds = round((status.cpu_only_seconds or 0) + seconds, 3)
 
 
+def note_interruption(state: TuningState, trial: Trial, since: float) -> TrialStatus:
+    """The attempt was asked to end at that time. A closing result from after it is taken back."""
+    attempt, spec = trial.status.attempt, state.scheduler_of(trial).spec
+    assert attempt is not None
+    status = with_attempt(trial.status, interrupted_at=min(since, attempt.interrupted_at or since))
+    is_late = status.closing and (attempt.final_at or since) >= since
+    if status.closing and is_late and not restore.closing_stands(spec, status, status.closing.value, is_flagged=False):
+        status = with_attempt(status, closing_lost=True)
+        status.closing = None
+        restore.settle_value(spec, status)
+    return status
+
+
+def has_finished(state: TuningState, status: TrialStatus) -> bool:
+    """True if a trial that is ended from outside has all of its result, so that training again would gain nothing."""
+    owes_closing = state.table.expects_closing or (status.attempt and status.attempt.closing_lost)
+    return bool(status.final and (status.closing or not owes_closing))
+
+
 def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
-    assert status.value is not None
-    objective, result = state.spec.objective, result_of(state.spec.objective, status)
-    values = metrics_of(objective, status, result) | {objective.metric: status.value}
-    breach = secondary.breaches(objective, values)
-    message = f"Completed with {objective.metric} {show(status.value)}{f', but {breach}' if breach else ''}."
+    status, objective = fold_end(state.spec, status), state.spec.objective
+    result = result_of(objective, status)
+    assert result is not None
+    values = constant_metrics(objective, status) | (result.metrics or {})
+    breach = secondary.breaches(objective, values | {objective.metric: result.value})
+    message = f"Completed with {objective.metric} {show(result.value)}{f', but {breach}' if breach else ''}."
     status = end_attempt(state, status, now, TrialPhase.SUCCEEDED, Reason.COMPLETED, message)
-    if missing := secondary.never_arrived(state.spec, status, values):
+    if missing := secondary.missing(state.spec, status, values):
         trial_warnings.withdraw(status, WarningCode.METRIC_LATE)
         trial_warnings.add(status, WarningCode.METRIC_MISSING, missing)
     if status.unpassed_rung:
@@ -108,7 +130,7 @@ def succeed(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
 
 
 def keep_final_result(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
-    """For a trial with its final result whose attempt was ended from outside: training again would gain nothing."""
+    """Lets a trial succeed that has finished, although its attempt was ended from outside."""
     cause = status.message or ""
     status = succeed(state, status, now)
     if not (status.attempt and status.attempt.told_to_stop_at is not None):
@@ -124,7 +146,7 @@ def interrupt(
 ) -> TrialStatus:
     """Ends the attempt for a cause that lies with the Tuning."""
     ended = end_attempt(state, status, now, phase, reason, message)
-    return keep_final_result(state, ended, now) if status.final and status.open_attempt else ended
+    return keep_final_result(state, ended, now) if has_finished(state, status) and status.open_attempt else ended
 
 
 def note_silence(state: TuningState, status: TrialStatus, now: float) -> TrialStatus:
@@ -141,7 +163,7 @@ def fail_attempt(state: TuningState, status: TrialStatus, now: float, reason: Re
     policy = state.spec.failure_policy
     status = end_attempt(state, status, now, TrialPhase.FAILED, reason, message)
     status.stalls += reason is Reason.STALLED
-    if status.final and reason in _FROM_OUTSIDE:
+    if has_finished(state, status) and reason in _FROM_OUTSIDE:
         return keep_final_result(state, status, now)
     if reason is Reason.DISRUPTED:
         status.disruptions += 1

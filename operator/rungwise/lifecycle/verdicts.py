@@ -40,12 +40,13 @@ def apply_reports(
     """Takes reports of the trial's latest attempt, which runs on `node`. The verdict holds once it is stored."""
     old = trial.status
     has_outcome = old.reason == Reason.AT_RUNG or (old.finished and old.reason not in INTERRUPTIONS)
-    if has_outcome or not state.in_search(trial):
+    if has_outcome or old.files or not state.in_search(trial):
         return Applied(old, _verdict(old))
+    if (attempt := old.open_attempt) and any(report.interrupted for report in reports):
+        # A process that had closed before the signal says nothing, so any closing result is from after it.
+        trial = trial.with_status(transitions.note_interruption(state, trial, min(now, attempt.final_at or now)))
     folded = fold_reports(state.scheduler_of(trial), state.table, state.bracket_of(trial), trial, reports, may_stop)
-    status, decisive, attempt = folded.status, folded.decisive, old.open_attempt
-    if attempt and folded.steps_after_final != (attempt.steps_after_final or []):
-        status = transitions.with_attempt(status, steps_after_final=folded.steps_after_final)
+    status, decisive = folded.status, folded.decisive
     if status == old and not folded.outcome:
         return Applied(old, _verdict(old))
     if attempt:
@@ -57,7 +58,9 @@ def apply_reports(
             status = _limit_training_on(state, old, status, now)
     if folded.outcome:
         status, decisive = transitions.end_attempt(state, status, now, *folded.outcome), True
-    elif status.final and not old.final and not attempt:  # It came in the grace period.
+    elif (
+        not attempt and transitions.has_finished(state, status) and not transitions.has_finished(state, old)
+    ):  # In the grace period.
         status = transitions.keep_final_result(state, status, now)
     new_warnings = " ".join(warning for warning in status.warnings if warning not in old.warnings)
     return Applied(status, _verdict(status, new_warnings or None), decisive, folded.steps)
@@ -83,7 +86,7 @@ def _limit_training_on(state: TuningState, old: TrialStatus, status: TrialStatus
     assert attempt is not None
     if len(attempt.steps_after_final or ()) >= STEPS_AFTER_FINAL:
         return transitions.with_attempt(status, told_to_stop_at=now)
-    if attempt.final_at is None:
+    if attempt.final_at is None or (status.closing and not old.closing):
         return transitions.with_attempt(status, final_at=now)
     allowed = max(_AFTER_TARGET_SECONDS, _AFTER_TARGET_FACTOR * (attempt.final_at - (attempt.started_at or now)))
     if (

@@ -10,17 +10,14 @@ from rungwise.api.tuning import Best, WarmStartSource
 from rungwise.api.values import brief
 from rungwise.api.warnings import ADVICE
 from rungwise.lifecycle import learning
-from rungwise.lifecycle.endings import active_seconds, target_is_reached
+from rungwise.lifecycle.endings import target_is_reached
 from rungwise.lifecycle.state import TuningState
-from rungwise.lifecycle.timeouts import progress_timeout
 from rungwise.reports import secondary, trial_warnings
 from rungwise.results import edges
 from rungwise.results.record import Role
 from rungwise.results.search_warnings import wrong_mode
 from rungwise.search import Space
 from rungwise.search.given_points import Backlog, matches
-
-_ADVISE_AFTER_SECONDS = 20  # A quick run has learned its timeout by then.
 
 
 def result_warnings(state: TuningState, phase: TuningPhase, reason: str) -> Iterator[str]:
@@ -53,7 +50,7 @@ def unmet_conditions(state: TuningState) -> str | None:
     opening = f"No {'trial that ran to the end' if board else 'trial'} is feasible ({', '.join(objective.subject_to)})."
     trial = state.trials[(board.infeasible or board.unproven).index(0)]
     if not board.infeasible:
-        return f"{opening} {secondary.never_arrived(state.spec, trial.status, {})}"
+        return f"{opening} {secondary.missing(state.spec, trial.status, state.table.rows[trial.index].metrics)}"
     result = state.table.rows[trial.index]
     values = result.metrics | ({objective.metric: result.point.value} if result.point else {})
     value = "" if trial.status.value is None else f"{objective.metric} {show(trial.status.value)}, and "
@@ -77,9 +74,7 @@ def _of_the_winner(state: TuningState, best: Best | None) -> Iterator[str]:
         )
 
 
-def advice(state: TuningState, now: float) -> Iterator[str]:
-    if lacks_timeout(state) and active_seconds(state, now) >= _ADVISE_AFTER_SECONDS:
-        yield "A hung trial would not be ended: failurePolicy.progressTimeout is not set, and none is learned yet."
+def advice(state: TuningState) -> Iterator[str]:
     leaders = islice(state.table.leaderboard, edges.leaders_to_look_at(len(state.table.leaderboard)))
     yield from edges.crowded_edges(state.spec.parameters, [state.trials[index].spec.params for index in leaders])
     yield from _of_trials(state, as_advice=True)
@@ -104,10 +99,6 @@ def unrun_points(state: TuningState, space: Space) -> Iterator[str]:
         yield f"{misfit} So that point was skipped."
     if (left := [at for at in unrun if at not in space.misfits]) and not state.trials_left and not state.exhausted:
         yield f"spec.initialPoints[{left[0]}] has not run, because maxTrials is used up. Raise it by {len(left)}."
-
-
-def lacks_timeout(state: TuningState) -> bool:
-    return state.totals.count(TrialPhase.RUNNING) > 0 and progress_timeout(state) is None
 
 
 def _of_trials(state: TuningState, as_advice: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from rungwise.api.base import Manifest, Metadata, OwnerReference
+from rungwise.api.base import Manifest, Metadata
 from rungwise.api.tuning import Tuning
 from rungwise.backend import ApiError, Kind
 from rungwise.lifecycle.state import TuningState
@@ -39,11 +39,10 @@ class LocalBackend:
         """No process outlives a run, so there are no pods to find."""
         yield Folder(self._folder.path.parent, tuning).trials() if kind is Kind.TRIAL else []
 
-    async def adopt(self, trial: Metadata, owner: OwnerReference) -> Manifest:
-        old = self._get(Kind.TRIAL, trial.name)
-        if old is None:
-            raise ApiError(404, f"{trial.name} is gone")
-        return self._save(revised(old, metadata=old["metadata"] | {"ownerReferences": [owner.to_dict()]}))
+    async def patch_metadata(self, kind: Kind, metadata: Metadata, changes: Manifest) -> Manifest:
+        if (old := self._get(kind, metadata.name)) is None:
+            raise ApiError(404, f"{metadata.name} is gone")
+        return self._save(revised(old, metadata=old["metadata"] | changes))
 
     async def write_status(self, manifest: Manifest, urgent: bool = False) -> Manifest:
         metadata = manifest["metadata"]

@@ -35,6 +35,7 @@ class Folder:
         self.functions = self.path / "functions"
         self.pods = self.path / "pods"
         self.reports = self.path / "reports.jsonl"
+        self.lock_file = self.path / "lock"
         self._trials = self.path / "trials"
         self._edits = self.path / "edits"
         self._cache: dict[str, tuple[tuple[int, ...], tuple[Manifest, object]]] = {}
@@ -75,7 +76,7 @@ class Folder:
         """Close the file to let go. The kernel does so when the process dies."""
         import fcntl  # Windows has none, and must be able to import this module.
 
-        file = (self.path / "lock").open("ab")
+        file = self.lock_file.open("ab")
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -90,6 +91,9 @@ class Folder:
                 return held
             time.sleep(0.05)
         return None
+
+    def last_sign_of_life(self) -> float:
+        return max(path.stat().st_mtime for path in (self.lock_file, self._trials))
 
     def is_running(self) -> bool:
         if held := self.try_lock(shared=True):

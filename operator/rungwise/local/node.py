@@ -25,6 +25,7 @@ from rungwise.server.endpoint import BadToken
 
 _CHUNK = 64 * 1024
 _MAX_TERMINATION_MESSAGE = 4096
+_SIGNALLED = {"type": "DisruptionTarget", "status": "True", "reason": "Signal", "message": "It was asked to end."}
 _FULL_DISK = {"reason": "Evicted", "message": "The disk was full."}  # A disruption, so the trial runs again.
 
 
@@ -38,6 +39,7 @@ class _Pod:
     process: asyncio.subprocess.Process | None = None
     ended: bool = False
     met_full_disk: bool = False
+    signalled_at: float | None = None
     log_grew: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -152,6 +154,8 @@ class Node:
         pod.kill()
         if pod.process:
             await pod.process.wait()
+        with contextlib.suppress(FileNotFoundError):
+            pod.signalled_at = (files / "signalled").stat().st_mtime
         shutil.rmtree(files, ignore_errors=True)
         pod.ended = True
         pod.log_grew.set()
@@ -187,7 +191,7 @@ class Node:
         started, began = {"startedAt": format_time(time.time())}, time.monotonic()
         with log:
             pod.process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", reaper.__file__, str(start_error), *command),
+                *(sys.executable, "-I", "-S", reaper.__file__, str(files), *command),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
@@ -214,6 +218,8 @@ class Node:
 
     def _show_state(self, pod: _Pod, phase: str, state: Manifest, **cause: str) -> None:
         conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "PodReadyToStartContainers")]
+        if pod.signalled_at:
+            conditions.append(_SIGNALLED | {"lastTransitionTime": format_time(pod.signalled_at)})
         containers = [{"name": pod.container["name"], "state": state}]
         self._update(pod, status={"phase": phase, "conditions": conditions, "containerStatuses": containers, **cause})
 

@@ -1,7 +1,8 @@
-"""The parent of one trial's processes: `python reaper.py START_ERROR_FILE COMMAND...`.
+"""The parent of one trial's processes: `python reaper.py FOLDER COMMAND...`.
 
 It runs as a script, so it imports nothing of Rungwise. A byte on standard input asks for SIGTERM. The end of standard
-input kills the whole tree, and that end also comes when rungwise itself is killed.
+input kills the whole tree, and that end also comes when rungwise itself is killed. It leaves
+`start-error` in the folder if the command cannot start, and `signalled` if it is itself asked to end.
 """
 
 import contextlib
@@ -16,24 +17,31 @@ import time
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(start_error_file: str, *command: str) -> int:
+def main(folder: str, *command: str) -> int:
     if sys.platform == "linux":  # Orphans then become our children, whatever session they are in.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # Only rungwise decides when a trial ends.
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: _note_signal(folder))
     try:
         trial = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
-        with open(start_error_file, "w") as file:
+        with open(os.path.join(folder, "start-error"), "w") as file:
             file.write(f"Cannot start {command[0]!r} in {os.getcwd()}: {error.strerror}.")
         return 128
     try:
         return _wait(trial.pid, signals)
     finally:
         _kill_tree(trial.pid)
+
+
+def _note_signal(folder: str) -> None:
+    """A batch system signals every process of a job, so the trial has been asked to end too."""
+    with contextlib.suppress(OSError):
+        open(os.path.join(folder, "signalled"), "x").close()
 
 
 def _wait(trial: int, signals: int) -> int:

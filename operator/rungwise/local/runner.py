@@ -21,6 +21,7 @@ from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder
 from rungwise.local.machine import Machine
 from rungwise.local.node import Node
+from rungwise.local.pulse import Pulse
 from rungwise.local.report_file import FolderRecorder
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
@@ -83,22 +84,22 @@ class Runner:
         def notify(pod: Manifest, deleted: bool) -> None:
             loop.call_soon(controller.observe, pod, deleted)
 
-        disk = Disk(folder.path)
+        disk, pulse = Disk(folder.path), Pulse(folder)
         node = Node(folder, disk, self._machine, notify)
         write_limit = WriteLimit(_WRITES_PER_SECOND, _BYTES_PER_SECOND)
         recorder = partial(FolderRecorder, folder.reports)
-        controller = Controller(LocalBackend(folder, disk, node), site, write_limit, new_recorder=recorder)
+        controller = Controller(LocalBackend(folder, disk, node), site, write_limit, pulse.now, new_recorder=recorder)
         server = web.AppRunner(report_app(lambda: controller, node, Intake()), access_log=None, shutdown_timeout=1)
         await server.setup()
         try:
             await web.SockSite(server, listener).start()
             self._load(controller)
+            pulse.start(controller.note_downtime)
             controller.start()
             while not (self._hurried.is_set() or (self._stopping.is_set() and (node.is_idle or disk.is_full))):
                 self._apply_edits(controller, disk)
                 self.disk_is_full = disk.is_full
-                if self.disk_is_full:  # No report can be stored, so silence does not count.
-                    controller.listening_since = time.time()
+                pulse.beat(can_run=not self.disk_is_full)
                 await asyncio.sleep(_TICK_SECONDS)
         finally:
             controller.close()

@@ -23,6 +23,7 @@ def view_attempt(pod: PodView, params: Params, log: str | None = None) -> Attemp
         stopping_since=pod.deleted_at,
         grace_ends_at=pod.grace_ends_at,
         disruption=pod.disruption,
+        interrupted_at=pod.interrupted_at,
         node_lost=pod.node_lost,
         exit=Exit(ending.code, ending.message, ending.finished_at) if ending else None,
         released=pod.over,

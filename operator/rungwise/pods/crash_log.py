@@ -17,6 +17,10 @@ _HARMLESS = re.compile(r"\b[IWE](\d{4} [\d:. ]+| )[\w/.+-]+\.cc:\d+\]")
 _ERROR = re.compile(r"(\[\w+\]: ?)?[\w.]*(Error|Exception)\b")
 # After its workers' output, torchrun logs its own traceback and a table, which name no cause.
 _TORCHRUN_TAKES_OVER = re.compile(r"(torch[./]distributed[./]elastic|api\.py).* failed \(exitcode: (-?\d+)\) (.*)")
+_OTHER_LAUNCHERS = re.compile(
+    r"ChildFailedError|Process(Raised|Exited)Exception"  # PyTorch's launchers
+    r"|exits with return code|processes exited with non-zero status"  # DeepSpeed, mpirun
+)
 _TORCHRUN_SIGNAL = re.compile(r"Signal \d+ \(\w+\) received")
 _LOST_PEER = re.compile(
     r"(?i:connection (closed|reset) by (remote )?peer|broken pipe)|gloo/transport|Dist(Network|Store|Backend)Error"
@@ -33,6 +37,10 @@ def shows_lost_peer(log: str) -> bool:
     """Whether the crash is only the consequence of another pod's."""
     why = log if "SIGABRT" in cause(log) else cause(log)  # NCCL's watchdog aborts, whatever it has found.
     return bool(_LOST_PEER.search(why)) and "CUDA error" not in why and not shows_gpu_out_of_memory(log)
+
+
+def shows_failed_worker(log: str) -> bool:
+    return bool(_TORCHRUN_TAKES_OVER.search(log) or _OTHER_LAUNCHERS.search(log))
 
 
 def shows_out_of_space(log: str) -> bool:

@@ -14,12 +14,13 @@ from rungwise.search import Params
 _REJECTED = re.compile(r"UnexpectedAdmissionError|OutOf.+|NodeAffinity|TopologyAffinityError")
 _OVER_ITS_REQUEST = re.compile(r"Container (\S+) was using \S+ request is \S+ has larger consumption of memory")
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
-_KILLED, _TERMINATED = 137, 143
+_KILLED = 137
+_ASKED_TO_END = {129: "SIGHUP", 130: "SIGINT", 143: "SIGTERM"}
 _BAD_ARGUMENTS = 2  # argparse's and click's exit code
 
 
 def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
-    """None if it exited 0 by itself."""
+    """Returns None if the container exited 0 by itself."""
     ending, params = pod.exit, bounds.head(as_json(point), 500)
     if _REJECTED.fullmatch(pod.failure_reason) or pod.failure_message.startswith("Pod was rejected"):
         cause = f"{pod.failure_reason}: {pod.failure_message.removeprefix('Pod was rejected: ').rstrip('. ')}"
@@ -35,7 +36,8 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
         return Failure(Reason.TIMED_OUT, "The pod ran longer than the template's activeDeadlineSeconds.")
     if ending is None or was_interrupted(pod, ending):
         cause = pod.disruption or (pod.failure_reason and f"{pod.failure_reason}: {pod.failure_message}")
-        return Failure(Reason.DISRUPTED, cause or "Its pod was deleted.")
+        signal = _ASKED_TO_END.get(ending.code) if ending and pod.deleted_at is None else None
+        return Failure(Reason.DISRUPTED, cause or (f"It was ended by {signal}." if signal else "Its pod was deleted."))
     if ending.code == 0:
         return None
     # The runtime can miss the OOM event of a container that dies at once; all that is left then is the SIGKILL.
@@ -63,11 +65,17 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
     if refused & {"true", "false"}:
         message += ". If the script reads True and False, set arguments.spelling to python."
     refused_null = bool(refused & {"null", "None"}) and None in point.values()
-    return Failure(Reason.ERROR, message, refused_null=refused_null, out_of_space=crash_log.shows_out_of_space(log))
+    return Failure(
+        Reason.ERROR, message, refused_null, crash_log.shows_out_of_space(log), crash_log.shows_failed_worker(log)
+    )
 
 
 def was_interrupted(pod: PodView, ending: ContainerExit) -> bool:
-    if pod.deleted_at is not None:
-        # If the first event of a deletion was missed, as in an outage, its time is later than the SIGTERM it sent.
-        return ending.code == _TERMINATED or ending.finished_at is None or ending.finished_at >= pod.deleted_at
-    return bool(pod.disruption or pod.failure_reason) or ending.reason in ("ContainerStatusUnknown", "Unknown")
+    """True if the container may have ended because someone asked it to, whatever its exit code."""
+    if pod.interrupted_at is not None and (ending.finished_at is None or ending.finished_at >= pod.interrupted_at):
+        return True
+    return (
+        ending.code in _ASKED_TO_END
+        or bool(pod.failure_reason)
+        or ending.reason in ("ContainerStatusUnknown", "Unknown")
+    )

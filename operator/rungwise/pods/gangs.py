@@ -32,7 +32,7 @@ def suspects(pods: Sequence[PodView]) -> list[PodView]:
 
 def _trouble_began(pod: PodView) -> float:
     """Times are whole seconds, so a deletion counts as a little earlier than an exit."""
-    if is_disrupted(pod):
+    if is_disrupted(pod) and not (pod.exit and pod.interrupted_at is None):
         return pod.deleted_at - 1.5 if pod.deleted_at and not pod.disruption else -math.inf
     return (pod.exit and pod.exit.finished_at) or 0
 
@@ -66,6 +66,9 @@ def view_gang(
         stopping_since=max(pod.deleted_at or 0 for pod in pods) if all(pod.deleted_at for pod in pods) else None,
         grace_ends_at=max((pod.grace_ends_at or pod.deleted_at or 0 for pod in leaving), default=None),
         disruption=next((pod.disruption for pod in pods if pod.disruption), None),
+        interrupted_at=min(
+            (pod.interrupted_at for pod in pods if pod.interrupted_at is not None and is_disrupted(pod)), default=None
+        ),
         node_lost=any(pod.node_lost for pod in pods),
         node=next((pod.node for pod in pods if pod.node_lost), first.node),
         exit=ending,

@@ -1,6 +1,6 @@
 """The few facts that decisions need from a Kubernetes pod."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rungwise.api.base import Manifest
@@ -50,6 +50,8 @@ class PodView:
     """When its deletion was asked for."""
     grace_ends_at: float | None = None
     disruption: str | None = None
+    interrupted_at: float | None = None
+    """This is the earliest time at which a deletion, an eviction or a preemption may have asked it to end."""
     node_lost: bool = False
     failure_reason: str = ""
     """The kubelet's own verdict on the pod, such as Evicted."""
@@ -75,7 +77,7 @@ def view_pod(pod: Manifest) -> PodView:
     # The node controller clears Ready for a silent node, and leaves ContainersReady as the kubelet last set it.
     unready = conditions.get("Ready", {})
     marked_unready = unready.get("status") == "False" and unready.get("reason") != "ReadinessGatesNotReady"
-    return PodView(
+    view = PodView(
         name=metadata["name"],
         uid=metadata["uid"],
         container=name,
@@ -100,6 +102,13 @@ def view_pod(pod: Manifest) -> PodView:
         failure_message=status.get("message") or "",
         blocker=pod_blocker(spec, conditions.get("PodScheduled", {}), [*inits, *mains]),
     )
+    if view.deleted_at is None and not disruption and not view.failure_reason:
+        return view
+    times = [view.deleted_at, _time(disruption.get("lastTransitionTime"))]
+    if view.exit and view.exit.finished_at and not metadata.get("deletionGracePeriodSeconds"):
+        # The kubelet stamps its own deletion and evictions after the exit, so only the grace period bounds their start.
+        times.append(view.exit.finished_at - view.grace_seconds)
+    return replace(view, interrupted_at=min(filter(None, times), default=created_at))
 
 
 def _init_failure(spec: Manifest, statuses: list[Manifest]) -> ContainerExit | None:

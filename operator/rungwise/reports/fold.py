@@ -9,13 +9,20 @@ from typing import NamedTuple
 from rungwise.api.base import same_number, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report, storable
+from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStatus
 from rungwise.api.warnings import WarningCode
 from rungwise.reports import bounds, restore, secondary, trial_warnings
 from rungwise.reports.curve import Curve
 from rungwise.reports.metric_curves import MetricCurves
 from rungwise.reports.report_warnings import ReportWarnings
-from rungwise.results.record import may_pick_an_earlier_step, result_of
+from rungwise.reports.secondary import Secondary
+from rungwise.results.record import (
+    constant_metrics,
+    curve_result,
+    picks_the_best_step,
+    result_of,
+)
 from rungwise.results.table import Table
 from rungwise.schedulers.base import Scheduler
 
@@ -32,13 +39,12 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Folded:
     status: TrialStatus
-    """With the new results, but still in the old phase."""
+    """It has the new results, but is still in the old phase."""
     outcome: Outcome | None
     decisive: bool
-    """Whether it holds a first value, a verdict or a final result."""
-    steps_after_final: list[float]
+    """True if it holds a first value, a verdict or a final result."""
     steps: list[float | None]
-    """The step that each report was taken to be of."""
+    """Each report was taken to be of this step."""
 
 
 def fold_reports(
@@ -53,27 +59,49 @@ def fold_reports(
     return fold.result()
 
 
+def fold_end(spec: TuningSpec, status: TrialStatus) -> TrialStatus:
+    """At a trial's end, gives its last step the secondary metrics that still wait, and drops those that are unclear."""
+    if (last := status.last) is None or not (status.pairing and (status.pairing.ahead or status.pairing.offset)):
+        return status
+    status, own = status.model_copy(), last.metrics or {}
+    others, curve = Secondary(spec.objective, status), Curve(spec.objective, status)
+    others.take(news := others.release(), last.step)
+    curve.note(news, last.step)
+    curve.write_back()
+    pairing, before_last = others.pairing, curve.points[-2:][0][0]
+    unclear = [name for name in pairing.offset if name not in own and pairing.steps.get(name) == before_last]
+    if picks_the_best_step(spec.objective):  # With one value more than steps, each may have followed its objective.
+        unclear += (name for name, value in news.items() if own.get(name, value) != value)
+    for name in set(unclear).intersection(pairing.varying):
+        pairing.result, status.best = None, secondary.without(status.best or last, name)
+    restore.settle_value(spec, status)
+    return status
+
+
 class _Fold:
     def __init__(self, scheduler: Scheduler, table: Table, bracket: int, trial: Trial) -> None:
         self.scheduler, self.table, self.bracket, self.trial = scheduler, table, bracket, trial
         self.spec, self.metric = scheduler.spec, scheduler.spec.objective.metric
-        self.secondary = self.spec.objective.secondary
+        self.kept_metrics = (self.metric, *self.spec.objective.secondary)
         self.max_steps = self.spec.max_steps or math.inf
         self.status = status = trial.status.model_copy()
+        self.attempt = attempt = status.attempt = status.attempt and status.attempt.model_copy()
         self.metrics = status.metrics = dict(status.metrics)
         self.metrics_bytes = sum(map(bounds.metric_bytes, self.metrics))
+        self.secondary = Secondary(self.spec.objective, status)
         self.curve = Curve(self.spec.objective, status)
         self.metric_curves = MetricCurves(self.spec, status)
         self.steps: list[float | None] = []
         self.step = status.step
-        self.restored_step = (status.attempt and status.attempt.restore_step) or 0
+        """Only the objective's steps count as progress, since other metrics may count in another unit."""
+        self.restored_step = (attempt and attempt.restore_step) or 0
         self.final = bool(status.final)
         behind = status.rungs[-1].step if status.rungs else trial.spec.parent.step if trial.spec.parent else -1
         self.rungs_ahead = [step for step in scheduler.brackets[bracket] if step > behind]
         self.warnings = ReportWarnings(self.spec, status)
         self.outcome: Outcome | None = None
         self.trained_past_rung = self.decisive = False
-        self.steps_after_final = list((status.attempt and status.attempt.steps_after_final) or ())
+        self.steps_after_final = list((attempt and attempt.steps_after_final) or ())
 
     def add(self, report: Report) -> None:
         value, step, last = report.metrics.get(self.metric), report.step, self.curve.last_step
@@ -81,32 +109,34 @@ class _Fold:
         for code, message in (report.warnings or {}).items():
             trial_warnings.add(self.status, code, message)
         if self.outcome:  # Nothing after a divergence is a result, but it was trained.
-            if self.outcome.reason is Reason.DIVERGED and step is not None:
+            if self.outcome.reason is Reason.DIVERGED and step is not None and value is not None:
                 self._advance(min(step, self.max_steps))
             return
         if report.is_closing:
             self._close(report, value)
+            return
+        if report.interrupted and not report.checkpoint:  # Its step may have been cut short, and will be trained again.
             return
         if step is None and value is not None:
             step = max(last or 0, self.restored_step, *self.steps_after_final, (self.final and self.step) or 0) + 1
         is_new = step is not None and (last is None or step > last)
         self.steps[-1] = at = (self.step or 0) if step is None else step
         self.metric_curves.add(at, report.metrics, may_replace=value is None or is_new)
-        if is_new and step is not None and self.final and (step > self.max_steps or self.status.closing):
-            self._add_after_final(report, step, value)
-            return
-        if value is None or step is None:
-            self._add_other(report)
+        is_after_final = is_new and self.final and (at > self.max_steps or self.status.closing is not None)
+        if value is None:
+            self._add_other(report, at)
+        elif is_after_final:
+            self._add_after_final(at, value)
         elif is_new and self.final:
-            self._add_after_target(report, step, value)
+            self._add_after_target(report, at, value)
         elif not math.isfinite(value):
-            self._diverge(report, step, value)
+            self._diverge(report, at, value)
         elif is_new:
-            self._add_objective(report, step, value)
+            self._add_objective(report, at, value)
         else:
-            self._add_repeat(report, step, value)
-        if report.checkpoint and not self.outcome:
-            self.curve.attach(report.checkpoint, self.step or 0 if step is None else step)
+            self._add_repeat(report, at, value)
+        if report.checkpoint and not self.outcome and not is_after_final:
+            self.curve.attach(report.checkpoint, at)
 
     def stop_if_unpassed(self) -> None:
         result, objective = self.status.unpassed_rung, self.spec.objective
@@ -127,37 +157,47 @@ class _Fold:
         restore.settle_value(self.spec, status)
         if self.outcome and self.outcome.reason is Reason.DIVERGED:
             status.value = None
-        return Folded(status, self.outcome, self.decisive, self.steps_after_final, self.steps)
+        if self.attempt:
+            self.attempt.steps_after_final = self.steps_after_final or None
+        return Folded(status, self.outcome, self.decisive, self.steps)
 
-    def _add_other(self, report: Report) -> None:
-        step = report.step
-        if self.secondary and len(self.curve.points) == 1 and may_pick_an_earlier_step(self.spec.objective):
-            self._check_order(report)
-        self._keep_metrics(report, (self.step or 0) if step is None else step, step is None or step >= (self.step or 0))
-        if (
-            self.secondary and not self.status.closing and (last := self.curve.last)
-        ):  # The target may have waited for it.
-            was_final, self.final = self.final, restore.is_final(self.spec, last.step, last.value, last.metrics)
-            self.decisive |= self.final and not was_final
-        if step is None:
-            return
-        if step <= self.max_steps:
-            self._advance(step)
-        has_none = self.curve.last_step is None and not self.status.rungs
-        if has_none and self.rungs_ahead and step > self.rungs_ahead[0]:
+    def _add_other(self, report: Report, step: float) -> None:
+        news, status = self.secondary.of(report), self.status
+        if news and status.closing:
+            self.secondary.take(news, None)
+            status.closing = secondary.with_metrics(status.closing, news)
+        elif news and report.step is None:
+            is_before_training = self.curve.last_step is None or 0 < self.restored_step >= self.curve.last_step
+            news = self.secondary.hold_back(news, is_before_training)
+        elif news and len(self.curve.points) == 1 and step == self.curve.last_step != 0:
+            self.secondary.check_offset(news)
+        self._keep_metrics(report, news if not status.closing else {}, step, overwrite=step >= (self.step or 0))
+        if news and not status.closing:
+            self._pair_late(news, step)
+        if self.curve.last_step is None and not status.rungs and self.rungs_ahead and step > self.rungs_ahead[0]:
             self.warnings.no_objective_yet()
 
-    def _check_order(self, report: Report) -> None:
-        """A metric that came before the first objective, and comes again with its step, may belong to the next one."""
-        first = self.curve.last
-        if first and (first.step if report.step is None else report.step) == first.step:
-            for name, value in self._secondary_in(report).items():
-                if (first.metrics or {}).get(name, value) != value:
-                    self.warnings.step_is_unclear(name)
+    def _pair_late(self, news: Metrics, step: float) -> None:
+        """Takes secondary metrics that came apart from the objective. The target may have waited for them."""
+        self.curve.note(news, step)
+        self.secondary.fill_in(news, step, last := self.curve.last)
+        if last is None:
+            return
+        was_final, self.final = (
+            self.final,
+            restore.is_final(self.spec, self.status, last.step, last.value, last.metrics),
+        )
+        self.decisive |= self.final and not was_final
+        if (
+            self.final
+            and last.step < step <= self.max_steps
+            and (breach := secondary.breaches(self.spec.objective, news))
+        ):
+            self.warnings.target_lost(last.step, step, breach)
 
     def _diverge(self, report: Report, step: float, value: float) -> None:
         self._advance(step)
-        self._keep_metrics(report, step)
+        self._keep_metrics(report)
         message = f"Diverged at step {show(step)}: {self.metric} is {storable(value)}."
         self.outcome = Outcome(TrialPhase.PRUNED, Reason.DIVERGED, message)
 
@@ -165,11 +205,11 @@ class _Fold:
         """A request that is sent again repeats its steps with the same values, and that needs no warning."""
         (at, first), last = self.curve.at(step) or (None, 0), self.curve.last_step or 0
         differs = not same_number(first, value) if at == step else self.curve.is_whole
-        self._keep_metrics(report, None, overwrite=False)
-        if (
-            self.secondary and step == last and not differs
-        ):  # An echo of the objective may bring the step's other metrics.
-            self._keep_metrics(Report(step, {k: v for k, v in report.metrics.items() if k in self.secondary}), step)
+        self._keep_metrics(report, overwrite=False)
+        self.secondary.release()
+        if step == last and not differs and (news := self.secondary.of(report)):  # An echo may bring more metrics.
+            self._keep_metrics(Report(step, {name: report.metrics[name] for name in news}), news, step)
+            self._pair_late(news, step)
         if (
             not differs
             or step <= self.restored_step > 0
@@ -183,16 +223,29 @@ class _Fold:
 
     def _close(self, report: Report, value: float | None) -> None:
         """Without the objective, it makes the result so far the closing one."""
-        status, step = self.status, (self.step or 0) if report.step is None else report.step
-        self._keep_metrics(report, None)
-        if value is not None and not math.isfinite(value):
-            self._diverge(report, min(step, self.max_steps), value)
-            return
+        status, objective = self.status, self.spec.objective
         self.curve.write_back()
-        closing = result_of(self.spec.objective, status)
+        closing = result_of(objective, status)
+        was_asked_to_end = self.attempt and (self.attempt.interrupted_at or self.attempt.ended_at)
+        if (
+            self.attempt
+            and was_asked_to_end
+            and not restore.closing_stands(self.spec, status, value, report.interrupted)
+        ):
+            self.attempt.closing_lost = True
+            return
+        step = min((self.step or 0) if report.step is None else report.step, self.curve.last_step or self.max_steps)
+        news = self.secondary.release() | self.secondary.of(report)
+        self.secondary.take(news, None)
+        self._keep_metrics(report)
+        if value is not None and not math.isfinite(value):
+            self._diverge(report, step, value)
+            return
         if value is not None:
-            closing = CurvePoint(step=step, value=value, checkpoint=report.checkpoint)
-            closing.metrics = self._secondary_at_closing(report, value) or None
+            # A script may close with the value of an earlier step, which then has that step's metrics.
+            points = (curve_result(objective, status), status.last, status.best, *(status.former_bests or ()))
+            same = next((each for each in points if each and same_number(each.value, value)), None)
+            closing = CurvePoint(step=step, value=value, metrics=same.metrics if same else None)
             trial_warnings.withdraw(status, WarningCode.AFTER_FINAL)
         if closing is None:
             return
@@ -200,31 +253,18 @@ class _Fold:
             self.warnings.two_closing_results(closing.value, status.closing.value)
         trial_warnings.withdraw(status, WarningCode.NO_OBJECTIVE_YET)
         self.decisive |= status.closing is None
-        status.closing, self.final = closing, True
-        if news := self._secondary_in(report):
-            status.closing = closing.model_copy(update={"metrics": secondary.merged(closing.metrics, news, True)})
+        closing = closing.model_copy(update={"checkpoint": report.checkpoint or closing.checkpoint})
+        status.closing, self.final = secondary.with_metrics(closing, news), True
+        if closing.step:
+            self._advance(closing.step)
         if status.unpassed_rung:
             restore.pass_rung(status, late=True)
 
-    def _secondary_at_closing(self, report: Report, value: float) -> Metrics:
-        """A script may close with its best value, whose metrics are not the latest."""
-        status, latest = self.status, self._secondary()
-        points = [each for each in (status.last, status.best, *(status.former_bests or ())) if each]
-        same = next((each for each in points if same_number(each.value, value)), None)
-        if same and same is not status.last:
-            return latest | (same.metrics or {})
-        for name in () if same else latest.keys() - report.metrics.keys():
-            if any((each.metrics or {}).get(name, latest[name]) != latest[name] for each in points):
-                self.warnings.closing_lacks(name, latest[name])
-        return latest
-
-    def _add_after_final(self, report: Report, step: float, value: float | None) -> None:
+    def _add_after_final(self, step: float, value: float) -> None:
         after = self.steps_after_final
         if step > max([self.max_steps, *after]) and len(after) < STEPS_AFTER_FINAL:
             after.append(step)
-        if value is None:
-            self._keep_metrics(report, step)
-        elif not trial_warnings.has(self.status, WarningCode.AFTER_FINAL):
+        if not trial_warnings.has(self.status, WarningCode.AFTER_FINAL):
             self.curve.write_back()
             result = result_of(self.spec.objective, self.status)
             assert result is not None
@@ -232,15 +272,18 @@ class _Fold:
 
     def _add_after_target(self, report: Report, step: float, value: float) -> None:
         """The trial runs on, so that it gets to save its model. A value that misses the target takes nothing back."""
+        objective, news = self.spec.objective, self.secondary.of(report)
         self._advance(step)
-        if math.isfinite(value) and self.spec.objective.is_met_by(
-            value, self._secondary() | self._secondary_in(report)
-        ):
-            self._keep_metrics(report, step)
-            self.curve.add(step, value, self._secondary())
+        self._keep_metrics(Report(step, {name: report.metrics[name] for name in news}), news, step)
+        own = self.secondary.own(step)
+        if math.isfinite(value) and secondary.meets_target(objective, self.status, value, own):
+            self._keep_metrics(report)
+            self.curve.add(step, value, own)
             trial_warnings.withdraw(self.status, WarningCode.TARGET_LOST)
-        else:
-            self.warnings.target_lost(self.curve.last_step or 0, step, value)
+        elif not objective.loss(value) <= objective.loss(objective.target or 0):
+            self.warnings.target_lost(self.curve.last_step or 0, step, f"it was {show(value)}")
+        elif breach := secondary.breaches(objective, own | {self.metric: value}):
+            self.warnings.target_lost(self.curve.last_step or 0, step, breach)
 
     def _add_objective(self, report: Report, step: float, value: float) -> None:
         last, rung = self.curve.last_step, self.status.unpassed_rung
@@ -257,7 +300,7 @@ class _Fold:
         elif rung and last >= rung.step:
             self.trained_past_rung = True
             can_wait = report.checkpoint or restore.has_saved_at_rung(self.status)
-            is_final = restore.is_final(self.spec, step, value, self._secondary() | self._secondary_in(report))
+            is_final = restore.is_final(self.spec, self.status, step, value, self.secondary.of(report))
             if self.scheduler.may_pause and not can_wait and not is_final:
                 message = (
                     f"The trial must pause at step {show(rung.step)}, but reported no checkpoint there, so it could "
@@ -265,22 +308,22 @@ class _Fold:
                 )
                 self.outcome = Outcome(TrialPhase.FAILED, Reason.NO_CHECKPOINT, message)
                 return
-        self._keep_metrics(report, step)
+        self._keep_metrics(report, self.secondary.of(report), step)
         self._advance(step)
-        self.curve.add(step, value, others := self._secondary())
-        if restore.is_final(self.spec, step, value, others):
+        self.curve.add(step, value, own := self.secondary.own(step))
+        if restore.is_final(self.spec, self.status, step, value, own):
             self.final = self.decisive = True
             if rung:
                 restore.pass_rung(self.status, late=True)
         elif self.rungs_ahead and step >= self.rungs_ahead[0]:
-            self._reach_rungs(step)
+            self._reach_rungs(step, constant_metrics(self.spec.objective, self.status) | own)
 
-    def _reach_rungs(self, step: float) -> None:
+    def _reach_rungs(self, step: float, others: Metrics) -> None:
         status = self.status
         if status.unpassed_rung:
             restore.pass_rung(status, late=True)
-        self.trained_past_rung, self.decisive, others = False, True, self._secondary()
-        if late := next((name for name in self.secondary if name not in others), None):
+        self.trained_past_rung, self.decisive = False, True
+        if late := next((name for name in self.spec.objective.secondary if name not in others), None):
             self.warnings.metric_is_late(late)
         for rung in self.scheduler.rungs_entered(self.rungs_ahead[: bisect_right(self.rungs_ahead, step)]):
             result = self.scheduler.judge(self.table, self.trial.index, (self.bracket, rung), self.curve.points, others)
@@ -295,7 +338,7 @@ class _Fold:
         return Outcome(TrialPhase.PRUNED, Reason.BELOW_CUTOFF, message)
 
     def _pause(self, result: RungResult) -> Outcome | None:
-        """None while the checkpoint may still come."""
+        """Returns None while the checkpoint may still come."""
         status = self.status
         if not (status.restore_point and restore.has_saved_at_rung(status)):
             return None
@@ -307,19 +350,16 @@ class _Fold:
         if self.step is None or step > self.step:
             self.step = step
 
-    def _secondary(self) -> Metrics:
-        """Their latest values."""
-        return {name: self.metrics[name] for name in self.secondary if name in self.metrics}
-
-    def _secondary_in(self, report: Report) -> Metrics:
-        return {name: storable(report.metrics[name]) for name in self.secondary if name in report.metrics}
-
-    def _keep_metrics(self, report: Report, step: float | None, overwrite: bool = True) -> None:
-        """`step`: the results of that step take the secondary metrics as their own."""
+    def _keep_metrics(
+        self, report: Report, news: Metrics | None = None, step: float = 0, overwrite: bool = True
+    ) -> None:
+        """`news` are those of the report's secondary metrics that belong to `step`."""
+        if news:
+            self.secondary.take(news, step)
         for name, value in report.metrics.items():
             if name not in self.metrics:
                 is_full = self.metrics_bytes + bounds.metric_bytes(name) > bounds.MAX_METRICS_BYTES
-                if is_full and name != self.metric and name not in self.secondary:
+                if is_full and name not in self.kept_metrics:
                     message = f"Not every metric is kept: status.metrics is full, and {name!r} was the first left out."
                     trial_warnings.add(self.status, WarningCode.TOO_MANY_METRICS, message)
                     continue
@@ -327,6 +367,3 @@ class _Fold:
             elif not overwrite:
                 continue
             self.metrics[name] = storable(value)
-        if self.secondary and (news := self._secondary_in(report)):
-            self.curve.note(news, step)
-            secondary.note(self.status, news, step)

@@ -20,22 +20,10 @@ class ReportWarnings:
             trial_warnings.add(self._status, WarningCode.NO_OBJECTIVE_YET, message)
 
     def metric_is_late(self, name: str) -> None:
-        message = f"{name} had not come by a rung, so few trials can be stopped there. Report it with the first step."
+        message = (
+            f"{name} had not come for the step of a rung, so few trials can be stopped there. Report it each step."
+        )
         trial_warnings.add(self._status, WarningCode.METRIC_LATE, message)
-
-    def step_is_unclear(self, name: str) -> None:
-        message = (
-            f"{name} comes both before and after {self._metric}, so its step is unclear. It was taken to belong to the "
-            f"{self._metric} before it. Report or print the two together, or give {name} its step."
-        )
-        trial_warnings.add(self._status, WarningCode.METRIC_UNCLEAR, message)
-
-    def closing_lacks(self, name: str, taken: float | str) -> None:
-        message = (
-            f"{name} changed during training, and the closing result came without it, so its latest value, "
-            f"{show(float(taken))}, was taken. Give it with the closing result."
-        )
-        trial_warnings.add(self._status, WarningCode.METRIC_UNCLEAR, message)
 
     def steps_start_again(self, step: float, value: float, last_step: float) -> None:
         closing = "metrics.finalLine" if self._prints else "trial.finish()"
@@ -79,11 +67,10 @@ class ReportWarnings:
         )
         trial_warnings.add(self._status, WarningCode.AFTER_FINAL, message)
 
-    def target_lost(self, met_at: float, step: float, value: float) -> None:
+    def target_lost(self, met_at: float, step: float, cause: str) -> None:
         message = (
-            f"{self._metric} met the target at step {show(met_at)}, which was taken, but missed it again with "
-            f"{show(value)} at step {show(step)}. A model that was saved at the end may miss it: use the checkpoint "
-            "of the result."
+            f"{self._metric} met the target at step {show(met_at)}, which was taken, but missed it again at step "
+            f"{show(step)}: {cause}. A model that was saved at the end may miss it: use the checkpoint of the result."
         )
         trial_warnings.add(self._status, WarningCode.TARGET_LOST, message)
 

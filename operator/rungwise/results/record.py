@@ -66,8 +66,10 @@ class TrialResult:
     @classmethod
     def of(cls, objective: Objective, trial: Trial, role: Role = Role.SEARCH) -> "TrialResult":
         spec, status, loss = trial.spec, trial.status, objective.loss
-        point, on_curve = result_of(objective, status), _curve_result(objective, status)
-        metrics, state = metrics_of(objective, status, point), _state(status)
+        point, on_curve = result_of(objective, status), curve_result(objective, status)
+        metrics, state = status.metrics, _state(status)
+        if point and (point := _shown(objective, status, point)) and (secondary := objective.secondary):
+            metrics = {name: value for name, value in metrics.items() if name not in secondary} | (point.metrics or {})
         has_failed = status.phase is TrialPhase.FAILED or status.reason == Reason.DIVERGED
         compared = ((each.step, each.value if each.projected is None else each.projected) for each in status.rungs)
         return cls(
@@ -121,24 +123,40 @@ class TrialResult:
 
     def as_best(self, provisional: bool) -> Best:
         assert self.point is not None
-        return Best(trial=self.name, params=self.params, provisional=provisional, **dict(self.point))
+        cut_short = (self.is_cut_short and not self.is_closing) or None
+        return Best(
+            trial=self.name, params=self.params, provisional=provisional, cut_short=cut_short, **dict(self.point)
+        )
 
 
 def result_of(objective: Objective, status: TrialStatus) -> CurvePoint | None:
-    """Returns the report that stands for the trial."""
-    return status.closing or _curve_result(objective, status)
+    """Returns the report that stands for the trial, with only the metrics that came for its very step."""
+    return status.closing or curve_result(objective, status)
 
 
-def may_pick_an_earlier_step(objective: Objective) -> bool:
+def curve_result(objective: Objective, status: TrialStatus) -> CurvePoint | None:
+    paired = status.pairing.result if status.pairing and status.pairing.varying else None
+    return paired or (status.best if objective.select == "best" else status.last)
+
+
+def picks_the_best_step(objective: Objective) -> bool:
     return objective.select == "best"
 
 
-def metrics_of(objective: Objective, status: TrialStatus, point: CurvePoint | None) -> Metrics:
-    return status.metrics | (point.metrics or {}) if point else status.metrics
+def constant_metrics(objective: Objective, status: TrialStatus) -> Metrics:
+    """Returns the secondary metrics that have never changed. They hold for every step."""
+    varying = status.pairing.varying if status.pairing else ()
+    return {
+        name: status.metrics[name] for name in objective.secondary if name in status.metrics and name not in varying
+    }
 
 
-def _curve_result(objective: Objective, status: TrialStatus) -> CurvePoint | None:
-    return status.best if objective.select == "best" else status.last
+def _shown(objective: Objective, status: TrialStatus, point: CurvePoint) -> CurvePoint:
+    if objective.is_plain and not status.files:
+        return point
+    metrics = constant_metrics(objective, status) | (point.metrics or {})
+    is_removed = status.files and "://" not in (point.checkpoint or "")
+    return point.model_copy(update={"metrics": metrics or None, "checkpoint": None if is_removed else point.checkpoint})
 
 
 def _state(status: TrialStatus) -> State:

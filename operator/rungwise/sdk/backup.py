@@ -8,19 +8,25 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rungwise.api import API_VERSION, GROUP
+from rungwise.api import API_VERSION, ORIGIN_ANNOTATION, RESTORED_ANNOTATION
 from rungwise.api.base import Manifest, Model
 from rungwise.api.errors import first_problem
 from rungwise.api.reasons import TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
+from rungwise.reports import journal
 from rungwise.sdk.errors import ManifestError, Refused
 from rungwise.sdk.manifests import is_name
 from rungwise.sdk.results import Results
 
 _KIND = "TuningBackup"
 # Left by whatever stored or restored the object, and untrue of a copy.
-_NOT_CARRIED = ("kubectl.kubernetes.io/last-applied-configuration", f"{GROUP}/restored-from", "velero.io/")
+_NOT_CARRIED = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    RESTORED_ANNOTATION,
+    ORIGIN_ANNOTATION,
+    "velero.io/",
+)
 
 
 @dataclass(frozen=True)
@@ -30,9 +36,11 @@ class Backup:
     tuning: Manifest
     trials: list[Manifest]
     checkpoint_root: str
-    """Where its trials saw the checkpoint volume."""
+    """Its trials saw the checkpoint volume here."""
     config_maps: list[Manifest] = field(default_factory=list)
-    """The code that `run --code` shipped."""
+    """These hold the code that `run --code` shipped."""
+    reports: list[journal.Entry] = field(default_factory=list)
+    """These are all reports, if it comes from a local folder or an archive."""
 
     @classmethod
     def of(cls, results: Results, checkpoint_root: str, config_maps: Iterable[Manifest] = ()) -> "Backup":
@@ -42,20 +50,20 @@ class Backup:
             raise Refused(f"{tuning.name} is {status.phase}. Let it end, or suspend it: its results still change.")
         saved = _portable(results.manifest) | {"status": status.to_dict() | {"originUid": tuning.origin_uid}}
         trials = [_portable(trial.to_dict()) for trial in results.trials]
-        return cls(saved, trials, checkpoint_root, [_portable(each) for each in config_maps])
+        return cls(saved, trials, checkpoint_root, [_portable(each) for each in config_maps], results.reports())
 
     @property
     def name(self) -> str:
         return str(self.tuning["metadata"]["name"])
 
     def checkpoint_folder(self) -> str | None:
-        """None if no trial saved anything there."""
+        """Returns None if no trial saved anything there."""
         folder = posixpath.join(self.checkpoint_root, self.tuning["status"].get("originUid", ""))
         is_used = any(trial["status"].get("checkpoint", "").startswith(folder) for trial in self.trials)
         return folder if is_used else None
 
     def moved_to(self, checkpoint_root: str) -> "Backup":
-        """With the paths that its checkpoints will have there."""
+        """Returns it with the paths that its checkpoints will have there."""
         old, new = f"{self.checkpoint_root}/", f"{checkpoint_root}/"
 
         def moved(value: object, key: str = "") -> object:
@@ -67,7 +75,12 @@ class Backup:
             return new + str(value).removeprefix(old) if is_ours else value
 
         trials = [trial | {part: moved(trial[part]) for part in ("spec", "status")} for trial in self.trials]
-        return Backup(self.tuning | {"status": moved(self.tuning["status"])}, trials, checkpoint_root, self.config_maps)
+        reports = [
+            each | {"checkpoint": moved(each["checkpoint"], "checkpoint")} if "checkpoint" in each else each
+            for each in self.reports
+        ]
+        tuning = self.tuning | {"status": moved(self.tuning["status"])}
+        return Backup(tuning, trials, checkpoint_root, self.config_maps, reports)
 
 
 class _Entry(Model):
@@ -75,6 +88,7 @@ class _Entry(Model):
     trials: list[Manifest]
     checkpoint_root: str
     config_maps: list[Manifest] = []
+    reports: list[journal.Entry] = []
 
 
 def dumps(backups: Iterable[Backup]) -> str:
@@ -107,7 +121,7 @@ def _checked(entry: _Entry) -> Backup:
     kind = {"apiVersion": "v1", "kind": "ConfigMap"}
     config_maps = [_portable(each) | kind for each in entry.config_maps]
     saved = _portable(entry.tuning) | {"status": tuning.status.to_dict()}
-    return Backup(saved, trials, entry.checkpoint_root, config_maps)
+    return Backup(saved, trials, entry.checkpoint_root, config_maps, entry.reports)
 
 
 def _portable(manifest: Manifest) -> Manifest:

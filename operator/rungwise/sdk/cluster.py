@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from rungwise.api import API_VERSION, RESTORED_ANNOTATION, TUNING_LABEL
+from rungwise.api import API_VERSION, ORIGIN_ANNOTATION, RESTORED_ANNOTATION, TUNING_LABEL
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
@@ -129,6 +129,7 @@ class Cluster(Store):
         config_map = snapshot.config_map(checked.tuning, code, self._notify) if code else None
         if replace:
             self.delete(name)
+            manifest["metadata"].get("annotations", {}).pop(ORIGIN_ANNOTATION, None)
         if config_map:
             manifest = snapshot.with_code(manifest, config_map["metadata"]["name"])
             self.apply(config_map)  # Before the Tuning, so that no pod waits for it.
@@ -182,6 +183,8 @@ class Cluster(Store):
         created = self._api.call("POST", self._path("tunings"), tuning, fieldManager="rungwise")
         for config_map in backup.config_maps:
             self._give_to(created, config_map)
+        if backup.reports:
+            self._notify(f"A cluster keeps thinned curves. Keep the backup of {name}: it has every report.")
         self._wait_for_adoption(name, time.monotonic() + _ADOPTION_SECONDS + len(backup.trials) / 10)
 
     def _wait_for_adoption(self, name: str, deadline: float) -> None:

@@ -1,6 +1,7 @@
 """Tunings that run as processes on this machine, and are saved in a folder."""
 
 import contextlib
+import json
 import shlex
 import shutil
 import sys
@@ -90,7 +91,7 @@ class Local(Store):
         with self._lock(folder):
             _clear(folder)
             shutil.rmtree(folder.functions, ignore_errors=True)
-            (folder.path / "lock").unlink()
+            folder.lock_file.unlink()
         with contextlib.suppress(OSError):  # Checkpoints stay.
             folder.path.rmdir()
 
@@ -155,6 +156,7 @@ class Local(Store):
             owner = {"ownerReferences": [names.owned_by(Tuning.model_validate(tuning)).to_dict()]}
             for trial in backup.trials:
                 folder.save(files.created(trial | {"metadata": trial["metadata"] | owner}))
+            folder.reports.write_text("".join(json.dumps(each) + "\n" for each in backup.reports))
             folder.save(tuning)  # Last, since it is what makes the folder a Tuning's.
 
     def _updates(self, name: str, endless: bool = False) -> Iterator[Results]:

@@ -185,6 +185,10 @@ class Results:
         """Whether `curves` come from a local folder or an archive, which keep all metrics."""
         return self._read_journal is not None
 
+    def reports(self) -> list[journal.Entry]:
+        """Returns every report that a local folder or an archive has kept."""
+        return [entry for trial in self.trials for _, entry in sorted(self._journal.get(trial.name, {}).items())]
+
     def missing_reports(self) -> dict[str, int]:
         """By trial, how many reports a local folder or an archive lacks. The thinned curves fill in for them."""
         counts = ((each.name, journal.missing(each.status, self._journal.get(each.name, {}))) for each in self.trials)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from rungwise import migrations
-from rungwise.api import RESTORED_ANNOTATION, hashes
+from rungwise.api import ORIGIN_ANNOTATION, RESTORED_ANNOTATION, hashes
 from rungwise.api.base import Manifest
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning, TuningStatus
@@ -45,7 +45,14 @@ def is_orphan(trial: Manifest) -> bool:
 
 
 def may_be_a_copy(metadata: Manifest) -> bool:
-    return VELERO_LABEL in (metadata.get("labels") or {}) or _saved(metadata.get("annotations")) is not None
+    annotations = metadata.get("annotations") or {}
+    is_marked = ORIGIN_ANNOTATION in annotations and not annotations[ORIGIN_ANNOTATION].endswith(metadata["uid"])
+    return is_marked or VELERO_LABEL in (metadata.get("labels") or {}) or _saved(annotations) is not None
+
+
+def origin_mark(name: str, meaning_hash: str | None, uid: str) -> str:
+    """The API server drops the status of a copy, but keeps this annotation, which then names another UID."""
+    return f"{name}/{meaning_hash}/{uid}"
 
 
 def plan(tuning: Tuning, own: Collection[int], orphans: list[Manifest], now: float) -> Adoption:
@@ -91,6 +98,11 @@ def _still_to_come(tuning: Tuning, original: _Original | None, trials: list[Tria
             f"This is a saved copy of a Tuning with {original.trials} Trials, and {len(trials)} are here. Restore them "
             "too, without their ownerReferences. To run the search again, apply it without its status and annotations."
         )
+    if not (trials or original or tuning.status.search_hash) and _marked_uid(tuning):
+        return (
+            "This is a saved copy of a Tuning that had results, and none of its Trials is here. Restore them too, "
+            f"without their ownerReferences. To run the search again, remove the annotation {ORIGIN_ANNOTATION}."
+        )
     if original or VELERO_LABEL not in (tuning.metadata.labels or {}):
         return None
     # Velero restores a Tuning before its Trials, and its status, if at all, a moment later.
@@ -117,7 +129,7 @@ def _restored_status(
         status = TuningStatus(first_index=first_index, active_seconds=span)
         status.search_hash, status.meaning_hash = hashes.search_hash(tuning.spec), hashes.meaning_hash(tuning.spec)
     changes = {
-        "origin_uid": status.origin_uid or (original and original.uid) or folder,
+        "origin_uid": status.origin_uid or (original and original.uid) or folder or _marked_uid(tuning),
         "ended_with": status.ended_with or (hashes.work_hash(tuning.spec) if status.finished_at else None),
         "spec_locked": status.spec_locked or any(trial.status.last for trial in trials if trial.index >= first_index),
         "observed_generation": 0,  # Until its Trials have been adopted, no status describes it.
@@ -146,6 +158,13 @@ def _original(tuning: Tuning) -> _Original | None:
             trials = saved["trials"] if by_restore else sum(status.trials.to_dict().values())
             return _Original(uid if isinstance(uid, str) else None, status, trials)
     return None
+
+
+def _marked_uid(tuning: Tuning) -> str | None:
+    """Returns the UID of the Tuning that this is a copy of. A renamed or changed copy is a new search."""
+    mark = (tuning.metadata.annotations or {}).get(ORIGIN_ANNOTATION, "")
+    uid = mark.removeprefix(origin_mark(tuning.name, hashes.meaning_hash(tuning.spec), ""))
+    return uid if uid != tuning.metadata.uid and re.fullmatch(r"[A-Za-z0-9-]{1,64}", uid) else None
 
 
 def _with_saved_status(orphan: Manifest) -> Trial:

@@ -29,11 +29,15 @@ GREEDY = LOW_MEMORY + "Container main was using 9Gi, request is 1Gi, has larger 
         (exited(137, failure_reason="Evicted", failure_message=GREEDY, disruption="Kubelet"), "", "OutOfMemory"),
         (exited(137, failure_reason="Evicted", failure_message=LOW_MEMORY, disruption="Kubelet"), "", "Retrying"),
         (exited(143, failure_reason="DeadlineExceeded"), "", "TimedOut"),
-        (exited(0, disruption="PreemptionByScheduler", deleted_at=5), "", "Retrying"),
-        (pod(exit=ContainerExit("main", 0, finished_at=4), over=True, deleted_at=5), "", "Completed"),
-        (pod(exit=ContainerExit("main", 1, finished_at=4), over=True, deleted_at=5), "", "Error"),
-        (pod(exit=ContainerExit("main", 143, finished_at=4), over=True), "", "Error"),
-        (pod(exit=ContainerExit("main", 143, finished_at=4), over=True, deleted_at=5), "", "Retrying"),
+        (exited(0, disruption="PreemptionByScheduler", deleted_at=5, interrupted_at=5), "", "Retrying"),
+        (pod(exit=ContainerExit("main", 0, finished_at=4), over=True, deleted_at=5, interrupted_at=5), "", "Completed"),
+        (pod(exit=ContainerExit("main", 1, finished_at=4), over=True, deleted_at=5, interrupted_at=5), "", "Error"),
+        (pod(exit=ContainerExit("main", 143, finished_at=4), over=True), "", "Retrying"),
+        (
+            pod(exit=ContainerExit("main", 143, finished_at=4), over=True, deleted_at=5, interrupted_at=5),
+            "",
+            "Retrying",
+        ),
         (pod(exit=ContainerExit("main", 143, finished_at=4, before_training=True), deleted_at=5), "", "Retrying"),
     ],
 )
@@ -107,15 +111,6 @@ def test_the_learned_timeout_is_generous_and_more_so_for_a_script_that_reports_o
     assert progress_timeout(rig.state) is None
     rig.end(0)
     assert progress_timeout(rig.state) == learned
-
-
-def test_the_lack_of_a_timeout_is_advice_only_once_the_run_is_not_a_quick_one():
-    rig = Rig()
-    rig.start()
-    rig.state.note_stored(rig.summary())
-    rig.now += 20
-    assert [len(status.advice) for status in (rig.state.stored, rig.summary())] == [0, 1]
-    assert "hung trial" in rig.summary().advice[0]
 
 
 def test_a_tuning_in_which_everything_diverged_says_so():

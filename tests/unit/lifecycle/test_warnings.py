@@ -83,7 +83,7 @@ def test_the_trial_that_meets_the_target_runs_to_its_end_unjudged_and_keeps_a_va
     rig = Rig(objective={"metric": "loss", "mode": "min", "target": 1}, maxSteps=9)
     index = train(rig, 2, 1, 0.5, 3, seconds=3600)
     assert (rig[index].value, len(rig[index].rungs), rig[index].phase) == (0.5, 1, "Running")
-    assert "missed it again with 3 at step 4" in rig.summary().warnings[0]
+    assert "missed it again at step 4: it was 3" in rig.summary().warnings[0]
     assert rig.report(index, 9, 0.7) == "continue"
     rig.end(index)
     assert (rig.summary().reason, rig.summary().best.value, rig.summary().warnings) == ("TargetReached", 0.7, [])
