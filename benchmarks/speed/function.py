@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks import ray_sandbox
@@ -15,6 +16,7 @@ from benchmarks.speed.rows import Row
 from tests.e2e.harness import ROOT, run
 
 FEW, MANY = 5, 45
+EARLY, LATE, AROUND = 50, 5000, 40
 
 
 def measure() -> Iterator[Row]:
@@ -25,6 +27,7 @@ def measure() -> Iterator[Row]:
     yield row("Ray", costs["ray"], at_most=0.1)
     yield row("Ray, reuse_actors", costs["ray_reused"])
     yield row("Optuna", costs["optuna"])
+    yield Row(f"tune(): trial {LATE:,} of a search", costs["late"], "ms", f"trial {EARLY}", costs["early"], at_most=1.5)
 
 
 def _rungwise(trials: int) -> None:
@@ -32,6 +35,23 @@ def _rungwise(trials: int) -> None:
 
     results = rungwise.tune(lambda params: params["x"], {"x": rungwise.uniform(0, 1)}, trials=trials, quiet=True)
     assert results.tuning.status.trials.succeeded == trials
+
+
+def _early_and_late() -> dict[str, float]:
+    """The mean time from one trial to the next, by the trials' own clock, over 80 trials around each."""
+    import rungwise
+
+    def note_the_time(params: dict[str, Any]) -> Any:
+        return {"value": params["x"], "at": time.time()}
+
+    results = rungwise.tune(note_the_time, {"x": rungwise.uniform(0, 1)}, trials=LATE + AROUND, quiet=True)
+    times = [row["metrics.at"] for row in results.rows()]
+    # A new process starts at each thousandth trial. That is no growth, and the early trials have none.
+    gaps = {index: times[index] - times[index - 1] for index in range(1, len(times)) if index % 1000}
+    return {
+        name: 1000 * fmean(gap for index, gap in gaps.items() if abs(index - middle) <= AROUND)
+        for name, middle in (("early", EARLY), ("late", LATE))
+    }
 
 
 def _ray(trials: int, **options: Any) -> None:
@@ -68,7 +88,7 @@ def main() -> None:
     import ray
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        costs = {"rungwise": _cost(_rungwise), "optuna": _cost(_optuna)}
+        costs = {"rungwise": _cost(_rungwise), "optuna": _cost(_optuna)} | _early_and_late()
         ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
         try:
             costs |= {"ray": _cost(_ray), "ray_reused": _cost(partial(_ray, reuse_actors=True))}

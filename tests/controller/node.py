@@ -9,6 +9,7 @@ from rungwise.controller.controller import WrongPod
 from rungwise.controller.report_handler import Superseded
 
 START_SECONDS = STOP_SECONDS = 1
+INIT_SECONDS = 0
 GRACE_SECONDS = 30
 
 
@@ -79,6 +80,10 @@ class Node:
                     "message": "Pod was rejected: no GPU",
                 }
                 self._store.put(pod | {"spec": pod["spec"] | {"nodeName": "node"}, "status": status})
+                return
+            if INIT_SECONDS and "nodeName" not in pod["spec"]:
+                self._show(pod, "Pending", {"waiting": {"reason": "PodInitializing"}})
+                self._loop.call_later(INIT_SECONDS, self._start, name)
                 return
             self.logs.pop(name, None)
             self._show(pod, "Running", {"running": {"startedAt": format_time(int(self._loop.wall_time()))}})

@@ -153,3 +153,37 @@ def test_a_tuning_that_is_deleted_without_its_trials_does_not_take_them_back(wor
         world.deliver(world.store.put(trial | {"metadata": trial["metadata"] | {"ownerReferences": []}}), False)
     world.settle(3)
     assert [trial["metadata"]["ownerReferences"] for trial in world.trials.values()] == [[], []]
+
+
+def come_back_alone(world, tuning, **spec):
+    """As with `kubectl create` or server-side apply, which keep the annotations and drop the status."""
+    metadata = {key: tuning["metadata"][key] for key in ("name", "namespace", "annotations")}
+    parts = {"metadata": metadata, "spec": tuning["spec"] | spec}
+    world.store.create({key: tuning[key] for key in ("apiVersion", "kind")} | parts)
+    world.settle(90)
+
+
+def test_a_saved_tuning_that_comes_back_alone_trains_nothing_and_adopts_its_trials_later(backup):
+    world, tuning, trials = backup
+    come_back_alone(world, tuning)
+    assert (world.outcome, world.trials) == (("Pending", "RestoreIncomplete"), {})
+    for trial in trials:
+        restore(world, trial)
+    world.settle(90)
+    assert_adopted(world, tuning, trials)
+    assert world.status["originUid"] == tuning["metadata"]["uid"]
+
+
+def test_it_runs_again_when_the_annotation_is_removed(backup):
+    world, tuning, _ = backup
+    come_back_alone(world, tuning)
+    assert "remove the annotation rungwise.dev/has-results" in world.status["message"]
+    world.store.put(world.tuning | {"metadata": world.tuning["metadata"] | {"annotations": {}}})
+    world.settle()
+    assert world.running == [0, 1]
+
+
+def test_a_copy_with_another_objective_is_a_new_search(backup):
+    world, tuning, _ = backup
+    come_back_alone(world, tuning, objective={"metric": "accuracy", "mode": "max"})
+    assert world.running == [0, 1]

@@ -1,5 +1,7 @@
 """spec.budget under the real controller. A training is 9 steps of 10 seconds."""
 
+from collections import Counter
+
 import pytest
 
 from tests.controller.training import Training
@@ -160,3 +162,45 @@ def test_deleting_a_trial_beside_running_ones_leaves_the_time_spent_as_it_was(wo
         world.start_operator()
     world.settle()
     assert before < world.status["budget"]["spent"] < before + 3 * 25
+
+
+@pytest.mark.parametrize("size", [{}, {"podReuse": {}}, {"gpus": {"trialsPerGpu": 3}}], ids=["own", "reused", "shared"])
+def test_a_pod_is_paid_for_from_when_it_has_a_node_until_it_has_gone(world_of, monkeypatch, size):
+    monkeypatch.setattr("tests.controller.node.STOP_SECONDS", 25)
+    monkeypatch.setattr("tests.controller.node.INIT_SECONDS", 40)
+    world = world_of(budget={"gpuTime": "900s"}, **PATIENT, **size)
+    training = Training(world)
+    training.run_through_a_restart(lambda: training.gpu_seconds > 300)
+    world.settle(40)
+    assert world.status["budget"]["spent"] == pytest.approx(training.gpu_seconds, rel=0.02)
+
+
+def test_a_trial_that_is_left_alone_on_a_shared_gpu_pays_for_all_of_it(world_of):
+    world = world_of(budget={"gpuTime": "600s"}, gpus={"trialsPerGpu": 8}, maxTrials=2, parallelism=8)
+    training = Training(world)
+    world.complete(1, 1)
+    world.settle(200)
+    world.restart_operator()
+    world.settle(3600)
+    assert world[0]["phase"] == "Cancelled" and training.gpu_seconds < 600 * 1.05 + 3
+    assert world.status["gpuSeconds"] == pytest.approx(training.gpu_seconds, abs=2)
+
+
+def test_a_pod_that_went_unwatched_is_charged_up_to_its_last_sign_of_life(world_of):
+    world = world_of(budget={"gpuTime": "600s"}, maxTrials=1)
+    world.report(0, 1, 1)
+    world.kill_operator()
+    world.delete_pod(0)
+    world.settle(3600)
+    world.start_operator()
+    world.settle()
+    assert (world[0]["phase"], world[0]["gpuSeconds"]) == ("Running", pytest.approx(12, abs=1))
+
+
+def test_a_reused_pod_keeps_no_trial_in_mind_that_has_made_way(world_of):
+    world = world_of(podReuse={"trialsPerPod": 50}, parallelism=1, maxTrials=99)
+    for index in range(60):
+        world.complete(index, 1)
+    (cache,) = (each.cache for each in world.controller.reconcilers.values())
+    assert [cache.users_of(pod) for pod in cache.pods] == [{60}]
+    assert sorted(Counter(each["status"]["attempt"]["pod"] for each in world.trials.values()).values()) == [11, 50]

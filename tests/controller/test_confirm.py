@@ -194,3 +194,34 @@ def test_a_baseline_that_has_been_replaced_cannot_win(world_of):
     assert training.run()["best"]["params"] == {"x": 0.7}
     status = training.carry_on(confirm={"top": 1, "repeats": 2, "baseline": {"x": 0}})
     assert status["best"]["params"]["x"] <= 0.2 and len(status["confirmation"]) == 2
+
+
+@pytest.mark.parametrize("deleted", ["all", "repeats", "one repeat", "the winner"])
+@pytest.mark.parametrize(("new_x", "wins"), [(0.1, False), (0.7, True)])
+def test_deleting_trials_loses_no_confirmed_winner(world_of, deleted, new_x, wins):
+    points = [{"x": 0.6}, {"x": 0.4}]
+    world = world_of(initialPoints=points, confirm={"top": 2, "repeats": 2})
+    training = Training(world, steps=1, saves=True, noise=noise)
+    before = training.run()
+    world.delete_trials(
+        *{"all": world.trials, "repeats": repeats(world), "one repeat": [2], "the winner": [0]}[deleted]
+    )
+    world.settle()
+    world.restart_operator()
+    after = training.carry_on(initialPoints=[*points, {"x": new_x}], maxTrials=3)
+    assert after["warnings"] == [] and after["nextIndex"] == 7 + 2 * wins
+    assert before["confirmation"][0] in after["confirmation"]
+    if wins:
+        assert (after["best"]["params"], after["best"]["runs"]) == ({"x": 0.7}, 2)
+    else:
+        assert after["best"] | {"trialDeleted": None} == before["best"] | {"trialDeleted": None}
+
+
+@pytest.mark.parametrize("budget", [{"steps": 400}, {"gpuTime": "4000s"}])
+def test_a_reserve_for_finalists_that_do_not_exist_goes_to_the_search(world_of, budget):
+    objective = {"metric": "loss", "mode": "min", "subjectTo": ["size < 1"]}
+    spec = {"maxSteps": 9, "maxTrials": None, "scheduler": {"algorithm": "none"}, "initialPoints": POINTS[:1]}
+    world = world_of(objective=objective, budget=budget, confirm={"top": 3, "repeats": 5}, **spec)
+    status = Training(world, noise=noise, others=lambda params, _: {"size": int(params["x"] != 0.6)}).run()
+    assert (status["best"]["runs"], status["warnings"]) == (5, [])
+    assert 0.95 < status["budget"]["spent"] / status["budget"]["total"] <= 1

@@ -147,3 +147,21 @@ def test_an_initial_point_does_not_run_again_when_its_trial_has_been_deleted(wor
     world.restart_operator()
     status = training.carry_on(maxTrials=3)
     assert {"x": 0.5} not in points(world) and status["warnings"] == []
+
+
+@pytest.mark.parametrize("scheduler", ["asha", "forecast"])
+def test_the_sampler_forgets_deleted_trials_at_once_as_it_does_after_a_restart(world_of, scheduler):
+    def next_points(restarts):
+        world = world_of(
+            search={"seed": 1}, maxSteps=9, maxTrials=20, parallelism=1, scheduler={"algorithm": scheduler}
+        )
+        training = Training(world)
+        training.run(until=lambda: len(world.trials) == 15)
+        world.delete_trials(*sorted(range(14), key=lambda index: world[index]["rungs"][0]["value"])[:4])
+        world.settle()
+        if restarts:
+            world.restart_operator()
+        training.run()
+        return [world.trials[index]["spec"]["params"] for index in range(15, 20)]
+
+    assert next_points(restarts=False) == next_points(restarts=True)

@@ -252,6 +252,8 @@ def test_a_target_is_met_only_with_a_condition_of_the_same_step(world_of, later)
     send(world, 0, 4, loss=0.05, recall=later)
     finish(world, 0)
     assert (world.outcome[1] == "TargetReached", world.status["warnings"]) == (later > 0.9, [])
+    best = world.status["best"]
+    assert (best["step"], best["provisional"]) == ((4, False) if later > 0.9 else (1, True))
 
 
 def test_a_printed_metric_takes_the_step_of_its_heading(world_of):

@@ -101,6 +101,15 @@ def test_a_tuning_saved_with_kubectl_waits_for_its_trials_and_adopts_them(new_na
     assert results(new) == results(old)
 
 
+def test_a_saved_tuning_whose_status_the_api_server_drops_does_not_train_again(new_namespace):
+    old, new = new_namespace(), new_namespace()
+    finished_search(old)
+    old.wait(lambda: old.tuning("search")["metadata"].get("annotations", {}).get("rungwise.dev/has-results"))
+    new.kubectl("create", "-f", "-", input=json.dumps(as_saved(old.tuning("search"))))
+    assert "none of its Trials is here" in wait_blocked(new, "search", "RestoreIncomplete")["message"]
+    assert new.trials() == []
+
+
 def wait_for_the_garbage_collector(ns):
     """It finds new CRDs every 30 s. Asked to orphan before that, it deletes the Trials that it has not seen yet."""
     finished_search(ns)

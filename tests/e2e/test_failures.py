@@ -150,6 +150,28 @@ def test_eviction_and_deletion_rerun_the_trial_up_to_a_cap(ns):
     assert [rung["value"] for rung in status["rungs"]] == [1]
 
 
+@pytest.mark.parametrize("source", ["eviction", "kill"])
+def test_a_trial_that_closes_because_it_was_asked_to_end_runs_again(ns, source):
+    body = """
+        asked = []
+        signal.signal(signal.SIGTERM, lambda *_: asked.append(1))
+        trial.report(step=1, loss=attempt)
+        print("holding", os.getpid())
+        while attempt == 1 and not asked:
+            time.sleep(0.05)
+        trial.finish(loss=attempt)
+    """
+    ns.apply(tuning("spot", script(body), maxSteps=9))
+    name = held_pods(ns, "spot", 1)[0]["metadata"]["name"]
+    if source == "kill":
+        ns.exec(name, "sh", "-c", f"kill {ns.logs(name).split()[-1]}")
+    else:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        ns.api.request("POST", ns.api.path("Pod", ns.name, f"{name}/eviction"), eviction)
+    status = ns.wait_finished("spot")["status"]
+    assert (status["best"]["value"], status["best"]["provisional"], status["warnings"]) == (2, False, [])
+
+
 @pytest.fixture
 def lost_node(ns):
     """A node with no kubelet behind it. The taint keeps other tests' pods away."""

@@ -83,7 +83,7 @@ def summarize(
         origin_uid=stored.origin_uid,
     ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
     if not ended:
-        status.tally = None
+        status.tally, status.best = None, status.best or state.table.best_feasible_step
     if ended and is_at_rest(state) and state.lacks_trials:
         kept = _FROM_TRIALS if state.problem else {*_FROM_TRIALS, "warnings", "advice"}
         status.tally = stored.tally or status.tally

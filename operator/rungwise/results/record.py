@@ -47,6 +47,8 @@ class TrialResult:
     """The latest value of each metric, but for the secondary ones, which are those of `point`."""
     curve_loss: float | None = None
     """This is what `loss` would be without a closing result."""
+    feasible_point: CurvePoint | None = None
+    """If its result breaks a condition, this is the best of its kept steps that was measured to meet them all."""
     is_closing: bool = False
     is_cut_short: bool = False
     """True if it completed its steps, but its process was ended from outside."""
@@ -72,16 +74,18 @@ class TrialResult:
             metrics = {name: value for name, value in metrics.items() if name not in secondary} | (point.metrics or {})
         has_failed = status.phase is TrialPhase.FAILED or status.reason == Reason.DIVERGED
         compared = ((each.step, each.value if each.projected is None else each.projected) for each in status.rungs)
+        assessment = objective.assess(metrics | {objective.metric: point.value} if point else metrics)
         return cls(
             params=spec.params,
             state=state,
             rung_losses=tuple((step, loss(value)) for step, value in compared),
             loss=None if has_failed or point is None else loss(point.value),
             pace=status.seconds_per_step,
-            assessment=objective.assess(metrics | {objective.metric: point.value} if point else metrics),
+            assessment=assessment,
             point=point,
             metrics=metrics,
             curve_loss=loss(on_curve.value) if on_curve else None,
+            feasible_point=_feasible_point(objective, status) if assessment.is_broken and not has_failed else None,
             is_closing=status.closing is not None,
             is_cut_short=state == "completed" and any(run.reason != Reason.COMPLETED for run in status.runs[-1:]),
             index=spec.index,
@@ -157,6 +161,14 @@ def _shown(objective: Objective, status: TrialStatus, point: CurvePoint) -> Curv
     metrics = constant_metrics(objective, status) | (point.metrics or {})
     is_removed = status.files and "://" not in (point.checkpoint or "")
     return point.model_copy(update={"metrics": metrics or None, "checkpoint": None if is_removed else point.checkpoint})
+
+
+def _feasible_point(objective: Objective, status: TrialStatus) -> CurvePoint | None:
+    kept = (_shown(objective, status, each) for each in (status.best, *(status.former_bests or ())) if each)
+    feasible = (
+        each for each in kept if objective.assess((each.metrics or {}) | {objective.metric: each.value}).is_feasible
+    )
+    return min(feasible, key=lambda each: objective.loss(each.value), default=None)
 
 
 def _state(status: TrialStatus) -> State:

@@ -1,7 +1,7 @@
 """All results of a Tuning, and the one rule for which compete at the rungs, on the leaderboard and the front."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from rungwise.api.reasons import Reason
@@ -77,7 +77,7 @@ class Table:
         """These were pruned at a rung, and are free to be taken up again."""
         self.version = 0
         """It goes up when a trial of the search comes, goes, reaches a rung, ends or is taken up again."""
-        self._closing_steps, self._curve_steps = Ranking(), Ranking()
+        self._closing_steps, self._curve_steps, self._once_feasible = Ranking(), Ranking(), Ranking()
         self._cut_short: set[int] = set()
 
     def put(self, result: TrialResult, bracket: int = 0, may_go_on: bool = True) -> None:
@@ -109,6 +109,14 @@ class Table:
     def winner(self) -> Best | None:
         leader = self.leaderboard.leader
         return None if leader is None else self.rows[leader].as_best(leader not in self.leaderboard.completed)
+
+    @property
+    def best_feasible_step(self) -> Best | None:
+        """While no result is feasible, a step at which a trial still was is the best so far."""
+        if not self._once_feasible:
+            return None
+        row = self.rows[self._once_feasible.index(0)]
+        return replace(row, point=row.feasible_point).as_best(provisional=True)
 
     @property
     def expects_closing(self) -> bool:
@@ -150,6 +158,8 @@ class Table:
         self._rank(index, result)
         if result and result.role is not Role.SEARCH:
             return
+        feasible = result.feasible_point if result else None
+        self._once_feasible.set(index, self._objective.loss(feasible.value) if feasible else None)
         mark(self.live, index, bool(result and result.is_live))
         mark(self.succeeded, index, bool(result and result.state == "completed"))
         self.enter_rungs(index, bracket, result.rungs if result else ())

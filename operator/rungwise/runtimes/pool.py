@@ -192,8 +192,8 @@ class Pool(Runtime):
         if attempt is None or pod is None:
             return None
         slot, is_open = self._slot(pod, trial), attempt.ended_at is None
-        if pod.over and self._cache.state.ledger.awaits_release(trial.status):
-            return pod
+        if (pod.over or pod.deleted_at) and self._cache.state.ledger.awaits_release(trial.status):
+            return pod  # The last trial in a pod pays until it has gone.
         finished = slot.finished(trial)
         began = attempt.started_at is not None or finished is not None or slot.runs(trial)
         began |= pod.exit is not None and attempt_id(trial) in slot.trials_run  # It died before it could say so.

@@ -282,3 +282,14 @@ def test_a_closing_result_is_left_in_the_termination_message_too(operator):
     operator.run(script, WAIT_SECONDS=0, EXIT_WAIT_SECONDS=0)
     left = json.loads(operator.termination_file.read_text())["rungwiseReports"]
     assert left[-1] == {"step": 499, "metrics": {"loss": 0.5}, "final": True}
+
+
+def test_a_secondary_metric_that_comes_ahead_of_the_objective_is_sent_without_a_step(operator):
+    script = """
+        for epoch in range(2):
+            trial.report(recall=epoch)
+            trial.report(loss=1)
+            trial.report(size=1)
+    """
+    operator.run(script, COUNTED_METRICS='["recall", "size"]')
+    assert operator.steps == [None, 1, 1, None, 2, 2]
