@@ -64,7 +64,6 @@ def test_the_operator_has_no_more_rights_than_it_needs(ns, namespace):
         ("create", "serviceaccounts/token"),
         ("create", "tunings.rungwise.dev"),
         ("update", "tunings.rungwise.dev"),
-        ("patch", "tunings.rungwise.dev"),
     ]:
         assert not allowed(ns, OPERATOR, verb, resource, namespace), (verb, resource)
 

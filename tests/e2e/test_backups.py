@@ -105,7 +105,9 @@ def test_a_saved_tuning_whose_status_the_api_server_drops_does_not_train_again(n
     old, new = new_namespace(), new_namespace()
     finished_search(old)
     old.wait(lambda: old.tuning("search")["metadata"].get("annotations", {}).get("rungwise.dev/has-results"))
-    new.kubectl("create", "-f", "-", input=json.dumps(as_saved(old.tuning("search"))))
+    saved = old.tuning("search")
+    saved["metadata"] = {key: saved["metadata"][key] for key in ("name", "annotations")}
+    new.kubectl("create", "-f", "-", input=json.dumps(saved))
     assert "none of its Trials is here" in wait_blocked(new, "search", "RestoreIncomplete")["message"]
     assert new.trials() == []
 

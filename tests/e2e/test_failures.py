@@ -161,10 +161,11 @@ def test_a_trial_that_closes_because_it_was_asked_to_end_runs_again(ns, source):
             time.sleep(0.05)
         trial.finish(loss=attempt)
     """
-    ns.apply(tuning("spot", script(body), maxSteps=9))
-    name = held_pods(ns, "spot", 1)[0]["metadata"]["name"]
+    ns.apply(tuning("spot", script(body)))
+    (pod,) = held_pods(ns, "spot", 1)
+    name = pod["metadata"]["name"]
     if source == "kill":
-        ns.exec(name, "sh", "-c", f"kill {ns.logs(name).split()[-1]}")
+        ns.exec(pod, "sh", "-c", f"kill {ns.logs(name).split()[-1]}")
     else:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
         ns.api.request("POST", ns.api.path("Pod", ns.name, f"{name}/eviction"), eviction)

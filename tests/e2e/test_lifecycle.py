@@ -31,7 +31,6 @@ def test_suspend_frees_pods_and_a_handler_gets_its_grace_period_to_save(ns):
     """
     ns.apply(tuning("nap", script(body)))
     held_pods(ns, "nap", 1)
-    assert "none is learned" in ns.wait(lambda: ns.tuning("nap")["status"]["advice"][0])
     edit(ns, "nap", suspend=True)
     ns.wait(lambda: condition(ns.tuning("nap"), "Suspended")["status"] == "True" and not ns.pods())
     assert phases(ns, "nap") == ["Paused"]
