@@ -40,9 +40,9 @@ def asks_for_no_more(tuning: Tuning, status: TuningStatus, work_hash: str) -> bo
     return status.ended_with == work_hash
 
 
-def lacks_tally(status: Manifest) -> bool:
-    """True for a finished Tuning whose Trials must be read once, before the operator can let go of them."""
-    return "finishedAt" in status and "tally" not in status
+def is_incomplete(status: Manifest) -> bool:
+    """True for a finished Tuning that the operator must read once, to store its tally and (0.2.0) its revision."""
+    return "finishedAt" in status and not status.keys() >= {"tally", "revisions"}
 
 
 def coded_warnings(status: TrialStatus) -> list[tuple[str, str]]:

@@ -14,6 +14,8 @@ GRACE_SECONDS = 30
 
 
 class Node:
+    digest = "sha256:first"
+
     rejects_pods = False
     sigterm_exit_code = 143
     room = 1000
@@ -109,7 +111,8 @@ class Node:
             earlier = pod["status"]["conditions"][0]
             now = {"lastTransitionTime": format_time(self._loop.wall_time())}
             conditions[0] = earlier if earlier["status"] == "True" else conditions[0] | now
-        containers = [{"name": pod["spec"]["containers"][0]["name"], "state": state}]
+        image = (pod.get("status", {}).get("containerStatuses") or [{}])[0].get("imageID", f"image@{self.digest}")
+        containers = [{"name": pod["spec"]["containers"][0]["name"], "state": state, "imageID": image}]
         status = {"phase": phase, "conditions": conditions, "containerStatuses": containers}
         self._store.put(pod | {"spec": pod["spec"] | {"nodeName": "node"}, "status": status})
 

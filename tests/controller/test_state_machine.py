@@ -63,7 +63,7 @@ class Machine:
             self.steer: 2,
             self.shuffle_events: 1,
         }
-        moves |= {world.restart_operator: 1, self.check_at_rest: 0.5}
+        moves |= {self.revise: 0.5, world.restart_operator: 1, self.check_at_rest: 0.5}
         chance.choices(list(moves), list(moves.values()))[0]()
         world.settle(chance.choice([0, 0.015, 0.03, 0.5, 3, 20]))
 
@@ -168,6 +168,21 @@ class Machine:
             {"failurePolicy": POLICY | chance.choice([{"trialTimeout": "0s"}, {}])},
         ]
         self.world.edit(**chance.choice(edits))
+
+    def revise(self):
+        """The data changes, and the user answers beforehand or when asked. A restart would renew the budget."""
+        world, chance, data = self.world, self.chance, f"data-{self.chance.random()}"
+        action = "keep" if self.is_metered else chance.choice(["keep", "restart"])
+        world.set_data(data, onChange=chance.choice(["ask", action]), constraints=None, failurePolicy=POLICY)
+        chance.choice([self.train, world.restart_operator])()
+        self.faulty = False
+        world.settle(15)
+        if world.status["reason"] == "RevisionChanged":
+            assert data not in self.truth.data_of_pods.values(), "a trial started before the answer"
+            world.answer(action)
+            world.settle(15)
+        self.truth.competing = {data, *(self.truth.competing if action == "keep" else ())}
+        self.faulty = True
 
     def steer(self):
         world = self.world

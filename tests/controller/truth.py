@@ -33,6 +33,8 @@ class Truth:
         self.furthest = defaultdict(int)  # by trial, the last whole step that it trained
         self.ran_to_its_end = set()
         self._specs, self._pods = {}, {}
+        self.data_of_pods = {}
+        self.competing = {None}  # the values of DATA that the user has put together
         world.store.watchers.append(self._watch)
         for each in (*world.store.list(Kind.TRIAL), *world.store.list(Kind.POD)):
             self._watch(each, False, world.created_at)
@@ -44,8 +46,12 @@ class Truth:
 
     def check_winner(self):
         world, objective = self._world, self._world.tuning["spec"]["objective"]
-        succeeded = {index for index in world.trials if world[index]["phase"] == "Succeeded"}
-        for index in self.ran_to_its_end & world.trials.keys() - succeeded:
+        present = {index for index in world.trials if index >= world.status["firstIndex"]}
+        self.ran_to_its_end -= set(range(world.status["firstIndex"]))
+        succeeded = {index for index in present if world[index]["phase"] == "Succeeded"}
+        for index in (index for index in present if "value" in world[index]):
+            assert self.data_of_pods.get(world[index]["attempt"]["pod"], "") in {"", *self.competing}, "revisions mix"
+        for index in self.ran_to_its_end & present - succeeded:
             pytest.fail(f"a trial that ran to its end does not count: {world[index]}")
         for index in succeeded:
             assert world[index]["value"] in self._possible_results(index), f"it had not finished: {world[index]}"
@@ -66,7 +72,7 @@ class Truth:
     def _check_means(self, best, succeeded):
         repeats = defaultdict(list)
         for index, spec in self._specs.items():
-            if "repeatOf" in spec:
+            if "repeatOf" in spec and index >= self._world.status["firstIndex"]:
                 repeats[spec["params"]["x"]].append(index)
         whole = {x: indexes for x, indexes in repeats.items() if set(indexes) <= self.ran_to_its_end & succeeded}
         results = {x: [self._result(index) for index in indexes] for x, indexes in whole.items()}
@@ -107,6 +113,8 @@ class Truth:
         if manifest["kind"] == Kind.TRIAL:
             self._specs[manifest["spec"]["index"]] = manifest["spec"]
         elif manifest["kind"] == Kind.POD:
+            variables = {each["name"]: each.get("value") for each in manifest["spec"]["containers"][0].get("env", ())}
+            self.data_of_pods[manifest["metadata"]["name"]] = variables.get("DATA")
             times = self._pods.setdefault(manifest["metadata"]["uid"], [now, None, False])
             times[2] |= "nodeName" in manifest["spec"]
             if deleted or manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):

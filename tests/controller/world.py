@@ -1,6 +1,7 @@
 """One Tuning under the real controller. Tests act as users and trials do, and read only what is stored."""
 
 import asyncio
+import re
 from collections import deque
 
 from rungwise.api.report import parse_reports
@@ -188,6 +189,16 @@ class World:
 
     def edit(self, **changes):
         self.store.edit(Kind.TUNING, NAME, changes)
+
+    def set_data(self, value, **changes):
+        """Changes the revision."""
+        container = _CONTAINER | {"env": [{"name": "DATA", "value": value}]}
+        self.edit(template={"spec": {"containers": [container]}}, **changes)
+
+    def answer(self, action):
+        self.edit(
+            revisionAnswer={"revision": re.search(r'"revision": "(\w+)"', self.status["message"])[1], "action": action}
+        )
 
     def edit_trial(self, index, **changes):
         self.store.edit(Kind.TRIAL, self.trials[index]["metadata"]["name"], changes)

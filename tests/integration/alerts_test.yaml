@@ -17,6 +17,30 @@ tests:
               summary: "Tuning a/stuck is blocked: NoGPU"
               description: Its Progressing condition says what to check. Work resumes when the cause goes.
 
+  - name: a question alerts at once, and a success only when it is new
+    interval: 1m
+    input_series:
+      - {series: 'rungwise_tuning_blocked{namespace="a", tuning="asks", reason="RevisionChanged"}', values: 1x30}
+      - {series: 'rungwise_tuning_blocked{namespace="a", tuning="waits", reason="NoGPU"}', values: 1x30}
+      - {series: 'rungwise_tuning_phase{namespace="a", tuning="new", phase="Succeeded"}', values: 0x4 1x30}
+      - {series: 'rungwise_tuning_phase{namespace="a", tuning="old", phase="Succeeded"}', values: 1x30}
+    alert_rule_test:
+      - alertname: RungwiseTuningWaitsForAnswer
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, tuning: asks, reason: RevisionChanged}
+            exp_annotations:
+              summary: "Tuning a/asks waits for an answer: RevisionChanged"
+              description: Its message has the question, and the edit that answers it. Nothing new starts until then.
+      - alertname: RungwiseTuningSucceeded
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: a, tuning: new}
+            exp_annotations:
+              summary: Tuning a/new succeeded
+              description: "`rungwise best` shows its winner, and any warning."
+      - {alertname: RungwiseTuningSucceeded, eval_time: 25m}
+
   - name: a new stall alerts for half an hour; old ones that a new leader finds do not
     interval: 1m
     input_series:

@@ -10,6 +10,22 @@ groups:
           summary: "Tuning {{ $labels.namespace }}/{{ $labels.tuning }} is blocked: {{ $labels.reason }}"
           description: Its Progressing condition says what to check. Work resumes when the cause goes.
 
+      - alert: RungwiseTuningWaitsForAnswer
+        expr: max by (namespace, tuning, reason) (rungwise_tuning_blocked{reason=~"RevisionChanged|AmbiguousResult"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Tuning {{ $labels.namespace }}/{{ $labels.tuning }} waits for an answer: {{ $labels.reason }}"
+          description: Its message has the question, and the edit that answers it. Nothing new starts until then.
+
+      - alert: RungwiseTuningSucceeded
+        expr: |
+          max by (namespace, tuning) (rungwise_tuning_phase{phase="Succeeded"}) == 1
+          and max by (namespace, tuning) (min_over_time(rungwise_tuning_phase{phase="Succeeded"}[15m])) == 0
+        labels: {severity: info}
+        annotations:
+          summary: "Tuning {{ $labels.namespace }}/{{ $labels.tuning }} succeeded"
+          description: "`rungwise best` shows its winner, and any warning."
+
       - alert: RungwiseTrialsStalled
         expr: sum by (namespace, tuning) (increase(rungwise_stalls_total[30m])) > 0
         labels: {severity: warning}

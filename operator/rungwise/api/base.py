@@ -104,6 +104,7 @@ Timestamp = Annotated[
 ]
 AnyJson = Annotated[JsonValue, WithJsonSchema({**_SCHEMALESS, "nullable": True})]
 JsonObject = Annotated[dict[str, JsonValue], WithJsonSchema({"type": "object", **_SCHEMALESS})]
+Texts = Annotated[dict[str, str], WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}})]
 FreeForm = Annotated[dict[str, Any], WithJsonSchema({"type": "object", **_SCHEMALESS})]
 
 

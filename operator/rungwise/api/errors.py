@@ -5,14 +5,28 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
+from rungwise.api.reasons import Reason
+
 
 class SpecError(ValueError):
     """A spec that cannot run. `path` is the field as a user would look for it, such as `spec.parameters[0].float`."""
+
+    reason = Reason.INVALID_SPEC
 
     def __init__(self, path: str, message: str) -> None:
         super().__init__(f"{path}: {message}")
         self.path = path
         self.message = message
+
+
+class RevisionChanged(SpecError):
+    """What trials run has changed under a search with results, and nobody has said whether those still count."""
+
+    reason = Reason.REVISION_CHANGED
+
+    def __init__(self, message: str) -> None:
+        super().__init__("spec", message)
+        self.args = (message,)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

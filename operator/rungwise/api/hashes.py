@@ -5,7 +5,7 @@ import json
 
 from rungwise.api.spec import LOCKED_FIELDS, TuningSpec
 
-_PACE_FIELDS = {"parallelism", "suspend", "replacement_policy", "ttl_after_finished"}
+_PACE_FIELDS = {"parallelism", "suspend", "replacement_policy", "ttl_after_finished", "on_change", "revision_answer"}
 
 
 def digest(value: object, length: int = 10) -> str:
@@ -27,7 +27,7 @@ def meaning_hash(spec: TuningSpec) -> str:
 
 
 def template_hash(spec: TuningSpec) -> str:
-    return _hash_of(spec, {"template", "gpus", "shared_memory", "arguments"})
+    return _hash_of(spec, {"template", "gpus", "shared_memory", "arguments", "fingerprints"})
 
 
 def constraints_hash(spec: TuningSpec) -> str | None:

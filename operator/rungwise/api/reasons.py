@@ -73,6 +73,8 @@ class Reason(StrEnum):
     TRIALS_RUNNING = "TrialsRunning"
     FINISHING = "Finishing"
     INVALID_SPEC = "InvalidSpec"
+    REVISION_CHANGED = "RevisionChanged"
+    AMBIGUOUS_RESULT = "AmbiguousResult"
     RESTORE_INCOMPLETE = "RestoreIncomplete"
     OPERATOR_ERROR = "OperatorError"
     MAX_TRIALS_REACHED = "MaxTrialsReached"
@@ -106,8 +108,13 @@ BLOCKERS = CAPACITY_BLOCKERS | {
     Reason.POD_REFUSED,
     Reason.CANNOT_START,
     Reason.INVALID_SPEC,
+    Reason.REVISION_CHANGED,
+    Reason.AMBIGUOUS_RESULT,
     Reason.RESTORE_INCOMPLETE,
 }
+QUESTIONS = frozenset({Reason.REVISION_CHANGED, Reason.AMBIGUOUS_RESULT})
+NEEDS_AN_EDIT = QUESTIONS | {Reason.INVALID_SPEC}
+"""A Tuning with one of these is Failed once nothing of it runs, but has not ended: an edit carries on."""
 FINISHED_PHASES = frozenset({TrialPhase.SUCCEEDED, TrialPhase.PRUNED, TrialPhase.FAILED, TrialPhase.CANCELLED})
 INTERRUPTIONS = (Reason.TUNING_ENDED, Reason.BUDGET_SPENT)
 """A trial that was cancelled for one of these goes on if its Tuning is given more."""

@@ -7,13 +7,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from rungwise.api.base import AnyJson, Duration, FreeForm, Integer, JsonObject, Number, Step, UserModel
+from rungwise.api.base import AnyJson, Duration, FreeForm, Integer, JsonObject, Number, Step, Texts, UserModel
 from rungwise.api.conditions import Assessment, MetricCondition, parse_conditions
 from rungwise.api.report import MAX_NAME_LENGTH
 
 PARAMETER_KINDS = ("float", "int", "choice", "value", "expression")
 PARAMETER_NAME_PATTERN = r"^\+{0,2}[A-Za-z_][A-Za-z0-9_-]*([./@][A-Za-z0-9_][A-Za-z0-9_-]*)*$"
 QUANTITY_PATTERN = r"^[0-9]{1,15}(\.[0-9]{1,9})?([KMGT]i|[kMGT])?$"
+MAX_FINGERPRINTS = 300
 
 Expression = Annotated[str, Field(min_length=1, max_length=512)]
 Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -287,6 +288,10 @@ class MetricsSpec(UserModel):
     """For stdout: an RE2 pattern. Metrics are read only from the lines that it is found in."""
     final_line: Pattern | None = None
     """For stdout: an RE2 pattern. The objective in a line that it is found in is the trial's closing result."""
+    decimal_mark: Literal["point", "comma"] | None = None
+    """For stdout: whether 1,234 is a little over a thousand (point) or over one (comma). Default: ask if unclear."""
+    units: Texts = Field(default={}, max_length=16)
+    """For stdout: by metric, a unit of time or size to convert to, such as ms, if the log prints it in several."""
     history: list[MetricName] | None = Field(default=None, max_length=16)
     """The metrics, besides the objective, whose curves each Trial keeps. Default: the first 5 that it reports."""
 
@@ -324,6 +329,13 @@ class PodReuse(UserModel):
     """Also preload the well-known libraries, such as torch, that the script imports before it does anything else."""
 
 
+class RevisionAnswer(UserModel):
+    revision: str = Field(max_length=16)
+    """The new revision, as the message of RevisionChanged gives it."""
+    action: Literal["keep", "restart"]
+    """As in onChange."""
+
+
 class TuningSpec(UserModel):
     objective: Objective
     """What to optimise."""
@@ -354,6 +366,16 @@ class TuningSpec(UserModel):
     """The GPU request of each pod."""
     template: FreeForm
     """An ordinary pod template. Placeholders work in each container's command, args and env values."""
+    fingerprints: Texts = Field(default={}, max_length=MAX_FINGERPRINTS)
+    """A version or a hash for each thing outside the template that decides results, such as a file or a data set.
+    They are part of the revision. `rungwise run` and `tune` add those of the code."""
+    on_change: Literal["ask", "keep", "restart"] = "ask"
+    """What a change of code, image, arguments or variables does once there are results: wait for an answer,
+    let the old results compete, or start the search again and only learn from them."""
+    revision_answer: RevisionAnswer | None = None
+    """An answer for one change only. `run --on-change` sets it."""
+    accept_warnings: list[Annotated[str, Field(max_length=64)]] = Field(default=[], max_length=32)
+    """Codes that would stop the search as AmbiguousResult. With one here it goes on, and warns."""
     arguments: Arguments = Arguments()
     """How parameters are written into the template."""
     container: str | None = Field(default=None, max_length=63)
@@ -406,23 +428,9 @@ class TuningSpec(UserModel):
 
 
 EDITABLE_FIELDS = frozenset(
-    {
-        "max_trials",
-        "budget",
-        "confirm",
-        "parallelism",
-        "suspend",
-        "timeout",
-        "ttl_after_finished",
-        "failure_policy",
-        "constraints",
-        "initial_points",
-        "gpus",
-        "shared_memory",
-        "replacement_policy",
-        "template",
-        "arguments",
-    }
+    {"max_trials", "budget", "confirm", "parallelism", "suspend", "timeout", "ttl_after_finished", "failure_policy"}
+    | {"constraints", "initial_points", "gpus", "shared_memory", "replacement_policy", "template", "arguments"}
+    | {"fingerprints", "on_change", "revision_answer", "accept_warnings"}
 )
 LOCKED_FIELDS = tuple(name for name in TuningSpec.model_fields if name not in EDITABLE_FIELDS)
 """They give stored results their meaning. Of `parameters`, that leaves out what is inside a range or a choice."""

@@ -269,6 +269,10 @@ class TrialStatus(Model):
     """The latest attempt."""
     runs: list[Run] = []
     """When and where the latest 8 attempts ran."""
+    revision: str | None = None
+    """A fingerprint of what the latest attempt ran: image, command, arguments, variables, volumes and code."""
+    image_digest: str | None = None
+    """The digest of the training container's image in that attempt."""
     search_hash: str | None = None
     """The Tuning's meaningHash when it ran. A restored Tuning adopts only Trials with its own."""
     template_hash: str | None = None

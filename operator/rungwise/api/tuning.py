@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from rungwise.api import API_VERSION
-from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Timestamp
+from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Texts, Timestamp
 from rungwise.api.reasons import TrialPhase, TuningPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import LatestMetrics
@@ -178,6 +178,24 @@ class Downtime(Model):
     """When it ended."""
 
 
+class Revision(Model):
+    id: str
+    """The fingerprint that its trials have."""
+    first_index: int = 0
+    """The first trial of the search that it belongs to. Revisions with the same one compete."""
+    changes: str | None = None
+    """How it differs from the one before."""
+    image_digest: str | None = None
+    """The digest of its training image, once a trial has shown it."""
+
+
+class RevisionParts(Model):
+    template: Texts = {}
+    """Each part of the template that decides results. A long one is cut short, and ends in its hash."""
+    fingerprints: Texts = {}
+    """spec.fingerprints."""
+
+
 class WarmStartSource(Model):
     tuning: str
     """An earlier Tuning."""
@@ -241,6 +259,12 @@ class TuningStatus(Model):
     """The progressTimeout in force, set or learned."""
     accepted_spec: FreeForm | None = None
     """The last accepted spec, without what only new trials need. It stays in force while an edit is refused."""
+    revisions: list[Revision] | None = None
+    """The latest 16 accepted revisions of what trials run. The last one is in force."""
+    revision_parts: RevisionParts | None = None
+    """What that one is made of, so that a change can be named."""
+    budget_from: int | None = None
+    """The first trial that the budget pays for, once a change has restarted the search."""
     spec_locked: bool = False
     """True once an objective value is stored. From then on the fields that define the search cannot change."""
     search_hash: str | None = None
@@ -248,7 +272,7 @@ class TuningStatus(Model):
     meaning_hash: str | None = None
     """The same without these, which may change."""
     first_index: int = 0
-    """The first trial of the present search. Earlier ones ran before a repair of the spec, and do not count."""
+    """The first trial of the present search. Earlier ones ran before it started over, and do not compete."""
     next_index: int = 0
     """The index that the next trial gets."""
     initial_points_run: list[str] | None = None

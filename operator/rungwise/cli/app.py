@@ -36,7 +36,15 @@ for _command in (reading.trials, reading.best, reading.logs, reading.explain, re
     app.command()(with_target(_command))
 for _view in (serving.ui, exporting.report, exporting.export):
     app.command()(with_target(_view))
-for _change in (steering.stop, steering.suspend, steering.resume, steering.extend, steering.add, steering.retry):
+for _change in (
+    steering.stop,
+    steering.suspend,
+    steering.resume,
+    steering.extend,
+    steering.widen,
+    steering.add,
+    steering.retry,
+):
     app.command()(with_target(_change))
 app.command()(with_target(steering.delete))
 for _move in (backups.backup, backups.restore):
@@ -93,6 +101,8 @@ def _exit_code(error: Exception) -> ExitCode:
         return ExitCode.REFUSED
     if isinstance(error, sdk.Refused):
         return ExitCode.BAD_INPUT if error.code in (400, 422) else ExitCode.REFUSED
+    if isinstance(error, sdk.RevisionChanged):
+        return ExitCode.NEEDS_AN_ANSWER
     if isinstance(error, sdk.NotFound):
         return ExitCode.NOT_FOUND
     if isinstance(error, sdk.NoResult):

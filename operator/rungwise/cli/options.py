@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +20,9 @@ class ExitCode(IntEnum):
     BAD_INPUT = 2
     NOT_FOUND = 3
     REFUSED = 4
+    NEEDS_AN_ANSWER = 5
+    BLOCKED = 6
+    WEAK_RESULT = 7
     INTERRUPTED = 130
 
 
@@ -28,6 +31,10 @@ class Format(StrEnum):
     YAML = "yaml"
 
 
+OnChange = Annotated[
+    Literal["keep", "restart"] | None,
+    typer.Option(help="If the code or the template has changed: keep the old results, or restart."),
+]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print objects in place of text.")]
 File = Annotated[str, typer.Argument(metavar="FILE", help="A YAML or JSON manifest; - is standard input.")]
 Name = Annotated[str | None, typer.Argument(metavar="TUNING", help="May be left out if there is only one.")]

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from rungwise.api.base import Manifest, show
-from rungwise.api.reasons import TrialPhase
+from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.cli import terminal
 from rungwise.sdk import Local, Results, Store
 from rungwise.sdk.manifests import Checked
@@ -16,9 +16,9 @@ _REPORTS = 2
 _FOR_THE_SEARCH = ("budget", "confirm", "warmStart", "suspend", "ttlAfterFinished")
 
 
-def try_one_trial(store: Store, checked: Checked, code: Path | None) -> bool:
+def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: list[Manifest]) -> bool:
     """Whether it worked. Its Tuning is deleted again."""
-    name = store.submit(_short(checked.manifest, isinstance(store, Local)), code)
+    name = store.submit(_short(checked.manifest, isinstance(store, Local)), code, beside=beside)
     terminal.note(f"Trying one trial of {checked.tuning.name} {store.place}, up to its second report.")
     lines = progress.Lines(terminal.note)
     try:
@@ -34,6 +34,9 @@ def try_one_trial(store: Store, checked: Checked, code: Path | None) -> bool:
     finally:
         store.delete(name)
     status = results.trials[0].status if results.trials else None
+    if (stopped := results.tuning.status).reason == Reason.AMBIGUOUS_RESULT:
+        terminal.complain(f"The search would stop. {stopped.message}")
+        return False
     worked = status is not None and status.value is not None and status.phase is not TrialPhase.FAILED
     terminal.say("", *_findings(results, log))
     if worked:

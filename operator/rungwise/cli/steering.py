@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rungwise.cli.options import Name, Output, Target, TrialName, pick_trial, pick_tuning
+from rungwise.cli.options import Name, OnChange, Output, Target, TrialName, pick_trial, pick_tuning
 from rungwise.cli.running import follow_to_end
 
 if TYPE_CHECKING:
@@ -34,18 +34,23 @@ def suspend(target: Target, name: Name = None) -> None:
             print(f"{name} is suspended already." if before.tuning.spec.suspend else f"Suspending {name}.")
 
 
-def resume(target: Target, name: Name = None, output: Output = None) -> None:
+def resume(target: Target, name: Name = None, on_change: OnChange = None, output: Output = None) -> None:
     """Carry on with a suspended Tuning. A local one that no process runs is run here."""
+    from rungwise.api.reasons import NEEDS_AN_EDIT
     from rungwise.cli import terminal
 
     with target.open() as store:
         before = store.results(name := pick_tuning(store, name))
         runs_here = _is_at_rest(store, name)
-        store.resume(name)
+        store.resume(name, on_change)
         if runs_here:
             follow_to_end(target, store, name, output, runs_here)
         elif output:
             terminal.emit(store.results(name).manifest, output)
+        elif on_change and before.state.revisions.change:
+            print(f"{name} carries on.")
+        elif before.tuning.status.reason in NEEDS_AN_EDIT:
+            terminal.say(f"{name} waits for an edit. {before.tuning.status.message}")
         elif before.finished:
             print(f"{name} has {before.tuning.status.phase.lower()} already. `extend` or `retry` gives it more to do.")
         else:
@@ -71,6 +76,31 @@ def extend(
         shown = ("maxTrials", "budget.gpuTime", "budget.steps", "parallelism", "timeout")
         now = ", ".join(f"{key} {spec[key]}" for key in shown if key in spec)
         _confirm(target, store, name, f"{name} now has {now}.")
+
+
+def widen(
+    target: Target,
+    words: Annotated[list[str], typer.Argument(metavar="[TUNING] PARAMETER")],
+    low: Annotated[float | None, typer.Option("--min", help="The range's new lowest value.")] = None,
+    high: Annotated[float | None, typer.Option("--max", help="Its new highest value.")] = None,
+    choices: Annotated[list[str] | None, typer.Option("--choice", help="Add this choice. May be repeated.")] = None,
+    trials: Annotated[int, typer.Option(min=0, show_default=False, help="Allow this many more trials.")] = 0,
+) -> None:
+    """Move the ends of a parameter's range, or add choices, also after the Tuning's end."""
+    from rungwise.views.comparison import describe_range
+    from rungwise.views.settings import read_settings
+
+    if len(words) > 2:
+        raise typer.BadParameter("give one parameter, as in `rungwise widen lr --max 0.5`.")
+    with target.open() as store:
+        name, parameter = pick_tuning(store, words[0] if words[1:] else None), words[-1]
+        known = store.results(name).tuning.spec.parameters
+        added = [read_settings([f"{parameter}={each}"], known)[parameter] for each in choices or ()]
+        store.widen(name, parameter, low, high, added, trials)
+        widened = next(each for each in store.results(name).tuning.spec.parameters if each.name == parameter)
+        _confirm(
+            target, store, name, f"{name} now searches {parameter} in {describe_range(widened)}.", finds_new_points=True
+        )
 
 
 def add(

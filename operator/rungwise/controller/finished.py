@@ -57,5 +57,7 @@ def has_ended(manifest: Manifest) -> bool:
 def may_unload(manifest: Manifest) -> bool:
     status = manifest.get("status") or {}
     return (
-        has_ended(manifest) and not migrations.lacks_tally(status) and not (status.get("archive") or {}).get("pending")
+        has_ended(manifest)
+        and not migrations.is_incomplete(status)
+        and not (status.get("archive") or {}).get("pending")
     )

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rungwise import migrations
 from rungwise.api.errors import SpecError
-from rungwise.api.reasons import Reason
+from rungwise.api.reasons import NEEDS_AN_EDIT, Reason
 from rungwise.api.tuning import Tuning, WarmStartSource
 from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
@@ -62,7 +62,7 @@ class Planner:
 
     @property
     def is_behind(self) -> bool:
-        return self._generation != self._cache.generation
+        return self._generation != self._cache.generation or self._cache.state.is_outdated
 
     async def accept_spec(self) -> None:
         """The old TuningState goes on judging reports until the new spec has been checked."""
@@ -121,7 +121,7 @@ class Planner:
     async def _add_trial(self, move: NewTrial) -> None:
         cache = self._cache
         state = cache.state
-        if state.stored.search_hash != state.hashes.search:
+        if not state.is_stored:
             await self._publish()  # Which search a Trial belongs to is stored before the Trial is.
             return
         try:
@@ -174,8 +174,13 @@ class Planner:
     async def _warm_search(self, space: Space) -> Search:
         """Returns a new Search that knows the results of the Tunings in warmStart."""
         state, spec = self._cache.state, self._cache.state.spec
-        search, sources, notes, told = Search(spec, space, state.seed, learning.rung_steps(state)), [], [], 0
+        search, sources, notes = Search(spec, space, state.seed, learning.rung_steps(state)), [], []
         search.skip_initial_points(learning.points_of_deleted_trials(state, space))
+        own = learning.results_before_restart(state)
+        search.try_first(learning.best_points(state, own))
+        news = {-place: each for place, each in enumerate(own, 1)}
+        await self._cpu.in_thread(partial(_observe_and, partial(_count_used, news), search, news))
+        told = len(own)
         for name in spec.warm_start.tunings if spec.warm_start else ():
             earlier = None if name == self._cache.name else await self._find_state(name)
             found, problem = learning.earlier_results(spec, name, earlier)
@@ -192,7 +197,7 @@ class Planner:
     def free_sampler(self) -> None:
         """Lets go of the sampler's memory once there is nothing left to sample."""
         state = self._cache.state
-        if state.stored.finished and state.stored.reason != Reason.INVALID_SPEC:
+        if state.stored.finished and state.stored.reason not in NEEDS_AN_EDIT:
             self._search = None
 
 

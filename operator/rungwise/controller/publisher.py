@@ -16,9 +16,8 @@ from rungwise.validation.adoption import origin_mark
 LOOK_SECONDS = 0.25
 _ROUTINE_SECONDS = 2
 _PROGRESS_SECONDS = 10
-_AT_ONCE = frozenset(
-    {"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally", "downtime"}
-)
+_AT_ONCE = {"phase", "reason", "observedGeneration", "specLocked", "searchHash", "acceptedSpec", "tally", "downtime"}
+_AT_ONCE |= {"revisions", "firstIndex"}
 _PROGRESS = frozenset({"stepsUsed", "gpuSeconds", "gpuSecondsSaved", "trainingShare", "budget", "best"})
 
 

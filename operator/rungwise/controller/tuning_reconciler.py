@@ -288,7 +288,8 @@ class TuningReconciler:
 
     def _wake_status(self) -> None:
         state = self.cache.state
-        must_lock = not state.stored.spec_locked and state.totals.with_objective > 0
+        is_open = not state.stored.spec_locked and state.stored.reason != Reason.AMBIGUOUS_RESULT
+        must_lock = is_open and status.is_locked(state)
         self._wake("status", self._publish, 0 if must_lock else LOOK_SECONDS)
 
     def _wake(self, key: Hashable, job: Job, delay: float = 0) -> None:

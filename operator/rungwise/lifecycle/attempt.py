@@ -84,6 +84,7 @@ class AttemptView:
     """The end of its log, once that has been read."""
     failure: Failure | None
     """Why it ended, if not by exiting 0. Known only with the log."""
+    image_digest: str | None = None
     is_cut_short: bool = False
     """One of its pods has failed, and others still run."""
     shortfall: Shortfall | None = None

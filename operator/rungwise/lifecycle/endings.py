@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from rungwise.api.base import Metadata, format_duration, show
-from rungwise.api.reasons import Reason, TuningPhase
+from rungwise.api.reasons import BLOCKERS, Reason, TuningPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import TuningStatus
 from rungwise.lifecycle import budget
 from rungwise.lifecycle.state import TuningState
 from rungwise.reports.secondary import meets_target
 from rungwise.results.record import result_of
+
+_HELD_UP = " It was held up by "
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,14 @@ def stored_ending(state: TuningState) -> Ending | None:
     stored = state.stored
     if not is_at_rest(state) or not (state.problem or state.asks_for_no_more):
         return None
+    if Reason.REVISION_CHANGED in (stored.reason, state.problem and state.problem.reason):
+        return None  # The old ending must not pass for that of the new spec.
     return Ending(stored.phase, Reason(stored.reason or ""), stored.message or "")
 
 
 def is_at_rest(state: TuningState) -> bool:
     """True if the status records an ending, and no trial has run since."""
-    stored = state.stored
+    stored = state.recorded
     if stored.finished_at is None or state.slots.live:
         return False
     return state.next_index == stored.next_index and state.slots.last_finished_at <= stored.finished_at
@@ -66,7 +70,7 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
     if is_timed_out(state, now):
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
         message = f"The timeout of {format_duration(state.spec.timeout or 0)} has passed. Raise it to carry on."
-        return Ending(phase, Reason.TIMED_OUT, message)
+        return Ending(phase, Reason.TIMED_OUT, message + _held_up_by(state))
     if state.spec.budget and budget.before_limit(state, now) <= 0:
         phase = TuningPhase.SUCCEEDED if state.best else TuningPhase.FAILED
         used = budget.describe(state.spec.budget, state.ledger.spent(now))
@@ -74,8 +78,19 @@ def forced_ending(state: TuningState, now: float) -> Ending | None:
     return None
 
 
-def active_seconds(state: TuningState, now: float) -> float:
+def _held_up_by(state: TuningState) -> str:
+    """The timeout cancels the blocked trials, and their cause then lives on in the stored message alone."""
     stored = state.stored
+    for status in (state.trials[index].status for index in sorted(state.slots.active)):
+        if status.reason in BLOCKERS:
+            return f"{_HELD_UP}{status.reason}: {status.message}"
+    if stored.reason in BLOCKERS:
+        return f"{_HELD_UP}{stored.reason}: {stored.message}"
+    return "".join((stored.message or "").partition(_HELD_UP)[1:])
+
+
+def active_seconds(state: TuningState, now: float) -> float:
+    stored = state.recorded
     return stored.active_seconds + (
         state.ledger.elapsed(stored.active_since, now) if stored.active_since is not None else 0
     )
@@ -96,7 +111,7 @@ def is_past_a_limit(state: TuningState, now: float) -> bool:
 
 def expires_at(spec: TuningSpec, metadata: Metadata, status: TuningStatus) -> float | None:
     """A Tuning that is restored after its end gets its ttlAfterFinished anew."""
-    if spec.ttl_after_finished is None or status.finished_at is None:
+    if spec.ttl_after_finished is None or status.finished_at is None or status.reason == Reason.REVISION_CHANGED:
         return None
     return max(status.finished_at, metadata.creation_timestamp or 0) + spec.ttl_after_finished
 

@@ -46,12 +46,12 @@ class _ReusedPod:
 
 
 class Ledger:
-    def __init__(self, spec: TuningSpec, downtime: list[Downtime]) -> None:
-        self._spec, self.downtime = spec, downtime
+    def __init__(self, spec: TuningSpec, downtime: list[Downtime], budget_from: int = 0) -> None:
+        self._spec, self.downtime, self._budget_from = spec, downtime, budget_from
         self._open: dict[int, Attempt] = {}
         self._pods = defaultdict[str, _ReusedPod](_ReusedPod)
         self._gpu_seconds = {phase: Sum() for phase in TrialPhase}
-        self._held_seconds, self.steps_used, self._stepless = Sum(), Sum(), 0
+        self._spent, self.steps_used = Sum(), Sum()
         self._deleted: list[DeletedAttempt] = []
         self.spent_by_deleted = 0.0
         """Deleting a Trial gives nothing back to the budget."""
@@ -63,9 +63,11 @@ class Ledger:
         """With a sign of -1, this takes the trial out again."""
         status = trial.status
         self._gpu_seconds[status.phase].add(status.gpu_seconds, sign)
-        self._held_seconds.add(status.held_seconds, sign)
         self.steps_used.add(status.steps_used, sign)
-        self._stepless += sign * (bool(status.runs) and not status.steps_used)
+        if (budget := self._spec.budget) and trial.index >= self._budget_from:
+            # A trial that ran and reported no step counts as one, or a budget of steps might never be spent.
+            steps = status.steps_used or bool(status.runs) * min(1, self._spec.max_steps or 1)
+            self._spent.add(status.held_seconds if budget.gpu_time else steps, sign)
         if role is not Role.ABANDONED:  # An abandoned search did cost what it used, but saved nothing.
             self.costs.add(trial, sign)
         if role is Role.SEARCH:
@@ -111,7 +113,7 @@ class Ledger:
         for place, each in enumerate(self._deleted):
             self._note_end(each.pod, (-1, place), each.slot, each.since, each.until)
         running = self._spent_by_open(recorded.as_of) if recorded.as_of else recorded.by_running_attempts or 0
-        unaccounted = recorded.spent - running - self._spent_by_ended()
+        unaccounted = recorded.spent - running - self._spent.total
         self.spent_by_deleted = max(recorded.by_deleted_trials or 0, unaccounted if lacks_trials else 0)
 
     def note_downtime(self, since: float, until: float) -> None:
@@ -172,7 +174,7 @@ class Ledger:
 
     def spent(self, now: float) -> float:
         """Returns how much of the budget has been used, in its own unit."""
-        return self.spent_by_deleted + self._spent_by_ended() + self._spent_by_open(now)
+        return self.spent_by_deleted + self._spent.total + self._spent_by_open(now)
 
     def budget_status(self, now: float) -> BudgetStatus | None:
         if self._spec.budget is None:
@@ -193,15 +195,10 @@ class Ledger:
         used[TrialPhase.RUNNING] += sum(self.held(each, now) for each in self._open.values() if each.gpus)
         return used
 
-    def _spent_by_ended(self) -> float:
-        """A trial that ran and reported no step counts as one step, or such a budget might never be spent."""
-        if (budget := self._spec.budget) is None or budget.gpu_time:
-            return self._held_seconds.total if budget else 0
-        return self.steps_used.total + self._stepless * min(1, self._spec.max_steps or 1)
-
     def _spent_by_open(self, now: float) -> float:
         is_in_time = self._spec.budget and self._spec.budget.gpu_time
-        return sum(self.held(each, now) for each in self._open.values()) if is_in_time else 0
+        counted = (each for index, each in self._open.items() if index >= self._budget_from)
+        return sum(self.held(each, now) for each in counted) if is_in_time else 0
 
     def _note_end(self, name: str, key: tuple[int, int | None], slot: int | None, since: float, until: float) -> None:
         pod = self._pods[name]

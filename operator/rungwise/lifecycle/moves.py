@@ -7,7 +7,7 @@ from rungwise.api import TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Metadata, show
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.trial import Parent, Trial, TrialSpec, TrialStatus
-from rungwise.lifecycle import budget, learning, names, transitions
+from rungwise.lifecycle import ambiguity, budget, learning, names, transitions
 from rungwise.lifecycle.confirm import Repeat
 from rungwise.lifecycle.endings import forced_ending, stored_ending, target_ending
 from rungwise.lifecycle.state import TuningState
@@ -39,6 +39,8 @@ NewTrial = Start | Clone | Repeat
 def next_move(state: TuningState, now: float, slots_held: int = 0) -> Move | None:
     """Returns one move: store it, then ask again. `slots_held` counts ended attempts that still block a slot."""
     if state.spec.suspend or state.problem or stored_ending(state) or forced_ending(state, now):
+        return None
+    if ambiguity.question(state):
         return None
     return wanted_move(state, now, slot_free=len(state.slots.active) + slots_held < state.spec.parallelism)
 

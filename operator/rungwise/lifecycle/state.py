@@ -10,9 +10,11 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import LOCK_REMEDY
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Best, BudgetStatus, Tuning, TuningStatus, WarmStartSource
+from rungwise.api.warnings import STOPS
 from rungwise.lifecycle import accepted, names
 from rungwise.lifecycle.confirm import Confirm
 from rungwise.lifecycle.ledger import Ledger
+from rungwise.lifecycle.revisions import Revisions
 from rungwise.lifecycle.slots import Slots
 from rungwise.lifecycle.totals import Totals
 from rungwise.results.record import Role, TrialResult
@@ -22,6 +24,7 @@ from rungwise.schedulers.base import Scheduler
 from rungwise.search.given_points import within_ranges
 
 _INITIAL_POINTS_KEPT = 100
+_TRIALS_TO_SHOW_A_FAULT = 5
 
 
 class Hashes(NamedTuple):
@@ -41,6 +44,19 @@ class TuningState:
     def __init__(self, tuning: Tuning, trials: Iterable[Trial] = (), problem: SpecError | None = None) -> None:
         trials, stored = list(trials), tuning.status
         self.tuning, self.stored, self.problem = tuning, stored, problem or _refusal(tuning)
+        searched = [trial.status for trial in trials if trial.index >= stored.first_index]
+        self.revisions = Revisions(tuning.spec, stored, searched, is_refused=self.problem is not None)
+        self.is_outdated = False
+        """True once a trial has shown a change of revision, which only a new state can deal with."""
+        starts_over, restarts = not self.problem and _starts_over(tuning, searched), False
+        if (change := self.revisions.change) and not starts_over:
+            if not _has_results(stored, searched):
+                starts_over = any(each.runs or each.phase is TrialPhase.RUNNING for each in searched)
+                self.revisions.drop_unused(has_run=starts_over)
+            elif self.revisions.answer == "ask":
+                self.problem = change.question()
+            else:
+                starts_over = restarts = self.revisions.answer == "restart"
         self.accepted_spec = stored.accepted_spec if self.problem else accepted.record(tuning.spec)
         self.spec = spec = accepted.in_force(tuning.spec, self.accepted_spec) if self.problem else tuning.spec
         self.hashes = Hashes(
@@ -52,10 +68,13 @@ class TuningState:
         )
         self.seed = int(hashes.digest(tuning.origin_uid, 8), 16) if spec.search.seed is None else spec.search.seed
         self.next_index = max([stored.next_index, *(trial.index + 1 for trial in trials)])
-        if starts_over := not self.problem and _starts_over(tuning, trials):
+        self.budget_from = self.next_index if restarts else stored.budget_from or 0
+        if starts_over:
             first_index = self.next_index if stored.search_hash else stored.first_index
             stored = TuningStatus(first_index=first_index, next_index=stored.next_index)
         self.first_index, self.warm_start = stored.first_index, stored.warm_start
+        if not self.problem:
+            self.revisions.accept(self.first_index)
         self.initial_points_run = stored.initial_points_run or []
         self.exhausted = self._ended_exhausted()
         try:
@@ -67,20 +86,21 @@ class TuningState:
         self.slots, self.totals = Slots(), Totals(spec)
         self.table = Table(spec.objective, self.scheduler.brackets)
         self.confirm = Confirm(spec, self.table, stored)
-        self.ledger = Ledger(spec, self.stored.downtime or [])
+        self.ledger = Ledger(spec, self.stored.downtime or [], self.budget_from)
         for trial in trials:
             self.put(trial)
-        self.ledger.carry_over(self.stored.budget, lacks_trials=len(trials) < self.next_index)
+        self.ledger.carry_over(None if restarts else self.stored.budget, lacks_trials=len(trials) < self.next_index)
 
     def successor(self, tuning: Tuning, problem: SpecError | None, budget: BudgetStatus | None) -> "TuningState":
         """Returns the state for a new generation of the spec, with all that the stored status has yet to show."""
+        is_same_search = self.recorded is self.stored  # If not, the new state decides again whether to start over.
         ahead = {
             "next_index": self.next_index,
-            "initial_points_run": self.initial_points_run,
-            "repeats_started": self.confirm.started,
+            "initial_points_run": self.initial_points_run if is_same_search else self.stored.initial_points_run,
+            "repeats_started": self.confirm.started if is_same_search else self.stored.repeats_started,
             "accepted_spec": self.accepted_spec,
             "downtime": self.ledger.downtime,
-            "budget": budget or self.stored.budget,
+            "budget": (is_same_search and budget) or self.stored.budget,
         }
         tuning.status = self.stored.model_copy(update=ahead)
         state = TuningState(tuning, self.trials.values(), problem)
@@ -97,6 +117,7 @@ class TuningState:
             self.ledger.add(old, role, -1)
         self.trials[trial.index] = trial
         self.note_created(trial.index)
+        self.is_outdated |= role is not Role.ABANDONED and self.revisions.note_image(status) and not self.problem
         self.totals.add(trial, role, +1)
         self.ledger.add(trial, role, +1)
         self.ledger.note_holds(trial.index, status)
@@ -126,7 +147,7 @@ class TuningState:
 
     def note_stored(self, status: TuningStatus) -> None:
         self.stored = status
-        self.confirm.note_stored(status)
+        self.confirm.note_stored(self.recorded)
 
     def note_created(self, index: int) -> None:
         self.next_index = max(self.next_index, index + 1)
@@ -147,8 +168,20 @@ class TuningState:
     # Questions
 
     @property
+    def recorded(self) -> TuningStatus:
+        """Returns what the stored status says of the present search, which is nothing just after it started over."""
+        return self.stored if self.stored.first_index == self.first_index else TuningStatus()
+
+    @property
+    def is_stored(self) -> bool:
+        """True once the status says which search and revision new Trials belong to."""
+        stored = self.stored
+        is_same_search = (stored.search_hash, stored.first_index) == (self.hashes.search, self.first_index)
+        return is_same_search and (stored.revisions[-1].id if stored.revisions else None) == self.revisions.current
+
+    @property
     def asks_for_no_more(self) -> bool:
-        return migrations.asks_for_no_more(self.tuning, self.stored, self.hashes.work)
+        return migrations.asks_for_no_more(self.tuning, self.recorded, self.hashes.work)
 
     @property
     def search_is_current(self) -> bool:
@@ -167,7 +200,7 @@ class TuningState:
     @property
     def search_best(self) -> Best | None:
         """The winner of a Tuning that has ended stays a candidate when its Trial is deleted."""
-        leader, recorded = self.table.winner, self.stored.best
+        leader, recorded = self.table.winner, self.recorded.best
         if not recorded or names.trial_index(recorded.trial) in self.trials:
             return leader
         if not (recorded.trial_deleted or self.stored.finished_at) or (leader and recorded.runs and self.spec.confirm):
@@ -228,15 +261,22 @@ def _refusal(tuning: Tuning) -> SpecError | None:
     return None
 
 
-def _starts_over(tuning: Tuning, trials: list[Trial]) -> bool:
+def _has_results(stored: TuningStatus, searched: list[TrialStatus]) -> bool:
+    """Values that rest on a guess are no results to protect."""
+    if stored.reason == Reason.AMBIGUOUS_RESULT:
+        sound = [each for each in searched if each.finished and not STOPS.intersection(each.warning_codes or ())]
+        return sum(each.value is not None for each in sound) > _TRIALS_TO_SHOW_A_FAULT
+    return stored.best is not None or any(each.value is not None or each.rungs for each in searched)
+
+
+def _starts_over(tuning: Tuning, searched: list[TrialStatus]) -> bool:
     """New ranges start it over too, while there is nothing to keep: the old ones may be why every trial failed."""
     stored = tuning.status
     if not migrations.is_same_search(stored, tuning.spec):
         return True
     if stored.spec_locked or stored.search_hash == hashes.search_hash(tuning.spec):
         return False
-    statuses = (trial.status for trial in trials if trial.index >= stored.first_index)
     return not any(
         each.phase is TrialPhase.RUNNING or each.value is not None or each.reason == Reason.INFEASIBLE
-        for each in statuses
+        for each in searched
     )

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase
 from rungwise.api.trial import Attempt, Trial, TrialStatus
-from rungwise.lifecycle import outcomes, transitions
+from rungwise.lifecycle import ambiguity, outcomes, transitions
 from rungwise.lifecycle.attempt import AttemptView, Blocker
 from rungwise.lifecycle.endings import forced_ending, is_past_a_limit, target_ending
 from rungwise.lifecycle.state import TuningState
@@ -18,6 +18,8 @@ SLOW_START_SECONDS = 120
 LONGEST_REJECTION_BACKOFF = 60
 _STILL_STARTING = "is still pulling an image, mounting a volume or running an init container. `kubectl describe` it."
 _DELETED = "Its pod was deleted."
+_REPLACED = "The template changed before the pod started."
+_MOVED = "Its image has another digest than that of earlier trials, so this attempt does not count."
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,15 @@ NextStep = TrialStatus | Operation | Wait
 
 def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
     view = observed.view
+    if view and view.image_digest and not trial.status.image_digest and state.in_search(trial):
+        # With no news in it, the digest waits for the next write.
+        trial = trial.with_status(trial.status.model_copy(update={"image_digest": view.image_digest}))
+        if state.revisions.has_moved(trial.status.revision, view.image_digest):
+            return transitions.discard_attempt(state, trial.status, observed.now, _MOVED)
+        if state.revisions.is_news(trial.status):
+            return trial.status
+    if trial.status.open_attempt and state.in_search(trial) and not state.revisions.competes(trial.status.revision):
+        return transitions.discard_attempt(state, trial.status, observed.now, _REPLACED)
     if trial.status.open_attempt and view and view.has_ended:
         return _conclude(state, trial, view, observed)  # Before any order, which would throw a result away.
     if (attempt := trial.status.open_attempt) and view is None and attempt.started_at is not None:
@@ -70,7 +81,7 @@ def next_step(state: TuningState, trial: Trial, observed: Observed) -> NextStep:
     if trial.index not in state.slots.active:
         return Wait()
     if state.problem:
-        return _blocked_by(trial.status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
+        return _blocked_by(trial.status, Blocker(state.problem.reason, str(state.problem))) or Wait()
     if (rejection := trial.status.rejection) and (left := rejection.at + _backoff(rejection.times) - observed.now) > 0:
         return Wait(left)
     return Wait() if trial.status.files == "Removing" else Operation.BEGIN_ATTEMPT
@@ -80,7 +91,7 @@ def shared_inputs(state: TuningState, now: float) -> object:
     """What `next_step` reads of the Tuning as a whole. When it changes, every trial is due another look."""
     ending = forced_ending(state, now) or target_ending(state)
     timeouts = progress_timeout(state), bool(state.table.succeeded), is_past_a_limit(state, now)
-    return state, state.problem, ending and ending.reason, timeouts
+    return state, state.problem, ending and ending.reason, timeouts, bool(ambiguity.question(state))
 
 
 def is_kept(state: TuningState, trial: Trial, view: AttemptView) -> bool:
@@ -120,9 +131,14 @@ def _follow_orders(state: TuningState, trial: Trial, now: float) -> TrialStatus 
             state, status, now, TrialPhase.CANCELLED, Reason.STOPPED, "Stopped through spec.stop."
         )
     if not state.in_search(trial):
-        message = "The spec was repaired, and the search started over."
+        message = "The spec or the code changed, and the search started over."
         return transitions.end_attempt(state, status, now, TrialPhase.CANCELLED, Reason.SEARCH_RESTARTED, message)
     may_save_its_model = status.final and status.open_attempt and not is_past_a_limit(state, now)
+    if ambiguity.question(state):  # Before any ending, since a target may have been met by a wrong reading.
+        if status.phase is TrialPhase.PAUSED or may_save_its_model:
+            return None
+        message = "The Tuning waits for an answer."
+        return transitions.interrupt(state, status, now, TrialPhase.PAUSED, Reason.SUSPENDED, message)
     ending = forced_ending(state, now) or (None if trial.is_repeat else target_ending(state))
     if ending and not may_save_its_model:
         message = f"The Tuning ended: {ending.reason}."
@@ -146,7 +162,7 @@ def _watch_attempt(state: TuningState, trial: Trial, attempt: Attempt, observed:
         if attempt.placed:
             return outcomes.disrupt(state, status, now, _DELETED)
         if state.problem:
-            return _blocked_by(status, Blocker(Reason.INVALID_SPEC, str(state.problem))) or Wait()
+            return _blocked_by(status, Blocker(state.problem.reason, str(state.problem))) or Wait()
         return (observed.refusal and _blocked_by(status, observed.refusal)) or Operation.LAUNCH
     if view.grace_ends_at is not None:
         # Until the process is gone it may still save a checkpoint and report it.
@@ -195,7 +211,7 @@ def _outdated(state: TuningState, status: TrialStatus, view: AttemptView | None)
     """Why an attempt that has not started should be given up, if it should."""
     if state.problem:  # It would wait with its GPU until the spec is fixed.
         return "The spec was refused before the trial started." if view and view.awaits_order else None
-    return "The template changed before the pod started." if status.template_hash != state.hashes.template else None
+    return _REPLACED if status.template_hash != state.hashes.template else None
 
 
 def _clean_up(state: TuningState, trial: Trial, view: AttemptView, now: float) -> NextStep | None:

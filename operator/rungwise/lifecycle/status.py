@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rungwise.api.base import show
-from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, Reason, TrialPhase, TuningPhase
+from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
-from rungwise.lifecycle import budget, learning, warnings
+from rungwise.lifecycle import ambiguity, budget, learning, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import (
     Ending,
@@ -47,9 +47,11 @@ def summarize(
     advice: Sequence[str] = (),
 ) -> TuningStatus:
     """`tidying` is true while what is left of ended trials is dealt with. `blocker` is one that no trial shows."""
-    stored = state.stored
+    stored, recorded = state.stored, state.recorded
     current = _phase(state, now, tidying, blocker)
-    ended = current.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and current.reason != Reason.INVALID_SPEC
+    ended = current.phase in (TuningPhase.SUCCEEDED, TuningPhase.FAILED) and current.reason not in NEEDS_AN_EDIT
+    ended |= current.reason == Reason.REVISION_CHANGED and is_at_rest(state)  # Its record stays while it waits.
+    is_ambiguous = current.reason == Reason.AMBIGUOUS_RESULT
     clock_runs = current.phase in (TuningPhase.PENDING, TuningPhase.RUNNING)
     finished_at = stored.finished_at if is_at_rest(state) else max(now, state.slots.last_finished_at)
     status = TuningStatus(
@@ -62,7 +64,10 @@ def summarize(
         warnings=_warnings(state, current, notes),
         advice=_bounded([*advice, *warnings.advice(state)]),
         accepted_spec=state.accepted_spec,
-        spec_locked=stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0),
+        revisions=state.revisions.history.copy() or None,
+        revision_parts=state.revisions.parts,
+        budget_from=state.budget_from or None,
+        spec_locked=not is_ambiguous and is_locked(state),
         search_hash=state.hashes.search,
         meaning_hash=state.hashes.meaning,
         warm_start=state.warm_start,
@@ -77,18 +82,23 @@ def summarize(
         started_at=stored.started_at or (now if clock_runs else None),
         finished_at=finished_at if ended else None,
         ended_with=((stored_ending(state) and stored.ended_with) or state.hashes.work) if ended else None,
-        active_seconds=stored.active_seconds if clock_runs else round(active_seconds(state, now), 3),
-        active_since=(stored.active_since or now) if clock_runs else None,
+        active_seconds=recorded.active_seconds if clock_runs else round(active_seconds(state, now), 3),
+        active_since=(recorded.active_since or now) if clock_runs else None,
         downtime=state.ledger.downtime or None,
         origin_uid=stored.origin_uid,
     ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
     if not ended:
-        status.tally, status.best = None, status.best or state.table.best_feasible_step
+        status.tally, status.best = None, None if is_ambiguous else status.best or state.table.best_feasible_step
     if ended and is_at_rest(state) and state.lacks_trials:
         kept = _FROM_TRIALS if state.problem else {*_FROM_TRIALS, "warnings", "advice"}
         status.tally = stored.tally or status.tally
         return status.model_copy(update={name: getattr(stored, name) for name in kept})
     return status
+
+
+def is_locked(state: TuningState) -> bool:
+    """True once there are results, whose meaning no edit may change."""
+    return state.stored.spec_locked or (state.search_is_current and state.totals.with_objective > 0)
 
 
 def figures(state: TuningState, now: float) -> dict[str, object]:
@@ -147,6 +157,10 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
         return _Phase(ending.phase, ending.reason, ending.message)
     running = state.totals.count(TrialPhase.RUNNING)
     busy = TuningPhase.RUNNING if running or state.stored.phase is not TuningPhase.PENDING else TuningPhase.PENDING
+    if state.problem and state.problem.reason is Reason.REVISION_CHANGED:
+        return _Phase(busy if running else TuningPhase.FAILED, state.problem.reason, str(state.problem))
+    if (question := ambiguity.question(state)) and not state.problem:
+        return _Phase(busy if state.slots.active else TuningPhase.FAILED, Reason.AMBIGUOUS_RESULT, question)
     if ending := forced_ending(state, now) or _natural_ending(state, now):
         if state.slots.active or state.slots.live or tidying:
             if blocker and blocker.reason is Reason.OPERATOR_ERROR:
@@ -251,7 +265,7 @@ def _rungs(state: TuningState) -> list[RungSummary]:
 
 
 def _warnings(state: TuningState, current: _Phase, notes: Sequence[str]) -> list[str]:
-    refusal = [str(state.problem)] if state.problem and current.reason != Reason.INVALID_SPEC else []
+    refusal = [str(state.problem)] if state.problem and current.reason not in NEEDS_AN_EDIT else []
     return _bounded([*refusal, *warnings.result_warnings(state, current.phase, current.reason), *notes])
 
 

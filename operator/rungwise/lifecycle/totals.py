@@ -1,11 +1,13 @@
 """Counts of how a Tuning's trials have fared, kept up to date as each one changes."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle.failures import FailureCount
+from rungwise.logs.units import UnitsSeen
 from rungwise.reports import trial_warnings
 from rungwise.results.ranking import Ranking
 from rungwise.results.record import Role
@@ -24,7 +26,9 @@ class Totals:
         self.failures, self.failure_times = FailureCount(), Ranking()
         self.warned: dict[str, Ranking] = {}
         """For each code, these trials have such a warning."""
-        self.completions = Completions(spec)
+        self.stopping: dict[str, Ranking] = {}
+        """The same for the warnings that stop the search."""
+        self._spec, self.completions, self.units = spec, Completions(spec), UnitsSeen(spec)
 
     def add(self, trial: Trial, role: Role, sign: int) -> None:
         """With a sign of -1, this takes the trial out again."""
@@ -40,14 +44,21 @@ class Totals:
         self.with_progress += sign * (is_healthy and bool(status.rungs or " " in (status.curve or "")))
         self.silences.set(index, status.longest_silence if present and is_healthy else None)
         if role is Role.SEARCH:
-            self.completions.add(status, sign)
-        for code in trial_warnings.by_code(status):
-            self.warned.setdefault(code, Ranking()).set(index, index if present else None)
-            if not self.warned[code]:
-                del self.warned[code]
+            self.completions.add(trial, sign)
+        self.units.add(status.attempt.log_context if status.attempt else None, sign)
+        if status.warnings:
+            _mark(self.warned, trial_warnings.by_code(status), index, present)
+            _mark(self.stopping, trial_warnings.stops(self._spec, status), index, present)
 
     def count(self, phase: TrialPhase) -> int:
         return sum(number for (its_phase, _), number in self.trials.items() if its_phase is phase)
 
     def latest_failures(self, count: int) -> list[int]:
         return [self.failure_times.index(-place) for place in range(1, min(count, len(self.failure_times)) + 1)]
+
+
+def _mark(by_code: dict[str, Ranking], codes: Iterable[str], index: int, present: bool) -> None:
+    for code in codes:
+        by_code.setdefault(code, Ranking()).set(index, index if present else None)
+        if not by_code[code]:
+            del by_code[code]

@@ -45,7 +45,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
         restore_step=status.step,
     )
     status.template_hash, status.constraints_hash = state.hashes.template, state.hashes.constraints
-    status.search_hash = state.hashes.meaning
+    status.search_hash, status.revision, status.image_digest = state.hashes.meaning, state.revisions.current, None
     status.exit_code = status.files = None
     trial_warnings.withdraw(status, WarningCode.CUT_SHORT)
     return status
@@ -104,6 +104,18 @@ def note_interruption(state: TuningState, trial: Trial, since: float) -> TrialSt
         status = with_attempt(status, closing_lost=True)
         status.closing = None
         restore.settle_value(spec, status)
+    return status
+
+
+def discard_attempt(state: TuningState, status: TrialStatus, now: float, message: str) -> TrialStatus:
+    """It ran what the search has not accepted, so nothing that it reported or saved counts."""
+    assert status.attempt is not None
+    began_with, began_at = status.attempt.restore_from, status.attempt.restore_step or 0
+    status = end_attempt(state, status, now, TrialPhase.PENDING, Reason.RETRYING, message)
+    if status.checkpoint != began_with:
+        status.checkpoint, status.restore_point, began_at = None, None, 0
+    status.rungs, status.finished_at = [each for each in status.rungs if each.step <= began_at], None
+    restore.rewind(state.spec, status, None)
     return status
 
 

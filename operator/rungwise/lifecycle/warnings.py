@@ -5,31 +5,32 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rungwise.api.base import show
-from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
+from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Best, WarmStartSource
 from rungwise.api.values import brief
 from rungwise.api.warnings import ADVICE
-from rungwise.lifecycle import learning
+from rungwise.lifecycle import ambiguity, learning
 from rungwise.lifecycle.endings import target_is_reached
 from rungwise.lifecycle.state import TuningState
 from rungwise.reports import secondary, trial_warnings
 from rungwise.results import edges
 from rungwise.results.record import Role
-from rungwise.results.search_warnings import wrong_mode
 from rungwise.search import Space
 from rungwise.search.given_points import Backlog, matches
 
 
 def result_warnings(state: TuningState, phase: TuningPhase, reason: str) -> Iterator[str]:
     best, succeeded = state.best, phase is TuningPhase.SUCCEEDED
-    has_ended = succeeded or (phase is TuningPhase.FAILED and reason not in (Reason.NO_RESULT, Reason.INVALID_SPEC))
+    has_ended = succeeded or (phase is TuningPhase.FAILED and reason not in (Reason.NO_RESULT, *NEEDS_AN_EDIT))
     if has_ended and (best is None or best.provisional) and (unmet := unmet_conditions(state)):
         yield unmet
     yield from state.confirm.warnings(has_ended=succeeded)
     yield from _of_the_winner(state, best)
-    if warning := wrong_mode(state.spec.objective, best.value if best else None):
-        yield warning
-    yield from _of_trials(state, as_advice=False)
+    if reason == Reason.REVISION_CHANGED and state.revisions.change:
+        yield f"These results are not those of the present spec: {state.revisions.change.text}."
+    if reason != Reason.AMBIGUOUS_RESULT:
+        yield from (message for _, message in ambiguity.of_the_search(state))
+        yield from _of_trials(state, as_advice=False)
     rungs = [step for _, step in state.table.rungs]
     any_pruned = state.totals.trials[TrialPhase.PRUNED, Reason.BELOW_CUTOFF] > 0
     yield from state.totals.completions.warnings(rungs, any_pruned, has_ended=succeeded)

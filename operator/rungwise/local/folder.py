@@ -33,6 +33,7 @@ class Folder:
         self.path = root.absolute() / name
         self.checkpoints = self.path / "checkpoints"
         self.functions = self.path / "functions"
+        self.code = self.path / "code"
         self.pods = self.path / "pods"
         self.reports = self.path / "reports.jsonl"
         self.lock_file = self.path / "lock"

@@ -13,6 +13,7 @@ from pathlib import Path
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
+from rungwise.local.code import Code
 from rungwise.pods import accelerators, template
 from rungwise.runtimes import runtime_type
 
@@ -25,6 +26,7 @@ class Machine:
     gpus: tuple[str, ...]
     client_path: Path
     """The folder that holds rungwise_trial."""
+    code: Code | None = None
 
     def command_and_env(self, container: Manifest, overrides: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         """The caller's environment stands in for the image's. As in a pod, $(VAR) sees only the container's own."""
@@ -37,6 +39,7 @@ class Machine:
         env = {**os.environ, **own, **overrides}
         env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), os.path.dirname(sys.executable)])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self.client_path)]))
+        env |= self.code.environment(env) if self.code else {}
         return [expand(word, own) for word in [*container["command"], *(container.get("args") or ())]], env
 
 

@@ -189,7 +189,8 @@ class Node:
         if (log := await self._disk.when_there_is_room(prepare, lambda: pod.deleted)) is None:
             return {"exitCode": 137, "reason": "Error"}
         started, began = {"startedAt": format_time(time.time())}, time.monotonic()
-        with log:
+        code = self._machine.code
+        with log, code.command(command, pod.name) if code else contextlib.nullcontext(command) as command:
             pod.process = process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", reaper.__file__, str(files), *command),
                 stdin=asyncio.subprocess.PIPE,
@@ -209,12 +210,16 @@ class Node:
                     written = await self._disk.when_there_is_room(partial(log.write, chunk), lambda: pod.deleted)
                     chunk = chunk[written or len(chunk) :]
                 pod.log_grew.set()
-        code = await process.wait()
+        exit_code = await process.wait()
         message = termination.read_bytes()[-_MAX_TERMINATION_MESSAGE:].decode(errors="replace")
-        reason = "Error" if code else "Completed"
+        reason = "Error" if exit_code else "Completed"
         if start_error.exists():
             reason, message = "StartError", start_error.read_text()
-        return started | {"exitCode": code if code >= 0 else 128 - code, "reason": reason, "message": message}
+        return started | {
+            "exitCode": exit_code if exit_code >= 0 else 128 - exit_code,
+            "reason": reason,
+            "message": message,
+        }
 
     def _show_state(self, pod: _Pod, phase: str, state: Manifest, **cause: str) -> None:
         conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "PodReadyToStartContainers")]

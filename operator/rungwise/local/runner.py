@@ -106,6 +106,8 @@ class Runner:
             await node.close()
             await server.cleanup()
             shutil.rmtree(folder.pods, ignore_errors=True)
+            if self._machine.code:
+                self._machine.code.finish()
 
     def _apply_edits(self, controller: Controller, disk: Disk) -> None:
         try:

@@ -9,6 +9,7 @@ import re2
 
 from rungwise.api.errors import SpecError
 from rungwise.api.report import MAX_METRICS, MAX_NAME_LENGTH, MAX_STEP
+from rungwise.logs.units import UNIT
 
 MAX_LINE_LENGTH = 32 * 1024
 MAX_PATTERN_LINE_LENGTH = 4096
@@ -40,6 +41,9 @@ _REST_OF_NUMBER = re.compile(rb"(?:\d|\.\d|[eE][-+]?\d)[\d.eE+-]{0,30}")
 _START_OF_NUMBER = re.compile(rb"(?:(?<![\w)\]-])-)?(?:\d{1,30}\.?|(?<![\w.])\.)?\Z")
 # Only to tell the kinds of line apart, never to choose one.
 _PHASE = re.compile(r"\b(?i:train(?:ing)?|val(?:id|idation)?|eval(?:uation)?|test(?:ing)?|dev|best|final)(?![\w/.])")
+_PREFIX = re.compile(rf"({_PHASE.pattern}) \Z")
+_MAY_BE_DECIMAL = re.compile(r"[-+]?\d{1,3},\d{3}")
+_POINT = re.compile(r"\d\.\d")
 
 
 class Part(Enum):
@@ -64,15 +68,18 @@ class Reading:
     separator: str = ""
     """What stands between the objective's name and its value: `=`, `:` or a space."""
     before_objective: str = ""
-    cut: tuple[str, str] | None = None
-    """What a pattern took of the objective's number, and the whole of it."""
+    prefixes: list[str] = field(default_factory=list)
+    """For each of `objectives`, this has the word that makes a longer name of it, as in `train loss`, or nothing."""
+    units: dict[str, str] = field(default_factory=dict)
+    comma: str | None = None
+    """This is a value that counts and may have a decimal comma, such as 1,234."""
     is_valid: bool = True
 
     @property
-    def kind(self) -> tuple[object, ...]:
+    def kind(self) -> list[str]:
         """The same for the lines that one print statement writes."""
-        phases = frozenset(map(str.lower, _PHASE.findall(self.before_objective)))
-        return phases, self.separator, next(iter(self.metrics), None)
+        phases = sorted(set(map(str.lower, _PHASE.findall(self.before_objective))))
+        return [" ".join(phases) + self.separator, next(iter(self.metrics), "")]
 
 
 class LineReader:
@@ -99,9 +106,14 @@ class LineReader:
     def _fill(self, readings: list[Reading]) -> None:
         raise NotImplementedError
 
-    def _add(self, reading: Reading, name: str, text: str) -> bool:
-        """Whether it is the objective."""
+    def _add(self, reading: Reading, name: str, text: str, behind: str = "") -> bool:
+        """Returns True if it is the objective. `behind` is the text that follows the number."""
         value = float(text.replace(",", ""))
+        if name in self._wanted:
+            if unit := UNIT.match(behind):
+                reading.units[name] = unit[1]
+            if _MAY_BE_DECIMAL.fullmatch(text) and (text.lstrip("+-")[0] == "0" or not _POINT.search(reading.text)):
+                reading.comma = text
         if name != self._objective and name.lower() == self._step_name.lower():
             if not 0 <= value <= MAX_STEP:
                 reading.is_valid = False
@@ -112,6 +124,7 @@ class LineReader:
         elif name == self._objective:
             reading.metrics[name] = value
             reading.objectives.append(value)
+            reading.prefixes.append("")
             return True
         elif _is_name(name) and len(reading.metrics) < MAX_METRICS - 1:
             reading.metrics[name] = value
@@ -127,8 +140,7 @@ class CommonReader(LineReader):
         self._named = re.compile("|".join(rf"{leaf}(?<![\w/@-]{leaf})" for leaf in map(re.escape, self._leaves)))
         self._tokens = re.compile(
             rf"""["']([^"']{{1,{MAX_NAME_LENGTH}}}+)["'] ?: *+(?:(\{{)|["']?{_VALUE})"""
-            # `Epoch 3/10` and `Epoch [3/10]`: the step needs no separator.
-            rf"|{start}(?i:{re.escape(step_name)})(?: *+[=:] *+| ++|(?=\[))[\[#]? *+(?>({_NUMBER}))(?!\w|[.:-]\d)"
+            rf"|{_step_expression(step_name)}"
             # Only the objective and secondary metrics may hold spaces, do without one after the colon, or have nothing
             # but a space before their value: `train.py:42` and `took 3` are no metrics.
             rf"|{start}(?:({'|'.join(map(re.escape, self._wanted))})(?: *+([=:])|[ \t])"
@@ -155,9 +167,11 @@ class CommonReader(LineReader):
                     if len(parents) <= _MAX_NESTING and self._add(reading, "".join(parents) + key, key_value):
                         reading.separator, reading.before_objective = ":", reading.text[: match.start()]
                 elif (separator or objective != self._objective or reading.separator in ("", " ")) and self._add(
-                    reading, objective or name, value
+                    reading, objective or name, value, reading.text[match.end() : match.end() + 16]
                 ):
                     reading.separator, reading.before_objective = separator or " ", reading.text[: match.start()]
+                    if prefix := _PREFIX.search(reading.before_objective, max(0, match.start() - 16)):
+                        reading.prefixes[-1] = prefix[1]
 
 
 class PatternReader(LineReader):
@@ -187,6 +201,7 @@ class PatternReader(LineReader):
                 "named after the objective, or two unnamed groups for a metric's name and its value",
             )
         self._named = {step_name if name == "step" else name: group for name, group in named.items()}
+        self._step = None if step_name in self._named else re.compile(_step_expression(step_name, quoted=True))
 
     def may_hold_objective(self, lines: list[str]) -> bool:
         if self._objective not in self._named:
@@ -208,20 +223,26 @@ class PatternReader(LineReader):
                 for name, group in groups.items():
                     self._add_group(reading, name, text, *match.span(group))
                 position = max(match.end(), position + 1)
+            if reading.step is None and self._step and (found := self._step.search(reading.text)):
+                self._add(reading, self._step_name, found[1])
 
     def _add_group(self, reading: Reading, name: str, text: bytes, start: int, end: int) -> None:
-        taken = text[start:end].decode(errors="replace")
-        number = _PLAIN_NUMBER.fullmatch(taken.strip().rstrip(",;.%"))
-        if number and self._add(reading, name, number[0]):
+        """A group that holds a part of the objective's number, such as 7.5 of 7.5e-05, stands for all of it."""
+        taken, behind = text[start:end].decode(errors="replace"), text[end : end + 16].decode(errors="replace")
+        if not (number := _PLAIN_NUMBER.fullmatch(taken.strip().rstrip(",;.%"))):
+            return
+        before, after = _START_OF_NUMBER.search(text[max(0, start - 32) : start]), _REST_OF_NUMBER.match(text, end)
+        whole = (before[0].decode() if before else "") + taken + (after[0].decode().rstrip(".") if after else "")
+        if self._add(
+            reading, name, whole if name in self._wanted and _PLAIN_NUMBER.fullmatch(whole) else number[0], behind
+        ):
             reading.before_objective = text[:start].decode(errors="replace")
-            before, after = _START_OF_NUMBER.search(text[max(0, start - 32) : start]), _REST_OF_NUMBER.match(text, end)
-            whole = (before[0].decode() if before else "") + taken + (after[0].decode().rstrip(".") if after else "")
-            if (
-                _PLAIN_NUMBER.fullmatch(whole)
-                and float(whole.replace(",", "")) != reading.objectives[-1]
-                and whole != taken
-            ):
-                reading.cut = taken, whole
+
+
+def _step_expression(name: str, quoted: bool = False) -> str:
+    """In `Epoch 3/10` and `Epoch [3/10]`, the step needs no separator."""
+    start = rf"(?<!{_NAME_CHARACTER})(?i:{re.escape(name)})" + "[\"']?" * quoted
+    return rf"{start}(?: *+[=:] *+| ++|(?=\[))[\[#]? *+(?>({_NUMBER}))(?!\w|[.:-]\d)"
 
 
 def compile_pattern(pattern: str, field_name: str) -> "re2._Regexp":

@@ -1,4 +1,4 @@
-"""Reads reports out of the lines that an unchanged training script prints, and warns where that is ambiguous."""
+"""Reads reports out of the lines that an unchanged training script prints, and flags what is ambiguous."""
 
 import dataclasses
 import json
@@ -26,9 +26,13 @@ from rungwise.logs.lines import (
     quote,
     unread_line,
 )
+from rungwise.logs.units import check_units, convert
 
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 _UNREAD_LINES_TO_WARN = 3
 _MAX_SHAPES = 100
+_MAX_UNITS = 8
+_BOTH = ("first", "second")
 
 
 @dataclass
@@ -42,6 +46,15 @@ class _Context:
     round: int | None = None
     rounds_are_ranks: bool = False
     has_separator: bool = False
+    has_exact_name: bool | None = None
+    longer_name: str | None = None
+    """This is a name such as `train loss` that was left out, while the objective itself has yet to come."""
+    first_kind: list[str] | None = None
+    first_line: str | None = None
+    extremes: list[float] | None = None
+    """These are the lowest and the highest objective, which a script may print again as its best."""
+    units: list[list[str]] | None = None
+    """Each pair is a metric and a unit that it came in."""
     last: tuple[float | None, float] | None = None
     """The step and value of the latest objective."""
     held: float | None = None
@@ -65,7 +78,8 @@ class LogParser:
         if self._step_pattern and self._step_pattern.groups != 1:
             raise SpecError("spec.metrics.stepPattern", r"needs exactly one group, around the step: Train: (\d+)")
         self._context = _Context(**json.loads(context or "{}"))
-        self._first_line: Reading | None = None
+        self._decimal_mark, self._units = metrics.decimal_mark, metrics.units
+        check_units(spec)
         self._unread_shapes: Counter[str] = Counter()
         self._warnings: dict[str, str] = {}
         self._warned: set[WarningCode] = set()
@@ -75,8 +89,9 @@ class LogParser:
         return json.dumps({key: value for key, value in dataclasses.asdict(self._context).items() if value is not None})
 
     def parse(self, line: str) -> list[Report]:
-        readings = self._reader.read(line)
+        readings = self._reader.read(_DECIMAL_COMMA.sub(".", line) if self._decimal_mark == "comma" else line)
         for reading in readings:
+            self._choose_objective(reading)
             self._find_step(reading)
         reports = [report for reading in self._visible(readings) for report in self._reports(reading)][-MAX_BATCH:]
         if self._context.last is None:
@@ -97,7 +112,52 @@ class LogParser:
 
     def finish(self) -> list[Report]:
         """At the end of the log."""
+        context = self._context
+        if context.last is None and context.longer_name:
+            message = f"The log has no {self._objective}, only {self._names([context.longer_name])}."
+            return [Report(warnings={WarningCode.LONGER_NAME: message})]
         return list(self._release_held())
+
+    def _choose_objective(self, reading: Reading) -> None:
+        """Leaves out what only looks like the objective: a longer name that ends in it, or an echo."""
+        context, name = self._context, self._objective
+        if not reading.objectives or (self._lines and not _search(self._lines, reading.text)):
+            return
+        pairs = list(zip(reading.prefixes, reading.objectives, strict=True))
+        is_chosen = self._lines or (self._final_line and _search(self._final_line, reading.text))
+        if exact := [pair for pair in pairs if not pair[0]]:
+            pairs, context.has_exact_name = exact, context.has_exact_name or (reading.separator != " " or None)
+        elif context.has_exact_name and not is_chosen:
+            pairs = []
+        elif not is_chosen and all(prefix.lower().startswith("train") for prefix, _ in pairs):
+            context.longer_name, pairs = f"{pairs[0][0]} {name}", []
+        elif not is_chosen and context.longer_name and len(pairs) == 1:
+            both = self._names([context.longer_name, f"{pairs[0][0]} {name}"])
+            self._warn(WarningCode.LONGER_NAME, f"The log has no {name}, but {both}.")
+        if pairs and not is_chosen and self._is_aside(reading, pairs[-1][1]):
+            pairs = []
+        reading.prefixes, reading.objectives = [prefix for prefix, _ in pairs], [value for _, value in pairs]
+        if pairs:
+            reading.metrics[name] = pairs[-1][1]
+        else:
+            del reading.metrics[name]
+
+    def _is_aside(self, reading: Reading, value: float) -> bool:
+        """True for a line of another kind that repeats a known value, or is prose with a count in it."""
+        context = self._context
+        if context.last is None or reading.kind == context.first_kind or not math.isfinite(value):
+            return False
+        if reading.separator == " " and context.has_separator and value.is_integer():
+            return True
+        is_later = reading.step is not None and reading.step > (context.last[0] or 0)
+        digits = max(2, len(f"{value:.12f}".rstrip("0").partition(".")[2]))
+        return not is_later and any(
+            round(each, digits) == value for each in (context.last[1], *(context.extremes or ()))
+        )
+
+    def _names(self, names: list[str]) -> str:
+        quoted = [json.dumps(name) for name in names]
+        return f"{' and '.join(quoted)}. Set objective.metric to {' or '.join(quoted)}"
 
     def _take_last_step(self, lines: list[str]) -> None:
         name = self._step_name.lower()
@@ -117,9 +177,8 @@ class LogParser:
         is_unwanted = self._lines is not None and not _search(self._lines, reading.text)
         # `step` itself mostly counts batches, so it holds for later lines only as a heading.
         is_heading = not reading.metrics or self._step_name != "step" or self._step_pattern
-        if is_unwanted or (reading.separator == " " and context.has_separator):
-            reading.objectives.clear()
-            reading.metrics = {} if is_unwanted else {k: v for k, v in reading.metrics.items() if k != self._objective}
+        if is_unwanted:
+            reading.objectives, reading.metrics = [], {}
         if reading.step is not None:
             context.step = reading.step if is_heading else context.step
         elif reading.objectives and context.step is None and self._is_round(reading):
@@ -151,8 +210,9 @@ class LogParser:
 
     def _reports(self, reading: Reading) -> Iterator[Report]:
         context, step = self._context, reading.step
+        self._settle_numbers(reading)
         if reading.objectives:
-            value = reading.objectives[-1]
+            value = reading.metrics[self._objective]
             if self._final_line and _search(self._final_line, reading.text):
                 yield from self._release_held()
                 yield Report(None, reading.metrics, is_closing=True)
@@ -169,6 +229,8 @@ class LogParser:
                 del reading.metrics[self._objective]
             else:
                 context.held, context.last = None, (step, value if math.isfinite(value) else 0)
+                known = [context.last[1], *(context.extremes or ())]
+                context.extremes = [min(known), max(known)]
         if reading.metrics:
             yield Report(step, reading.metrics)
 
@@ -180,34 +242,49 @@ class LogParser:
             context.held = None
             yield Report(step, {self._objective: value})
 
+    def _settle_numbers(self, reading: Reading) -> None:
+        context = self._context
+        for name in reading.units.keys() & reading.metrics.keys():
+            if wanted := self._units.get(name):
+                reading.metrics[name] = convert(reading.metrics[name], reading.units[name], wanted)
+            elif (pair := [name, reading.units[name]]) not in (context.units or ()):
+                context.units = [*(context.units or ()), pair][:_MAX_UNITS]
+        if reading.comma and not self._decimal_mark:
+            self._warn(
+                WarningCode.DECIMAL_MARK,
+                f"In {quote(reading.text, reading.comma)}, set metrics.decimalMark to comma if {reading.comma} is "
+                f"{reading.comma.replace(',', '.')}, or to point if it is {int(reading.comma.replace(',', ''))}.",
+            )
+
     def _check(self, reading: Reading) -> None:
-        name, value, last = self._objective, reading.objectives[-1], self._context.last
-        if reading.cut:
-            self._warn(
-                WarningCode.NUMBER_CUT,
-                f"metrics.pattern cuts {name} short: it took {reading.cut[0]} from {reading.cut[1]}. "
-                r"Match the whole number, as ([-+]?[\d.]+(?:[eE][-+]?\d+)?) does.",
-            )
+        name, value, context = self._objective, reading.objectives[-1], self._context
         if other := [each for each in reading.objectives if not same_number(each, value)]:
-            self._warn(
-                WarningCode.TWICE_ON_A_LINE,
-                f"{name} stands twice in {quote(reading.text)}: {show(value)} was taken, and {show(other[0])} ignored. "
-                "Put more of its name in objective.metric, such as a word before it, or set metrics.pattern.",
-            )
-        first = self._first_line = self._first_line or reading
-        is_echo = last and reading.step is not None and reading.step == last[0] and same_number(value, last[1])
-        if not is_echo and WarningCode.TWO_KINDS_OF_LINE not in self._warned and reading.kind != first.kind:
-            taken = "Each was taken as a step" if reading.step is None else "The first in each step was taken"
+            found = f"{name} stands twice in {quote(reading.text)}, as {show(other[0])} and as {show(value)}"
+            names = list(dict.fromkeys(f"{prefix} {name}" for prefix in reading.prefixes if prefix))
+            remedy = f": {self._names(names)}" if names[1:] else ". Set metrics.pattern to capture the right one"
+            self._warn(WarningCode.TWICE_ON_A_LINE, f"{found}{remedy}.")
+        if context.first_kind is None or context.first_line is None:
+            context.first_kind, context.first_line = reading.kind, quote(reading.text)
+        # A line with a step of its own may gain a metric in front, and still be of the same kind.
+        is_later = reading.step is not None and context.last is not None and reading.step != context.last[0]
+        compared = 1 if is_later else 2
+        if reading.kind[:compared] != context.first_kind[:compared]:
+            lines = context.first_line, quote(reading.text)
+            patterns = [_telling_apart(name, *pair) for pair in (lines, lines[::-1])]
+            choices = [
+                f"to {json.dumps(each)} for the {which}" for each, which in zip(patterns, _BOTH, strict=True) if each
+            ]
             self._warn(
                 WarningCode.TWO_KINDS_OF_LINE,
-                f"{name} is printed in two kinds of line, {quote(first.text)} and {quote(reading.text)}. {taken}. "
-                "Set metrics.lines to a pattern that only the right kind matches.",
+                f"{name} is printed in two kinds of line, {lines[0]} and {lines[1]}. Set metrics.lines "
+                f"{', or '.join(choices) or 'to a pattern that only the right kind matches'}.",
             )
 
     def _note_unread(self, readings: list[Reading]) -> None:
         """A dump of the settings may name the objective too, but only a result comes again in the same shape."""
         for reading in readings:
             is_wanted = reading.part is not Part.BAR_TITLE and (not self._lines or _search(self._lines, reading.text))
+            is_wanted = is_wanted and not self._context.longer_name
             if self._objective in reading.text and is_wanted and len(self._unread_shapes) < _MAX_SHAPES:
                 self._unread_shapes[shape := re.sub(r"[\d\W]+", " ", reading.text[:200])] += 1
                 is_part_of_a_name = any(self._objective in name for name in reading.metrics)
@@ -218,6 +295,13 @@ class LogParser:
         if code not in self._warned:
             self._warned.add(code)
             self._warnings[code] = message
+
+
+def _telling_apart(name: str, line: str, other: str) -> str | None:
+    """Returns a pattern that is found in one quoted line and not in the other."""
+    words = [*re.findall(r"[A-Za-z][A-Za-z_]+", line), *(name + each for each in ("=", ":", " "))]
+    found = next((word for word in words if word in line and word not in other), None)
+    return found and re.sub(r"([^\w =:@/-])", r"\\\1", found)
 
 
 def _search(regex: "re2._Regexp", text: str) -> "re2._Match | None":

@@ -30,6 +30,7 @@ def view_attempt(pod: PodView, params: Params, log: str | None = None) -> Attemp
         can_be_kept=pod.over or (ending is not None and not pod.others_alive),
         freed_at=freed_at(pod),
         log=log,
+        image_digest=pod.image_digest,
         failure=diagnose(pod, params, log) if log is not None and (ending or pod.over) else None,
     )
 

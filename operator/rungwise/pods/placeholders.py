@@ -81,8 +81,11 @@ def undelivered(spec: TuningSpec) -> list[str]:
     if "*" in passed or ("trial", "paramsFile") in used or any("RUNGWISE_PARAMS" in text for text in texts):
         return []
     formulas = " ".join(filter(None, (text for each in spec.parameters for text in (each.expression, each.when))))
+    least = 1 if spec.max_trials == 1 else 2  # A rerun gives each of its settings as a single choice.
     tuned = (
-        each for each in spec.parameters if (each.float or each.int or len(each.choice or ()) > 1) and not each.hidden
+        each
+        for each in spec.parameters
+        if (each.float or each.int or len(each.choice or ()) >= least) and not each.hidden
     )
     return [each.name for each in tuned if each.name not in passed and each.name not in formulas]
 

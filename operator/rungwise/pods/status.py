@@ -1,5 +1,6 @@
 """The few facts that decisions need from a Kubernetes pod."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -31,6 +32,7 @@ class PodView:
     uid: str
     container: str
     template_hash: str | None = None
+    image_digest: str | None = None
     memory_limit: str | None = None
     node: str | None = None
     created_at: float = 0
@@ -67,7 +69,8 @@ def view_pod(pod: Manifest) -> PodView:
     name = training.get("name", "")
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     inits, mains = status.get("initContainerStatuses") or [], status.get("containerStatuses") or []
-    own = next((each.get("state") or {} for each in mains if each["name"] == name), {})
+    own_status: Manifest = next((each for each in mains if each["name"] == name), {})
+    own = own_status.get("state") or {}
     grace_ends_at = _time(metadata.get("deletionTimestamp"))
     causes = [conditions[kind] for kind in _DISRUPTIONS if _holds(conditions, kind)]
     disruption = causes[0] if causes else {}
@@ -82,6 +85,7 @@ def view_pod(pod: Manifest) -> PodView:
         uid=metadata["uid"],
         container=name,
         template_hash=annotations.get(TEMPLATE_ANNOTATION),
+        image_digest=re.sub(r".*[@/]", "", own_status.get("imageID") or "") or None,
         memory_limit=template.limits(training).get("memory"),
         node=node,
         created_at=created_at,

@@ -126,7 +126,7 @@ class _Fold:
         if value is None:
             self._add_other(report, at)
         elif is_after_final:
-            self._add_after_final(at, value)
+            self._add_after_final(at, value, has_step=report.step is not None)
         elif is_new and self.final:
             self._add_after_target(report, at, value)
         elif not math.isfinite(value):
@@ -247,6 +247,7 @@ class _Fold:
             same = next((each for each in points if each and same_number(each.value, value)), None)
             closing = CurvePoint(step=step, value=value, metrics=same.metrics if same else None)
             trial_warnings.withdraw(status, WarningCode.AFTER_FINAL)
+            trial_warnings.withdraw(status, WarningCode.EXTRA_VALUE)
         if closing is None:
             return
         if status.closing and not same_number(status.closing.value, closing.value):
@@ -260,15 +261,19 @@ class _Fold:
         if status.unpassed_rung:
             restore.pass_rung(status, late=True)
 
-    def _add_after_final(self, step: float, value: float) -> None:
-        after = self.steps_after_final
+    def _add_after_final(self, step: float, value: float, has_step: bool) -> None:
+        """A value without a step may be the true result. Only a script that reports several has simply trained on."""
+        after, status = self.steps_after_final, self.status
         if step > max([self.max_steps, *after]) and len(after) < STEPS_AFTER_FINAL:
             after.append(step)
-        if not trial_warnings.has(self.status, WarningCode.AFTER_FINAL):
+        if trains_on := has_step or (len(after) == STEPS_AFTER_FINAL and self.spec.metrics.source == "http"):
+            trial_warnings.withdraw(status, WarningCode.EXTRA_VALUE)
+        code = WarningCode.AFTER_FINAL if trains_on else WarningCode.EXTRA_VALUE
+        if not trial_warnings.has(status, code):
             self.curve.write_back()
-            result = result_of(self.spec.objective, self.status)
+            result = result_of(self.spec.objective, status)
             assert result is not None
-            self.warnings.after_final(result, value)
+            self.warnings.after_final(code, result, value)
 
     def _add_after_target(self, report: Report, step: float, value: float) -> None:
         """The trial runs on, so that it gets to save its model. A value that misses the target takes nothing back."""

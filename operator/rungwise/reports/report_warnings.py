@@ -54,7 +54,7 @@ class ReportWarnings:
         )
         trial_warnings.add(self._status, WarningCode.TWO_CLOSING_RESULTS, message)
 
-    def after_final(self, taken: CurvePoint, ignored: float) -> None:
+    def after_final(self, code: WarningCode, taken: CurvePoint, ignored: float) -> None:
         remedy = (
             "If it is a closing result, set metrics.finalLine. If it is printed several times in a step, set "
             "metrics.lines and metrics.step."
@@ -65,7 +65,7 @@ class ReportWarnings:
             f"{self._metric} kept coming after the final step: {show(taken.value)} from step {show(taken.step)} was "
             f"taken, and the later {show(ignored)} ignored. {remedy} If training is longer, raise maxSteps."
         )
-        trial_warnings.add(self._status, WarningCode.AFTER_FINAL, message)
+        trial_warnings.add(self._status, code, message)
 
     def target_lost(self, met_at: float, step: float, cause: str) -> None:
         message = (

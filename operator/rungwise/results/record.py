@@ -24,7 +24,7 @@ class Role(Enum):
     EARLIER = auto()
     """It belongs to a Tuning in warmStart."""
     ABANDONED = auto()
-    """It ran before a repair of the spec started the search over."""
+    """It ran before a repair of the spec, or a change of revision, started the search over."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Rungwise from Python: `Cluster().run(tuning)` or `Local().run(tuning)` gives `Results`."""
 
-from rungwise.api.errors import SpecError
+from rungwise.api.errors import RevisionChanged, SpecError
 from rungwise.sdk.archive import Archive
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.cluster import Cluster
@@ -21,6 +21,7 @@ __all__ = [
     "NotFound",
     "Refused",
     "Results",
+    "RevisionChanged",
     "RungwiseError",
     "SpecError",
     "Store",

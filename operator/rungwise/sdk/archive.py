@@ -6,22 +6,19 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 from rungwise.api.base import Manifest
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Tuning
 from rungwise.archive.bucket import Bucket, BucketError
 from rungwise.lifecycle import names
 from rungwise.pods.build import Site
 from rungwise.reports import journal
-from rungwise.sdk import manifests
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.errors import NotFound, Refused
 from rungwise.sdk.logs import LogRequest, archived_log
 from rungwise.sdk.results import Results
-from rungwise.sdk.store import Notify, Store, log_note
+from rungwise.sdk.store import Notify, Store, Submission, log_note
 from rungwise.validation.stored import read_tuning
 
 _POLL_SECONDS = 5
@@ -127,7 +124,7 @@ class Archive(Store):
     def _restore(self, backup: Backup) -> None:
         _refuse_changes()
 
-    def _submit(self, checked: manifests.Checked, code: Path | None, old: Tuning | None, replace: bool) -> None:
+    def _submit(self, submission: Submission) -> None:
         _refuse_changes()
 
     def _submit_beside(self, original: Results, manifest: Manifest) -> None:

@@ -15,7 +15,6 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Tuning
 from rungwise.archive import layout
 from rungwise.archive.bucket import CLOUD_PREFIXES, Bucket, BucketError
 from rungwise.lifecycle import names
@@ -23,10 +22,11 @@ from rungwise.pods import template
 from rungwise.pods.build import Site
 from rungwise.sdk import manifests, snapshot
 from rungwise.sdk.backup import Backup
+from rungwise.sdk.changes import answer
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.logs import LogRequest, archived_log
 from rungwise.sdk.results import Results
-from rungwise.sdk.store import Notify, Store, log_note
+from rungwise.sdk.store import Notify, Store, Submission, log_note
 from rungwise.validation.stored import read_tuning
 
 _PATIENCE_SECONDS = 600
@@ -120,25 +120,33 @@ class Cluster(Store):
     def _read_tuning(self, name: str) -> Manifest | None:
         return self._api.get(self._path("tunings", name))
 
-    def _submit(self, checked: manifests.Checked, code: Path | None, old: Tuning | None, replace: bool) -> None:
+    def _submit(self, submission: Submission) -> None:
+        checked, code, old, replace, on_change, beside = submission
         manifest, name = checked.manifest, checked.tuning.name
         if (given := checked.tuning.metadata.namespace) not in (None, self.namespace):
             raise SpecError("metadata.namespace", f"is {given!r}, but the namespace in use is {self.namespace!r}.")
         if old:
-            manifests.check_edit(old, checked.tuning.spec)
+            manifests.check_edit(old.tuning, checked.tuning.spec)
         config_map = snapshot.config_map(checked.tuning, code, self._notify) if code else None
+        if config_map:
+            manifest = snapshot.with_code(manifest, config_map["metadata"]["name"])
+        if fingerprints := snapshot.fingerprints(manifest["spec"], code, beside):
+            manifest["spec"]["fingerprints"] = fingerprints
+        if old:
+            manifest["spec"] |= answer(old, manifest["spec"], on_change, self._notify)
+        for other in beside:
+            self._notify(f"Applied the {other['kind']} {self.apply(other)['metadata']['name']}.")
         if replace:
             self.delete(name)
             manifest["metadata"].get("annotations", {}).pop(ORIGIN_ANNOTATION, None)
         if config_map:
-            manifest = snapshot.with_code(manifest, config_map["metadata"]["name"])
             self.apply(config_map)  # Before the Tuning, so that no pod waits for it.
         with _needing_the_crds():
             stored = self.apply(manifest)
         if config_map:
             self._give_to(stored, config_map)
         if stored["spec"].get("suspend") and not checked.tuning.spec.suspend:
-            self.resume(name)
+            self._edit(name, {"suspend": None})
 
     def _submit_beside(self, original: Results, manifest: Manifest) -> None:
         """Shipped code is copied, since it goes when its own Tuning does."""

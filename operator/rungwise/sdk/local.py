@@ -1,6 +1,7 @@
 """Tunings that run as processes on this machine, and are saved in a folder."""
 
 import contextlib
+import dataclasses
 import json
 import shlex
 import shutil
@@ -18,14 +19,17 @@ from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
 from rungwise.lifecycle import names
 from rungwise.local import folder as files
+from rungwise.local.code import Code, without_files
 from rungwise.local.machine import Machine, adapt, find_gpus
+from rungwise.pods import template
 from rungwise.reports import journal
 from rungwise.sdk import bundled, manifests
 from rungwise.sdk.backup import Backup
+from rungwise.sdk.changes import OnChange, answer, with_revision
 from rungwise.sdk.errors import ManifestError, Refused
 from rungwise.sdk.logs import LogRequest
 from rungwise.sdk.results import Results
-from rungwise.sdk.store import Folder, Notify, Store, log_note
+from rungwise.sdk.store import Folder, Notify, Store, Submission, log_note
 
 if TYPE_CHECKING:
     from rungwise.local.runner import Runner
@@ -49,8 +53,10 @@ class Local(Store):
         self._flag = "--local" if is_default else f"--dir {shlex.quote(str(folder))}"
         self._runners: dict[str, Runner] = {}
 
-    def run(self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False) -> Results:
-        name = self.submit(tuning, code, replace)
+    def run(
+        self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False, on_change: OnChange = None
+    ) -> Results:
+        name = self.submit(tuning, code, replace, on_change)
         try:
             return self.wait(name)
         finally:
@@ -65,12 +71,14 @@ class Local(Store):
         if self.is_running(name) or not self.results(name).finished:
             super().suspend(name)
 
-    def resume(self, name: str) -> None:
+    def resume(self, name: str, on_change: OnChange = None) -> None:
         """If no process runs the Tuning, this one takes it up."""
-        super().resume(name)
-        if not self.is_running(name):
-            stored = self._require(name)
-            self.submit(stored, code=self._workdir(stored))
+        if self.is_running(name):
+            super().resume(name, on_change)
+            return
+        old = self.results(name)
+        checked = manifests.check(old.manifest | {"spec": old.manifest["spec"] | {"suspend": None}}, started=True)
+        self._submit(Submission(checked, Path(self._workdir(old.manifest)).absolute(), old, on_change=on_change))
 
     def is_running(self, name: str) -> bool:
         self._require(name)
@@ -103,13 +111,20 @@ class Local(Store):
     def _read_tuning(self, name: str) -> Manifest | None:
         return self._folder(name).tuning()
 
-    def _submit(self, checked: manifests.Checked, code: Path | None, old: Tuning | None, replace: bool) -> None:
+    def _submit(self, submission: Submission) -> None:
         from rungwise.local.runner import Runner  # Slow to import, and commands that only read have no use for it.
 
-        machine = Machine(code or Path.cwd(), find_gpus(), bundled.CLIENT.parent)
-        spec, notes = adapt(checked.manifest["spec"], machine, old.spec if old and old.status.spec_locked else None)
+        checked, workdir, old, replace, on_change, beside = submission
+        machine = Machine(workdir or Path.cwd(), find_gpus(), bundled.CLIENT.parent)
+        earlier = old.tuning.spec if old and old.tuning.status.spec_locked else None
+        spec, notes = adapt(checked.manifest["spec"], machine, earlier)
+        notes += [f"The {each['kind']} beside the Tuning is skipped: it needs a cluster." for each in beside]
+        code = self._code(checked.tuning, machine.workdir)
+        files_before = old.tuning.spec.fingerprints if old else {}
+        spec["fingerprints"] = without_files(spec.get("fingerprints", {})) | code.fingerprints(files_before)
         if old:
-            manifests.check_edit(old, TuningSpec.model_validate(spec))
+            manifests.check_edit(old.tuning, TuningSpec.model_validate(spec))
+            spec |= answer(old, spec, on_change, self._notify)
         for note in notes:
             self._notify(note)
         metadata = checked.manifest["metadata"]
@@ -126,12 +141,23 @@ class Local(Store):
                 folder.create()
             folder.apply_edits()
             stored = folder.tuning() or files.created(checked.manifest | {"spec": spec})
+            if old and "status" in stored and "revisions" not in stored["status"]:
+                stored = stored | {"status": with_revision(old).to_dict()}
             folder.save(files.revised(stored, spec=spec, metadata=stored["metadata"] | {"annotations": annotations}))
-            self._runners[folder.name] = Runner(folder, lock, machine)
+            code.freeze()
+            self._runners[folder.name] = Runner(folder, lock, dataclasses.replace(machine, code=code))
             unless_started.pop_all()
 
     def _submit_beside(self, original: Results, manifest: Manifest) -> None:
-        self.submit(manifest, code=self._workdir(original.manifest))
+        workdir, stored = self._workdir(original.manifest), original.tuning.spec.fingerprints
+        now = self._code(original.tuning, Path(workdir)).fingerprints(stored)
+        if changed := [name for name in now if stored and stored.get(name) != now[name]]:
+            self._notify(f"This runs today's code: {', '.join(changed[:5])} changed since {original.tuning.name} ran.")
+        self.submit(manifest, code=workdir)
+
+    def _code(self, tuning: Tuning, workdir: Path) -> Code:
+        container = template.training_container(template.pod_spec(tuning.spec), tuning.spec.container)
+        return Code(self._folder(tuning.name).code, workdir, container["command"])
 
     def _workdir(self, stored: Manifest) -> str:
         workdir: str = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")
@@ -233,5 +259,5 @@ def _read_log(folder: files.Folder, request: LogRequest) -> Iterator[bytes]:
 def _clear(folder: files.Folder) -> None:
     (folder.path / "tuning.json").unlink(missing_ok=True)
     folder.reports.unlink(missing_ok=True)
-    for part in ("trials", "logs", "edits", "pods"):
+    for part in ("trials", "logs", "edits", "pods", "code"):
         shutil.rmtree(folder.path / part, ignore_errors=True)

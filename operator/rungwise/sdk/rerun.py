@@ -15,7 +15,7 @@ from rungwise.pods.placeholders import as_text, escape, has_placeholder, passes_
 from rungwise.search import Params, Space
 
 _FOR_THE_SEARCH = {"scheduler", "budget", "confirm", "constraints", "initialPoints", "warmStart"}
-_FOR_THE_SEARCH |= {"parallelism", "timeout", "suspend", "ttlAfterFinished"}
+_FOR_THE_SEARCH |= {"parallelism", "timeout", "suspend", "ttlAfterFinished", "revisionAnswer"}
 _LENGTH = re.compile(
     r"(?i)((^|[._-])(n|num|max|total|train|training|boost)|^|\.)[_-]?(epoch|step|iter|round|estimator)\w*$"
 )
@@ -71,7 +71,9 @@ def _set_other(old: TuningSpec, spec: Manifest, name: str, value: JsonValue) -> 
             return str(was)
     if close := get_close_matches(name, [parameter.name for parameter in old.parameters], n=1, cutoff=0.8):
         raise SpecError("--set", f"unknown parameter {name!r}. Did you mean {close[0]!r}?")
-    spec["parameters"].append({"name": name, "value": value} | ({"type": "float"} if isinstance(value, float) else {}))
+    spec["parameters"].append(
+        {"name": name, "choice": [value]} | ({"type": "float"} if isinstance(value, float) else {})
+    )
     arguments = [text for _, text, is_argument in template.texts(container) if is_argument and has_placeholder(text)]
     if passes_parameters(old) and not any("*)" in text or "paramsFile" in text for text in arguments):
         if not arguments or any(" " in text for text in arguments):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rungwise.api.base import Manifest, show, whole
 from rungwise.api.errors import SpecError
-from rungwise.api.reasons import Reason, TuningPhase
+from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
 from rungwise.lifecycle.names import trial_index
@@ -59,7 +59,7 @@ class Results:
         stored = self.tuning.status
         if not (self.is_current and stored.finished):
             return False
-        return stored.reason == Reason.INVALID_SPEC or all(
+        return stored.reason in NEEDS_AN_EDIT or all(
             trial.status.finished and not trial.retry_is_due for trial in self.trials
         )
 
@@ -71,6 +71,8 @@ class Results:
     def best(self) -> Best:
         """Raises NoResult while there is none."""
         stored = self.tuning.status
+        if stored.reason == Reason.AMBIGUOUS_RESULT and self.is_current:
+            raise NoResult(f"{self.tuning.name} has no winner until this is settled. {stored.message}")
         best = self.state.best or stored.best
         if best is None:
             raise NoResult(f"No trial of {self.tuning.name} has a value. {stored.message or ''}".strip())
@@ -227,6 +229,7 @@ class Results:
             "step": None if status.step is None else whole(status.step),
             **{f"params.{each.name}": params.get(each.name) for each in self.tuning.spec.parameters},
             **{f"metrics.{name}": values.get(name) for name in metrics},
+            "revision": status.revision,
             "attempts": status.attempts,
             "seconds": status.run_seconds,
             "gpuSeconds": status.gpu_seconds,

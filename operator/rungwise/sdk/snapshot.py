@@ -4,10 +4,11 @@ import base64
 import copy
 import gzip
 import io
+import json
 import os
 import subprocess
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rungwise.api import GROUP, TUNING_LABEL, hashes
@@ -15,10 +16,13 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.tuning import Tuning
 from rungwise.lifecycle import names
+from rungwise.local.code import name_files, signature, without_files
 from rungwise.pods import template
 from rungwise.sdk import bundled
 from rungwise.sdk.errors import ManifestError
 
+FUNCTION = "the function or what it takes along"
+"""This names the fingerprint of a function that `tune` has packed."""
 LABEL = f"{GROUP}/code"
 VOLUME = "rungwise-archive"
 MAX_PACKED_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
@@ -37,6 +41,29 @@ def config_map(tuning: Tuning, folder: Path, notify: Callable[[str], None]) -> M
     archive = base64.b64encode(packed := _pack(folder, files)).decode()
     notify(f"Shipping {len(files)} files of {folder.name}/ and the client: {len(packed) / 1000:.0f} kB.")
     return holding(tuning.name, {_FILE: archive})
+
+
+def fingerprints(spec: Manifest, folder: Path | None, beside: Sequence[Manifest]) -> dict[str, str]:
+    """Returns the spec's own, and those of the shipped files and of the ConfigMaps that come with the Tuning."""
+    found: dict[str, str] = spec.get("fingerprints", {})
+    if folder and FUNCTION not in found:
+        files = (file for file in source_files(folder) if _may_decide_results(folder / file))
+        nearest_first = sorted(files, key=lambda file: len(file.parts))
+        found = without_files(found) | name_files(
+            {each.as_posix(): signature(folder / each) or "" for each in nearest_first}
+        )
+    for each in beside:
+        name = each.get("metadata", {}).get("name")
+        if each["kind"] == "ConfigMap" and json.dumps(name) in json.dumps(spec["template"]):
+            entries = (each.get("data") or {}) | (each.get("binaryData") or {})
+            found = found | {f"{key} in the ConfigMap {name}": hashes.digest(value) for key, value in entries.items()}
+    return found
+
+
+def _may_decide_results(file: Path) -> bool:
+    """A Tuning's own manifest often lies among the code, and more trials are no other code."""
+    is_manifest = file.suffix in (".yaml", ".yml", ".json") and f"{GROUP}/v1".encode() in file.read_bytes()
+    return not is_manifest and file.suffix not in (".md", ".rst", ".ipynb", ".html")
 
 
 def holding(tuning_name: str, binary_data: dict[str, str]) -> Manifest:

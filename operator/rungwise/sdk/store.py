@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import JsonValue
 
@@ -20,8 +20,9 @@ from rungwise.api.tuning import Tuning
 from rungwise.api.values import identity
 from rungwise.pods import shared_log
 from rungwise.results.record import Role
-from rungwise.sdk import manifests
+from rungwise.sdk import manifests, steered
 from rungwise.sdk.backup import Backup
+from rungwise.sdk.changes import OnChange, answer
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.logs import LogCutShort, LogRequest
 from rungwise.sdk.rerun import rerun_manifest
@@ -33,6 +34,17 @@ from rungwise.validation.stored import read_tuning
 Notify = Callable[[str], None]
 Folder = str | PathLike[str]
 log_note: Notify = logging.getLogger("rungwise").warning
+
+
+class Submission(NamedTuple):
+    checked: manifests.Checked
+    code: Path | None
+    old: Results | None
+    """This is the Tuning that it updates."""
+    replace: bool = False
+    """True if there is a namesake to delete, once all checks have passed."""
+    on_change: OnChange = None
+    beside: Sequence[Manifest] = ()
 
 
 class Store(ABC):
@@ -48,21 +60,35 @@ class Store(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False) -> Results:
+    def run(
+        self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False, on_change: OnChange = None
+    ) -> Results:
         """Submit a Tuning and wait for its end."""
-        return self.wait(self.submit(tuning, code, replace))
+        return self.wait(self.submit(tuning, code, replace, on_change))
 
-    def submit(self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False) -> str:
-        """Create a Tuning, or update and carry on its namesake, and return the name. `replace` deletes that first."""
+    def submit(
+        self,
+        tuning: Tuning | Manifest,
+        code: Folder | None = None,
+        replace: bool = False,
+        on_change: OnChange = None,
+        beside: Sequence[Manifest] = (),
+    ) -> str:
+        """Create a Tuning, or update and carry on its namesake, and return the name. `replace` deletes that first.
+
+        If the namesake has results of other code or settings, `on_change` must say what becomes of them.
+        `beside` are other objects to apply with it, on a cluster.
+        """
         if code is not None and not Path(code).is_dir():
             raise ManifestError(f"{code} is not a folder.")
-        checked = manifests.check(tuning, started=True)
-        name = checked.tuning.name
-        old = self._read_tuning(name)
-        kept = read_tuning(old)[0] if old and not replace else None
-        manifests.check_size(checked.manifest["spec"], kept)
-        manifests.check_new_points(checked, kept)
-        self._submit(checked, Path(code).absolute() if code is not None else None, kept, replace and old is not None)
+        given = manifests.check(tuning, started=True)
+        old = self._read_tuning(name := given.tuning.name)
+        kept = self.results(name) if old and not replace else None
+        checked = manifests.check(steered.merged(given.manifest, old if kept else None, self._notify), started=True)
+        manifests.check_size(checked.manifest["spec"], kept.tuning if kept else None)
+        manifests.check_new_points(checked, kept.tuning if kept else None)
+        folder = Path(code).absolute() if code is not None else None
+        self._submit(Submission(checked, folder, kept, replace and old is not None, on_change, beside))
         return name
 
     def wait(self, name: str, timeout: float | None = None) -> Results:
@@ -90,8 +116,9 @@ class Store(ABC):
     def suspend(self, name: str) -> None:
         self._edit(name, {"suspend": True})
 
-    def resume(self, name: str) -> None:
-        self._edit(name, {"suspend": None})
+    def resume(self, name: str, on_change: OnChange = None) -> None:
+        results = self.results(name)
+        self._edit(name, {"suspend": None} | answer(results, results.manifest["spec"], on_change, self._notify))
 
     def extend(
         self,
@@ -200,8 +227,10 @@ class Store(ABC):
             if (phase := chosen[0].status.phase) not in (TrialPhase.FAILED, TrialPhase.CANCELLED):
                 raise Refused(f"{chosen[0].name} is {phase}; only a failed or cancelled trial can be retried.")
             if not results.state.in_search(chosen[0]):
-                raise Refused(f"{chosen[0].name} ran before the spec was repaired, and is no part of the search now.")
+                raise Refused(f"{chosen[0].name} ran before the search started over, and is no part of it now.")
         chosen = [each for each in chosen if results.state.in_search(each)]
+        if chosen and results.state.revisions.change:  # Mending a crash is no reason to doubt the trials that ran.
+            self._edit(name, answer(results, results.manifest["spec"], "keep", self._notify))
         for each in chosen:
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen
@@ -285,8 +314,7 @@ class Store(ABC):
     def _read_tuning(self, name: str) -> Manifest | None: ...
 
     @abstractmethod
-    def _submit(self, checked: manifests.Checked, code: Path | None, old: Tuning | None, replace: bool) -> None:
-        """`old` is the Tuning that this one updates. With `replace` there is one to delete, once all checks pass."""
+    def _submit(self, submission: Submission) -> None: ...
 
     @abstractmethod
     def _submit_beside(self, original: Results, manifest: Manifest) -> None:

@@ -26,6 +26,7 @@ class Search:
         self._algorithm = spec.search.algorithm
         self._space = space
         self._seed = seed
+        self._first: list[Params] = []
         self._history = History(space, rung_steps, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
 
     def observe(self, number: int, result: TrialResult) -> None:
@@ -35,6 +36,10 @@ class Search:
     def skip_initial_points(self, places: Iterable[int]) -> None:
         for place in places:
             del self._history.backlog.points[place]
+
+    def try_first(self, points: Iterable[Params]) -> None:
+        """They come after the initial points."""
+        self._first = [{name: point[name] for name in point if name in self._space.searched} for point in points]
 
     def learns_from(self, number: int) -> bool:
         """True if the sampler has any use for that result."""
@@ -68,6 +73,8 @@ class Search:
         for place in [place for place in waiting if place not in self._space.misfits]:
             yield from self._draws(Random(f"{self._seed}/{place}"), DRAWS_BEFORE_SWEEP, waiting[place])
             del waiting[place]  # None of its draws was new, and the next time they would be the same.
+        for point in self._first:
+            yield from self._draws(Random(self._seed), 1, point)
 
     def _proposed(self, number: int, rng: Random) -> Iterator[Params]:
         if not self._space.searched:

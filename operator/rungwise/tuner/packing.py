@@ -11,7 +11,7 @@ import sysconfig
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -22,6 +22,7 @@ SCRIPT = "rungwise_function.py"
 MAX_BYTES = 1_000_000_000
 MAX_PACKED_BYTES_ON_A_CLUSTER = 900_000
 _MAX_BYTES_ON_A_CLUSTER = 40_000_000
+_PLACES = {"__file__", "__path__", "__firstlineno__", "__cached__", "__spec__", "__loader__"}
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 _SCRIPT = """try:  # So that a reused pod loads them only once.
 {imports}
@@ -80,6 +81,38 @@ def pack(function: Callable[..., object], settings: dict[str, object], for_clust
     library = Path(cloudpickle.__file__).parent.glob("*.py") if for_cluster else ()
     files = {SCRIPT: script.encode(), "function.pickle": pickled, "function.json": json.dumps(about).encode()}
     return files | {f"cloudpickle/{file.name}": file.read_bytes() for file in library}
+
+
+class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves out what differs between two runs of the same program: places in files, the order of sets, addresses."""
+
+    def persistent_id(self, thing: Any) -> object:
+        if type(thing) is str:  # As new bytes, since a pickle also shows which equal strings are one object.
+            return (
+                b"" if thing in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID else thing.encode(errors="replace")
+            )
+        if type(thing) is CodeType:
+            names = thing.co_names, thing.co_varnames, thing.co_freevars, thing.co_argcount
+            return fingerprint([thing.co_code, list(thing.co_consts), repr(names)]).encode()
+        if type(thing) in (set, frozenset):
+            return "".join(
+                sorted(repr(each) if type(each) in (str, int) else fingerprint(each) for each in thing)
+            ).encode()
+        if type(thing) is dict and thing.keys() & _PLACES:
+            return [[key, value] for key, value in thing.items() if key not in _PLACES]
+        if type(thing).__module__ == "torch.storage":
+            return bytes(
+                sys.modules["torch"].empty(0, dtype=sys.modules["torch"].uint8).set_(thing.untyped().cpu()).numpy()
+            )
+        return None
+
+
+def fingerprint(thing: object, for_cluster: bool = False) -> str:
+    """Returns a hash of a function's code and of all that it takes along."""
+    found = hashlib.sha256()
+    with _own_modules_by_value() if for_cluster else contextlib.nullcontext():
+        _Fingerprinter(SimpleNamespace(write=found.update)).dump(thing)
+    return found.hexdigest()[:10]
 
 
 def digest(files: dict[str, bytes]) -> str:

@@ -7,6 +7,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,8 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import TrialPhase
 from rungwise.local.folder import Folder
-from rungwise.sdk import FunctionError, Local, Results, Store, manifests
+from rungwise.sdk import FunctionError, Local, Results, Store, manifests, snapshot
+from rungwise.sdk.changes import OnChange
 from rungwise.tuner import manifest as tunings
 from rungwise.tuner import packing
 from rungwise.tuner.space import parameters
@@ -39,6 +41,8 @@ def tune(
     cluster: Store | None = None,
     image: str | None = None,
     name: str | None = None,
+    on_change: OnChange = None,
+    replace: bool = False,
     quiet: bool = False,
     **spec: Any,
 ) -> Results:
@@ -50,6 +54,7 @@ def tune(
     trials, parallelism, gpus: how many trials in all, how many at a time, and how many GPUs each one gets.
     cluster, image: a `Cluster()` and an image to run there. By default it runs here, and is saved in `.rungwise/`.
     name: carries on the Tuning of this name, if there is one. By default each call makes a new one.
+    on_change: "keep" or "restart", for that Tuning's results if the function has changed. `replace` deletes them.
     spec: any other field of a Tuning, such as `budget={"gpuTime": "2h"}` or `confirm={"top": 3}`.
 
     An interrupt suspends the Tuning, and returns the results so far.
@@ -73,8 +78,11 @@ def tune(
     manifest = tunings.build(name, own, spec)
     settings = {"metric": manifest["spec"]["objective"]["metric"], "keys": [keys for keys, _ in found]}
     files = packing.pack(function, settings, for_cluster=not isinstance(store, Local))
+    own_code = {snapshot.FUNCTION: packing.fingerprint(function, for_cluster=not isinstance(store, Local))}
+    manifest["spec"]["fingerprints"] = manifest["spec"].get("fingerprints", {}) | own_code
+    submit = partial(store.submit, manifest, replace=replace, on_change=on_change)
     try:
-        say(*_submit(store, manifest, files, image, is_new=name not in taken))
+        say(*_submit(store, submit, manifest, files, image, is_new=replace or name not in taken))
         updates = _with_failures(store, name, say)
         results = _last(updates) if quiet else progress.show_progress(updates, to_stderr=False)
     except KeyboardInterrupt:
@@ -108,7 +116,14 @@ def _free_name(function: object, taken: set[str]) -> str:
     return next(name for number in count(1) if (name := f"{stem}-{number}") not in taken)
 
 
-def _submit(store: Store, manifest: Manifest, files: dict[str, bytes], image: str | None, is_new: bool) -> list[str]:
+def _submit(
+    store: Store,
+    submit: Callable[..., str],
+    manifest: Manifest,
+    files: dict[str, bytes],
+    image: str | None,
+    is_new: bool,
+) -> list[str]:
     """Returns what to tell the user."""
     name = manifest["metadata"]["name"]
     if isinstance(store, Local):
@@ -118,19 +133,17 @@ def _submit(store: Store, manifest: Manifest, files: dict[str, bytes], image: st
         if not folder.is_foreign():  # Otherwise `submit` refuses it.
             folder.create()
             packing.write(files, path)
-        store.submit(manifest)
+        submit()
     else:
         tunings.run_in_image(manifest, image)
         checked = manifests.check(manifest, started=not is_new)
         with tempfile.TemporaryDirectory() as temporary:
             packing.write(files, path := Path(temporary, "function"))
-            store.submit(manifest, code=path)
+            submit(code=path)
     spec = checked.tuning.spec
     aim = f"{'lowest' if spec.objective.mode == 'min' else 'highest'} {spec.objective.metric}"
     hardware = text.count(spec.gpus.count, "GPU") if spec.gpus.count else "no GPU (gpus=0)"
     lines = [f"{name} {store.place} looks for the {aim}. Each trial gets {hardware}."]
-    if not is_new:
-        lines.append("It carries on, so its earlier results count. If the function has changed, use a new name.")
     return lines + [f"Warning: {each}" for each in checked.warnings]
 
 

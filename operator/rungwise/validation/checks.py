@@ -6,6 +6,7 @@ from rungwise.api.base import Manifest, show
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.tuning import Tuning
+from rungwise.api.warnings import WarningCode
 from rungwise.lifecycle import transitions
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.confirm import read_baseline
@@ -40,11 +41,20 @@ def check_spec(
         if scheduler.may_pause:
             raise SpecError("spec.metrics.source", "a script that only prints cannot be told to pause; use http.")
         LogParser(spec)
-    elif given := spec.metrics.to_dict().keys() & {"pattern", "stepPattern", "lines", "finalLine"}:
+    elif given := spec.metrics.to_dict().keys() & {
+        "pattern",
+        "stepPattern",
+        "lines",
+        "finalLine",
+        "decimalMark",
+        "units",
+    }:
         raise SpecError(f"spec.metrics.{min(given)}", "is used only with source: stdout.")
     _check_objective(spec.objective, rungs=len(scheduler.brackets[0]))
     _check_template(spec, allowed_service_accounts)
     runtime_type(spec).check(spec)
+    if not started and WarningCode.UNREAD_PARAMETER not in spec.accept_warnings and (found := spec_warnings(spec)):
+        raise SpecError("spec.template", found[0])
     space = Space(spec, started=started)
     if spec.confirm:
         _check_baseline(spec, space)

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from rungwise.api.base import show
 from rungwise.api.spec import Parameter
 from rungwise.api.trial import Trial
+from rungwise.lifecycle.revisions import describe
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import NoResult, Results
 from rungwise.views import summary, text
@@ -28,6 +29,11 @@ def caveats(all_results: Sequence[Results]) -> list[str]:
         found.append("Their objectives differ, so their best values cannot be compared.")
     elif len({spec.max_steps for spec in specs}) > 1:
         found.append("Their trials train for different numbers of steps.")
+    first, *others = all_results
+    for other in others:
+        old, new = (each.state.revisions.parts for each in (first, other))
+        if old and new and (differences := describe(old, new)):
+            found.append(f"From {first.tuning.name} to {other.tuning.name}, {differences}.")
     return found + [f"Warning for {each.tuning.name}: {warning}" for each in all_results for warning in each.warnings]
 
 
@@ -61,6 +67,7 @@ def _tuning(results: Results, now: float) -> dict[str, str]:
         "best": show(best.value) + " (provisional)" * best.provisional if best else "",
         "best trial": best.trial if best else "",
         "trials": summary.counts(results),
+        "revision": results.state.revisions.current or "",
         "search": spec.search.algorithm,
         "scheduler": results.state.scheduler.label,
         "maxSteps": text.number(spec.max_steps),
@@ -78,6 +85,7 @@ def facts(results: Results, trial: Trial) -> dict[str, str]:
         "state": text.state(trial),
         "result": text.number(status.value),
         "step": text.number(status.step),
+        "revision": (summary.revision(results, trial) or "").removeprefix("Revision "),
         "attempts": str(status.attempts),
         "ran for": text.duration(status.run_seconds),
         **{f"params.{name}": _value(value) for name, value in results.params(trial).items()},

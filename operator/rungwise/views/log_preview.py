@@ -8,12 +8,14 @@ from rungwise.api.reasons import Reason, TrialPhase, TuningPhase
 from rungwise.api.report import Report
 from rungwise.api.trial import TrialStatus
 from rungwise.api.tuning import Tuning
-from rungwise.lifecycle import moves, transitions, warnings
+from rungwise.api.warnings import WarningCode
+from rungwise.lifecycle import ambiguity, moves, transitions, warnings
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.logs.lines import plain, quote
 from rungwise.logs.parser import LogParser
+from rungwise.reports import trial_warnings
 from rungwise.reports.report_warnings import missing_objective
 from rungwise.views import text
 
@@ -36,7 +38,7 @@ class LogPreview:
     status: TrialStatus
     warnings: list[str]
     problem: str | None
-    """Why the trial would fail."""
+    """Why the trial would fail, or the search would stop."""
 
     def to_dict(self) -> Manifest:
         rows = [
@@ -84,15 +86,18 @@ def preview_log(tuning: Tuning, log: Iterable[str]) -> LogPreview:
         take(count, plain(line), parser.parse(line))
     take(count, "(shown in a bar, and unchanged)", parser.finish())
 
-    status, problem = trial.status, None
+    status, problem = transitions.with_attempt(trial.status, log_context=parser.context), None
     if status.phase is TrialPhase.FAILED or (status.finished and status.value is None):
         problem = status.message
     elif status.value is None:
         problem = missing_objective(state.spec, status, "\n".join(row.text for row in rows[-1:]))
-        status.warnings, status.warning_codes = [], None
+        trial_warnings.withdraw(status, WarningCode.NO_OBJECTIVE_YET)
     else:
         status = transitions.succeed(state, status, 0)
     state.put(trial.with_status(status))
     ending = (TuningPhase.FAILED, Reason.NO_RESULT) if problem else (TuningPhase.SUCCEEDED, Reason.COMPLETED)
+    if question := ambiguity.question(state):
+        question = question.removeprefix(f"{trial.name}: ")
+        problem, ending = f"The search would stop. {question}", (TuningPhase.FAILED, Reason.AMBIGUOUS_RESULT)
     found = [each.removesuffix(f" (in {trial.name})") for each in warnings.result_warnings(state, *ending)]
     return LogPreview(metric, rows, count, status, found, problem)

@@ -1,9 +1,10 @@
 """Sentences about a Tuning and its trials, shared by the live view, the plain commands and the report."""
 
 from collections import Counter
+from itertools import takewhile
 
 from rungwise.api.base import show
-from rungwise.api.reasons import BLOCKERS, Reason, TrialPhase
+from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
 from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import budget, endings
@@ -213,7 +214,8 @@ def schedule(results: Results, trial: Trial) -> list[str]:
 
 def conclusion(results: Results, now: float) -> list[str]:
     status = results.tuning.status
-    lines = [f"{results.tuning.name} {status.phase.lower()} after {text.duration(elapsed(results, now))}"]
+    verb = "stopped to ask" if status.reason in QUESTIONS else status.phase.lower()
+    lines = [f"{results.tuning.name} {verb} after {text.duration(elapsed(results, now))}"]
     lines[0] += f" ({status.reason}): {counts(results)}."
     if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED) and not results.verdict:
         lines.append(status.message or "")
@@ -236,7 +238,7 @@ def next_steps(results: Results, flags: str) -> list[str]:
     """For a Tuning with failed trials. Running it again does not run them again."""
     name = results.tuning.name
     failed = [each for each in search_trials(results) if each.status.phase is TrialPhase.FAILED]
-    if not failed or results.tuning.status.reason in (Reason.INVALID_SPEC, Reason.TIMED_OUT, Reason.TARGET_REACHED):
+    if not failed or results.tuning.status.reason in (*NEEDS_AN_EDIT, Reason.TIMED_OUT, Reason.TARGET_REACHED):
         return []
     latest, retry, run = failed[-1].status, f"`rungwise retry {name}{flags}`", f"`rungwise run FILE{flags}"
     if latest.template_hash not in (None, results.state.hashes.template):
@@ -244,11 +246,19 @@ def next_steps(results: Results, flags: str) -> list[str]:
     lines = [f"See why with `rungwise explain {name}/{failed[-1].index}{flags}`."]
     if latest.reason in (Reason.NO_OBJECTIVE, Reason.WRONG_STEP_UNIT):
         replace = " --replace" if results.tuning.status.spec_locked else ""
-        lines.append(f"If the spec is at fault, correct it, and {run}{replace}` starts the search over.")
-    else:
-        lines.append(f"If the spec is at fault, correct it, and apply it with {run}` before you retry.")
-    shipped = "" if "--local" in flags or "--dir" in flags else " (in its image, or shipped again with `run --code`)"
-    return [*lines, f"If the script is at fault, fix it{shipped}, and run the failed trials again with {retry}."]
+        return [*lines, f"Correct the spec or the script, and {run}{replace}` starts the search over."]
+    if not results.state.best:
+        return [*lines, f"Fix the cause, and {run}` starts again. If it lay elsewhere, use {retry}."]
+    apply = "" if "--local" in flags or "--dir" in flags else f", apply that with {run} --on-change keep`,"
+    return [*lines, f"Fix the cause{apply} and run the failed trials again with {retry}. The other results are kept."]
+
+
+def revision(results: Results, trial: Trial) -> str | None:
+    """Names the trial's revision, and what has changed since."""
+    history, own = results.tuning.status.revisions or [], trial.status.revision
+    later = takewhile(lambda each: each.id != own, reversed(history))
+    since = "; ".join(each.changes for each in reversed(list(later)) if each.changes)
+    return own and f"Revision {own}" + (f". Since then, {since}." if since else ", the present one.")
 
 
 def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[str]:
@@ -256,7 +266,8 @@ def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[s
     lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(trial)}"]
     lines += filter(None, [status.message])
     if not results.state.in_search(trial):
-        lines.append("It ran before the spec was repaired, and is no part of the search now.")
+        lines.append("It ran before the search started over, and is no part of it now.")
+    lines += filter(None, [revision(results, trial)])
     lines += ["", "Parameters", *(f"  {name} = {as_text(value)}" for name, value in results.params(trial).items())]
     if trial.is_repeat:
         what = "the baseline" if trial.spec.baseline else trial.spec.repeat_of

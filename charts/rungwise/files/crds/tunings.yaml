@@ -408,6 +408,44 @@ spec:
                 description: An ordinary pod template. Placeholders work in each container's command, args and env values.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              fingerprints:
+                additionalProperties:
+                  type: string
+                description: A version or a hash for each thing outside the template that decides results, such as a file
+                  or a data set. They are part of the revision. `rungwise run` and `tune` add those of the code.
+                type: object
+              onChange:
+                description: 'What a change of code, image, arguments or variables does once there are results: wait for an
+                  answer, let the old results compete, or start the search again and only learn from them. Default: ask.'
+                enum:
+                - ask
+                - keep
+                - restart
+                type: string
+              revisionAnswer:
+                properties:
+                  revision:
+                    description: The new revision, as the message of RevisionChanged gives it.
+                    maxLength: 16
+                    type: string
+                  action:
+                    description: As in onChange.
+                    enum:
+                    - keep
+                    - restart
+                    type: string
+                required:
+                - revision
+                - action
+                type: object
+                description: An answer for one change only. `run --on-change` sets it.
+              acceptWarnings:
+                description: Codes that would stop the search as AmbiguousResult. With one here it goes on, and warns.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 32
+                type: array
               arguments:
                 properties:
                   spelling:
@@ -529,6 +567,19 @@ spec:
                     type: string
                     description: 'For stdout: an RE2 pattern. The objective in a line that it is found in is the trial''s
                       closing result.'
+                  decimalMark:
+                    enum:
+                    - point
+                    - comma
+                    type: string
+                    description: 'For stdout: whether 1,234 is a little over a thousand (point) or over one (comma). Default:
+                      ask if unclear.'
+                  units:
+                    additionalProperties:
+                      type: string
+                    description: 'For stdout: by metric, a unit of time or size to convert to, such as ms, if the log prints
+                      it in several.'
+                    type: object
                   history:
                     items:
                       maxLength: 128
@@ -962,6 +1013,44 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: The last accepted spec, without what only new trials need. It stays in force while an edit is
                   refused.
+              revisions:
+                items:
+                  properties:
+                    id:
+                      description: The fingerprint that its trials have.
+                      type: string
+                    firstIndex:
+                      description: The first trial of the search that it belongs to. Revisions with the same one compete.
+                      type: integer
+                    changes:
+                      type: string
+                      description: How it differs from the one before.
+                    imageDigest:
+                      type: string
+                      description: The digest of its training image, once a trial has shown it.
+                  required:
+                  - id
+                  type: object
+                type: array
+                description: The latest 16 accepted revisions of what trials run. The last one is in force.
+              revisionParts:
+                properties:
+                  template:
+                    additionalProperties:
+                      type: string
+                    description: Each part of the template that decides results. A long one is cut short, and ends in its
+                      hash.
+                    type: object
+                  fingerprints:
+                    additionalProperties:
+                      type: string
+                    description: spec.fingerprints.
+                    type: object
+                type: object
+                description: What that one is made of, so that a change can be named.
+              budgetFrom:
+                type: integer
+                description: The first trial that the budget pays for, once a change has restarted the search.
               specLocked:
                 description: True once an objective value is stored. From then on the fields that define the search cannot
                   change.
@@ -973,8 +1062,7 @@ spec:
                 type: string
                 description: The same without these, which may change.
               firstIndex:
-                description: The first trial of the present search. Earlier ones ran before a repair of the spec, and do not
-                  count.
+                description: The first trial of the present search. Earlier ones ran before it started over, and do not compete.
                 type: integer
               nextIndex:
                 description: The index that the next trial gets.

@@ -584,6 +584,13 @@ spec:
                   - reason
                   type: object
                 type: array
+              revision:
+                type: string
+                description: 'A fingerprint of what the latest attempt ran: image, command, arguments, variables, volumes
+                  and code.'
+              imageDigest:
+                type: string
+                description: The digest of the training container's image in that attempt.
               searchHash:
                 type: string
                 description: The Tuning's meaningHash when it ran. A restored Tuning adopts only Trials with its own.

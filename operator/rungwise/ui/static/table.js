@@ -41,7 +41,7 @@ function trialCell(field, row) {
 function remarkOn(row) {
   const { best, front, infeasible, firstIndex } = feed.tuning;
   if (row.repeat) return row.repeat;
-  if (row.index < firstIndex) return "before the repair";
+  if (row.index < firstIndex) return "before the restart";
   if (infeasible.includes(row.index)) return "infeasible";
   return row.index === best?.index ? "best" : front.includes(row.index) ? "front" : "";
 }

@@ -1,0 +1,63 @@
+"""Changes of code and data, and ambiguous results, through `kubectl apply` and the command."""
+
+import json
+import re
+
+import pytest
+
+from tests.e2e.cases import in_order, script, wait_blocked, wait_succeeded
+from tests.e2e.harness import tuning
+from tests.e2e.test_backups import rungwise
+
+BY_WEEK = script("trial.finish(loss=abs(trial.params()['x'] - float(os.environ['BEST'])) + float(os.environ['BEST']))")
+
+
+def weekly(best):
+    manifest = tuning("weekly", BY_WEEK, **in_order([0.2, 0.8]))
+    manifest["spec"]["template"]["spec"]["containers"][0].setdefault("env", []).append({"name": "BEST", "value": best})
+    return manifest
+
+
+@pytest.mark.exclusive
+def test_new_data_waits_for_an_answer_through_a_restart_of_the_operator(ns, cluster):
+    ns.apply(weekly("0.2"))
+    assert wait_succeeded(ns, "weekly")["revisions"][0]["imageDigest"].startswith("sha256:")
+    ns.apply(weekly("0.8"))
+    message = wait_blocked(ns, "weekly", "RevisionChanged")["message"]
+    assert "the variable BEST changed from 0.2 to 0.8" in message
+    cluster.restart_operator()
+    answer = json.loads(re.search(r"\{.*\}", message)[0]) | {"action": "restart"}
+    assert len(ns.trials()) == 2
+    ns.patch("Tuning", "weekly", {"spec": {"revisionAnswer": answer}})
+    best = wait_succeeded(ns, "weekly")["best"]
+    assert (best["params"], best["value"], len(ns.trials())) == ({"x": 0.8}, 0.8, 4)
+
+
+def test_run_names_the_shipped_file_that_changed_and_applies_nothing(ns, tmp_path):
+    def run(offset, *options, trials=1):
+        manifest = tuning("shipped", "", maxTrials=trials)
+        manifest["spec"]["template"]["spec"]["containers"][0] |= {"command": ["python3", "train.py"], "args": []}
+        (tmp_path / "tuning.yaml").write_text(json.dumps(manifest))
+        (tmp_path / "train.py").write_text(f"import rungwise_trial as t\nt.finish(loss={offset} + t.params()['x'])")
+        return rungwise(ns, "run", tmp_path / "tuning.yaml", "--code", tmp_path, "-n", ns.name, *options, check=False)
+
+    assert (run(0).returncode, run(0, trials=2).returncode) == (0, 0)
+    before, refused = ns.tuning("shipped")["spec"], run(5)
+    assert refused.returncode == 5 and "train.py changed" in " ".join(refused.stderr.split())
+    assert ns.tuning("shipped")["spec"] == before
+    assert run(5, "--on-change", "restart").returncode == 0
+    assert ns.tuning("shipped")["status"]["best"]["value"] >= 5
+
+
+def test_two_kinds_of_line_stop_the_search_and_the_named_edit_carries_on(ns):
+    body = script("print('train loss=0.1'); print('val loss=0.5')")
+    ns.apply(tuning("printed", body, metrics={"source": "stdout"}, maxTrials=2))
+    assert 'objective.metric to "train loss" or "val loss"' in wait_blocked(ns, "printed", "AmbiguousResult")["message"]
+    ns.patch("Tuning", "printed", {"spec": {"objective": {"metric": "val loss"}}})
+    assert wait_succeeded(ns, "printed")["best"]["value"] == 0.5
+
+
+def test_run_fails_with_the_blocker_when_asked_to(ns, tmp_path):
+    (tmp_path / "tuning.json").write_text(json.dumps(tuning("stuck", "", pod={"serviceAccountName": "missing"})))
+    done = rungwise(ns, "run", tmp_path / "tuning.json", "-n", ns.name, "--fail-if-blocked", "3s", check=False)
+    assert done.returncode == 6 and "MissingServiceAccount" in done.stderr
