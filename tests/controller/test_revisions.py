@@ -122,6 +122,8 @@ def test_an_accepted_code_carries_on_with_a_warning(world_of):
     world.settle()
     world.edit(acceptWarnings=["WrongMode"])
     world.settle()
+    world.report(0, 1, 0.5)
+    world.settle()
     assert world.running == [0, 1] and "lower is better" in world.status["warnings"][0] and world.status["specLocked"]
 
 

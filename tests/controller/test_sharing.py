@@ -60,7 +60,7 @@ def test_the_end_of_a_shared_pod_is_no_trials_fault(world_of):
 
 def test_the_number_may_change_but_not_whether_pods_are_reused(world_of):
     world = world_of(maxTrials=9, parallelism=4, **FOUR)
-    world.report(0, 1, 0.5)
+    world.report(0, 0, 0.5)
     world.settle()
     world.edit(gpus=None)
     world.settle()

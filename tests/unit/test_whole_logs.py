@@ -1,4 +1,4 @@
-"""Whole logs, read as a trial's would be: the right curve and no warning, or the warning that belongs to them."""
+"""Whole logs, read as a trial's would be: the right curve, or the stop or the warning that belongs to them."""
 
 import re
 
@@ -72,20 +72,22 @@ RIGHT = {
         tuning("P50", pattern=r"all \S+ (\S+)"),
         "1:2 2:1",
     ),
+    "an exponent": ("loss 2.5e-05", tuning(pattern=r"loss ([\d.]+)"), "1:2.5e-05"),
+    "decimals": ("loss 0.25", tuning(pattern=r"loss (\d+)"), "1:0.25"),
+    "a sign": ("loss: -1.5", tuning(pattern=r"loss.*?([\d.]+)"), "1:-1.5"),
+    "a greedy start": ("loss: 12.5", tuning(pattern=r"loss.*(\d+\.\d+)"), "1:12.5"),
     "a dash before the number": ("loss-2.5.", tuning(pattern=r"loss-(\d+\.\d+)"), "1:2.5"),
 }
 AMBIGUOUS = {
-    "twice on a line": ("train loss: 9 - val loss: 1", tuning(), "loss stands twice .* 1 was taken, and 9 ignored"),
+    "twice on a line": ("train loss: 9 - val loss: 1", tuning(), "loss stands twice .* as 9 and as 1"),
     "two kinds": (TRAIN_AND_VALID, tuning(step="epoch"), r"two kinds of line.*\[valid\] loss: 3.*metrics.lines"),
     "a test at the end": ("val loss: 2\nval loss: 1\ntest loss: 5", tuning(), "two kinds of line"),
     "another separator": ("- acc: 1 - loss: 2\nloss=5", tuning(), "two kinds of line"),
     "every batch": (BATCHES, tuning(max_steps=2), "kept coming after the final step: 8 from step 2 was taken"),
     "twice in a step": ("step=1 loss=2\nstep=1 loss=1", tuning(), "twice for step 1: 2 was taken, and 1 ignored"),
     "folds": ("step=1 loss=4\nstep=2 loss=3\nstep=1 loss=2\nstep=2 loss=1", tuning(), "steps of loss start again"),
-    "an exponent": ("loss 2.5e-05", tuning(pattern=r"loss ([\d.]+)"), "took 2.5 from 2.5e-05"),
-    "decimals": ("loss 0.25", tuning(pattern=r"loss (\d+)"), "took 0 from 0.25"),
-    "a sign": ("loss: -1.5", tuning(pattern=r"loss.*?([\d.]+)"), "took 1.5 from -1.5"),
-    "a greedy start": ("loss: 12.5", tuning(pattern=r"loss.*(\d+\.\d+)"), "took 2.5 from 12.5"),
+}
+WEAK = {
     "no rung": ("iter=100 loss=2\niter=200 loss=1", tuning(max_steps=200), "beyond step 2, .* metrics.step"),
     "short": ("step=3 loss=2\nstep=6 loss=1", tuning(max_steps=27), r"No trial reaches maxSteps \(27\)"),
     "once": ("step=8 loss=1", tuning(max_steps=9), "came only once"),
@@ -99,7 +101,18 @@ def test_a_common_form_is_read_rightly_and_raises_no_warning(log, given, curve):
 
 
 @pytest.mark.parametrize(("log", "given", "warning"), AMBIGUOUS.values(), ids=AMBIGUOUS)
-def test_an_ambiguous_log_raises_its_warning(log, given, warning):
+def test_an_ambiguous_log_stops_the_search_even_if_the_operator_restarts_at_each_line(log, given, warning):
+    assert re.search(f"would stop.*{warning}", preview_log(given, log.split("\n")).problem)
+    whole, context, restarted = LogParser(given.spec), None, set()
+    for line in log.split("\n"):
+        parser = LogParser(given.spec, context)
+        restarted.update(*(each.warnings or () for each in parser.parse(line)))
+        context = parser.context
+    assert restarted == {code for line in log.split("\n") for each in whole.parse(line) for code in each.warnings or ()}
+
+
+@pytest.mark.parametrize(("log", "given", "warning"), WEAK.values(), ids=WEAK)
+def test_a_weak_result_raises_its_warning(log, given, warning):
     (only,) = preview_log(given, log.split("\n")).warnings
     assert re.search(warning, only), only
 

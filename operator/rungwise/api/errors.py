@@ -19,6 +19,12 @@ class SpecError(ValueError):
         self.message = message
 
 
+class Meaningless(SpecError):
+    """The spec could run, but its result would mean nothing."""
+
+    reason = Reason.AMBIGUOUS_RESULT
+
+
 class RevisionChanged(SpecError):
     """What trials run has changed under a search with results, and nobody has said whether those still count."""
 

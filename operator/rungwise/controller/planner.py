@@ -75,6 +75,8 @@ class Planner:
                 accounts, started = cache.site.allowed_service_accounts, tuning.status.spec_locked
                 space = await self._cpu.in_thread(partial(checks.check_spec, tuning.spec, accounts, started))
                 await self._dry_run(tuning)
+                if not started:
+                    checks.check_delivery(tuning.spec)
         except SpecError as error:
             problem = error
         except Exception as error:  # Left to the retry loop, it would leave the Tuning without any status.

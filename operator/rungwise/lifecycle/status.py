@@ -168,7 +168,7 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
             return _Phase(TuningPhase.RUNNING, Reason.FINISHING, ending.message, progressing=True)
         return _Phase(ending.phase, ending.reason, ending.message)
     if state.problem:
-        return _Phase(busy if running else TuningPhase.FAILED, Reason.INVALID_SPEC, str(state.problem))
+        return _Phase(busy if running else TuningPhase.FAILED, state.problem.reason, str(state.problem))
     if state.spec.suspend:
         phase = busy if state.slots.active else TuningPhase.SUSPENDED
         return _Phase(phase, Reason.SUSPENDED, "Suspended. Clear spec.suspend, or use `rungwise resume`, to carry on.")

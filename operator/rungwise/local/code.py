@@ -22,6 +22,7 @@ FILE = "the file "
 _OTHERS = "the files not named here"
 _SCRIPTS = (".sh", ".bash", ".R", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini")
+_HAS_RECORD = "-"
 _HOOK = Path(__file__).parent / "frozen"
 _NAMED_AT_FIRST, _NAMED_AT_MOST = 200, 250
 _MAX_FILES, _MAX_ENTRIES, _MAX_ENTRIES_OF_A_FOLDER = 3000, 100_000, 2000
@@ -52,7 +53,7 @@ class Code:
 
     def freeze(self) -> None:
         """Call it when the spec has the fingerprints, and before the first trial."""
-        used = {name for name in self._used({}) if (self._workdir / name).is_file()}
+        used = {name for name in self._used({}) if name == _HAS_RECORD or (self._workdir / name).is_file()}
         shutil.rmtree(self._store / "files", ignore_errors=True)
         self._store.mkdir(exist_ok=True)
         for name in {*self._sources, *(name for name in used if name.endswith(".py"))}:
@@ -114,7 +115,7 @@ class Code:
         read = [name for name in read if name not in written]
         code = {name for name in read if name.endswith((".py", *_CONFIGS))}
         data = islice((name for name in read if name not in code), _MAX_DATA_FILES)
-        unseen = (*(() if self._is_python else _SCRIPTS), *(() if code else (".py",)))
+        unseen = (*(() if self._is_python else _SCRIPTS), *(() if _HAS_RECORD in read else (".py",)))
         return {*code, *data, *(name for name in known if name.endswith(unseen))}
 
     def _known(self) -> dict[str, str]:

@@ -14,7 +14,7 @@ _HIGHER_IS_BETTER = re.compile(
     r"acc(uracy)?|au(ro)?c(pr)?|f1|precision|recall|map|m?iou|dice|bleu|rouge\w*|r2|reward|ndcg"
 )
 _QUALIFIER = re.compile(r"train|val(id(ation)?)?|eval|test|dev|cv|mean|avg|best|final|epoch|step|top|score|rate|[mk]?s")
-_INVERTED = {"neg", "negative", "minus", "inv", "inverse", "drop", "gap", "reduction"}
+_INVERTED = {"neg", "negative", "minus", "inv", "inverse", "drop", "gap", "reduction", "at", "per", "under"}
 # While the search runs, one short or tied trial may be chance.
 _TRIALS_TO_BE_SURE = 3
 _EQUAL_CURVES_TO_STOP = 4
@@ -27,9 +27,8 @@ def wrong_mode(objective: Objective, best_value: float | None = None) -> str | N
     if not words or _INVERTED.intersection(words) or (best_value is not None and best_value < 0):
         return None
     is_lower = bool(_LOWER_IS_BETTER.fullmatch(words[-1]))
-    own, other = (_LOWER_IS_BETTER, _HIGHER_IS_BETTER) if is_lower else (_HIGHER_IS_BETTER, _LOWER_IS_BETTER)
-    expected = "min" if is_lower else "max"
-    if expected == objective.mode or not own.fullmatch(words[-1]) or any(map(other.fullmatch, words[:-1])):
+    expected = "min" if is_lower else "max" if _HIGHER_IS_BETTER.fullmatch(words[-1]) else objective.mode
+    if expected == objective.mode:
         return None
     better, taken = ("lower", "highest") if is_lower else ("higher", "lowest")
     return (

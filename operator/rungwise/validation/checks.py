@@ -3,7 +3,7 @@
 from random import Random
 
 from rungwise.api.base import Manifest, show
-from rungwise.api.errors import SpecError, did_you_mean
+from rungwise.api.errors import Meaningless, SpecError, did_you_mean
 from rungwise.api.spec import Objective, TuningSpec
 from rungwise.api.tuning import Tuning
 from rungwise.api.warnings import WarningCode
@@ -53,8 +53,6 @@ def check_spec(
     _check_objective(spec.objective, rungs=len(scheduler.brackets[0]))
     _check_template(spec, allowed_service_accounts)
     runtime_type(spec).check(spec)
-    if not started and WarningCode.UNREAD_PARAMETER not in spec.accept_warnings and (found := spec_warnings(spec)):
-        raise SpecError("spec.template", found[0])
     space = Space(spec, started=started)
     if spec.confirm:
         _check_baseline(spec, space)
@@ -131,6 +129,12 @@ def spec_warnings(spec: TuningSpec) -> list[str]:
         f"The template passes no value for {', '.join(missing)}, so the script's own default is taken in every trial. "
         f"Add $(params.{missing[0]}) to its arguments. If it reads RUNGWISE_PARAMS, mark the parameter hidden."
     ]
+
+
+def check_delivery(spec: TuningSpec) -> None:
+    """Stops a search whose parameters cannot reach the training, before it has spent anything."""
+    if WarningCode.UNREAD_PARAMETER not in spec.accept_warnings and (found := spec_warnings(spec)):
+        raise Meaningless("spec.template", f"{found[0]} Or add {WarningCode.UNREAD_PARAMETER} to spec.acceptWarnings.")
 
 
 def spec_advice(spec: TuningSpec) -> list[str]:

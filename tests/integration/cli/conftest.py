@@ -28,6 +28,7 @@ class Project:
         (self.folder / "train.py").write_text(prelude + textwrap.dedent(script))
         container = {"name": "main", "image": "none", "command": [sys.executable, "-S", "train.py"], **(main or {})}
         defaults = {"maxSteps": None, "maxTrials": 1, "gpus": {"count": 0}, "search": {"algorithm": "random"}}
+        defaults |= {"acceptWarnings": ["UnreadParameter"]}  # Most of these scripts use few of the parameters.
         template = {"spec": {"containers": [container], **(pod or {})}}
         tuning = manifest(name, **defaults | spec, template=template)
         (self.folder / "tuning.yaml").write_text(json.dumps(tuning))

@@ -10,6 +10,7 @@ import pytest
 from tests.e2e.harness import wait
 
 PYTHON = {"command": [sys.executable, "train.py"]}
+ONLY_X = {"parameters": [{"name": "x", "float": {"min": 0, "max": 1}}], "acceptWarnings": []}
 USES_ALL = """
     while not os.path.exists("go"):
         pathlib.Path("waiting").touch()
@@ -133,7 +134,7 @@ def test_a_function_is_the_same_in_another_process_until_its_code_or_its_data_ch
 
 
 def test_a_rerun_stops_at_a_setting_that_the_script_never_reads(project):
-    project.write('trial.finish(loss=trial.params()["x"])')
+    project.write('trial.finish(loss=trial.params()["x"])', **ONLY_X)
     project.run("run", "tuning.yaml")
     assert "never reads epochs" in project.run("rerun", "demo/best", "--set", "epochs=100", code=5)
 
@@ -142,6 +143,6 @@ def test_unattended_runs_have_exit_codes_of_their_own(project):
     project.write("trial.finish(loss=1)", maxTrials=2)
     project.run("run", "tuning.yaml", "--name", "flat")
     assert "--strict: flat has a warning" in project.run("run", "tuning.yaml", "--name", "flat", "--strict", code=7)
-    project.write('trial.finish(loss=trial.params()["x"])', maxTrials=2)
+    project.write('trial.finish(loss=trial.params()["x"])', maxTrials=2, **ONLY_X)
     project.run("run", "tuning.yaml", "--strict", "--fail-if-blocked", "1m")
     assert [each["metadata"]["name"] for each in project.store.tunings()] == ["demo", "flat"]

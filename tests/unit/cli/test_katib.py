@@ -89,7 +89,11 @@ def test_the_format_of_a_file_is_not_applied_to_what_the_script_is_told_to_print
 
 
 def test_the_converted_tuning_runs(rungwise, tmp_path):
-    results = Local(tmp_path).run(json.loads(rungwise("import", "katib", EXPERIMENT, "-o", "json").out))
+    converted = json.loads(rungwise("import", "katib", EXPERIMENT, "-o", "json").out)
+    stopped = Local(tmp_path).run(converted)  # The Experiment passes two of its parameters to no argument.
+    assert (stopped.tuning.status.reason, stopped.trials) == ("AmbiguousResult", [])
+    converted["spec"]["acceptWarnings"] = ["UnreadParameter"]
+    results = Local(tmp_path).run(converted)
     assert results.best.value == max(trial.spec.params["lr"] for trial in results.trials)
     assert all(trial.name in trial.status.log_tail for trial in results.trials)
 

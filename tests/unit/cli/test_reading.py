@@ -104,8 +104,8 @@ def test_a_tuning_without_a_result_exits_1(rungwise, tmp_path):
     assert "None of 2 trials gave a result" in watched.out
     assert watched.err.splitlines() == [
         "See why with `rungwise explain demo/1 --local`.",
-        "If the spec is at fault, correct it, and apply it with `rungwise run FILE --local` before you retry.",
-        "If the script is at fault, fix it, and run the failed trials again with `rungwise retry demo --local`.",
+        "Fix the cause, and `rungwise run FILE --local` starts again. "
+        "If it lay elsewhere, use `rungwise retry demo --local`.",
     ]
     assert "No trial of demo has a value" in rungwise("best", "--local", code=1).err
 
@@ -232,7 +232,7 @@ def test_trials_from_before_a_repair_do_not_count(rungwise, tmp_path):
     out = rungwise("watch", "--local").out
     assert "): 1 succeeded, 1 pruned." in out
     assert "ASHA stopped 1 of 2 trials early, which saved 8 of 18 steps" in out
-    assert "It ran before the spec was repaired" in rungwise("explain", "1", "--local").out
+    assert "It ran before the search started over" in rungwise("explain", "1", "--local").out
 
 
 def test_a_script_that_ends_before_the_first_rung_is_pointed_out(rungwise, tmp_path, results):
@@ -243,7 +243,7 @@ def test_a_script_that_ends_before_the_first_rung_is_pointed_out(rungwise, tmp_p
 
 def test_failures_of_an_earlier_template_are_called_so(tmp_path):
     results = save_run(tmp_path, manifest(maxTrials=2), failing={0, 1})
-    results.manifest["spec"]["template"]["spec"]["containers"][0]["command"] = ["mended"]
+    results.manifest["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"memory": "9Gi"}}
     assert summary.next_steps(Results(results.manifest, results.trials), "") == [
         "The failed trials ran before the template changed. Run them again with `rungwise retry demo`."
     ]

@@ -53,7 +53,7 @@ def test_a_trial_from_before_a_repair_cannot_be_retried(rungwise, saved, tmp_pat
     results = saved(failing={0})
     results.manifest["status"]["firstIndex"] = 1
     Folder(tmp_path / ".rungwise", "demo").save(results.manifest)
-    assert "ran before the spec was repaired" in rungwise("retry", "demo/0", "--local", code=4).err
+    assert "ran before the search started over" in rungwise("retry", "demo/0", "--local", code=4).err
 
 
 def test_a_damaged_edit_is_named(rungwise, saved, tmp_path):

@@ -59,12 +59,16 @@ def test_finishing_without_the_objective_makes_the_result_so_far_final():
         ([closing(5), Report(4, {"loss": 9})], 5, "kept coming after the final step: 5"),
     ],
 )
-def test_a_dropped_objective_is_a_warning_and_stops_nothing(reports, value, warning):
+def test_a_dropped_objective_is_told_and_lets_the_trial_end(reports, value, warning):
     rig = Rig(maxSteps=3)
     verdict = rig.send(train(rig, 3, 2, 1), *reports)
     assert (verdict.action, rig[0].value) == ("continue", value)
     assert warning in verdict.warning
-    assert warning in rig.summary().warnings[0]
+    rig.end(0, exited(0))
+    summary = rig.summary()
+    is_weak = reports[-1].step == 4  # The closing result stands, whatever follows it.
+    assert warning in (summary.warnings[0] if is_weak else summary.message)
+    assert (summary.reason == "AmbiguousResult") != is_weak
 
 
 def test_a_long_batch_that_is_sent_again_raises_no_warning():
@@ -140,7 +144,7 @@ NEITHER = ["score", "neg_log_loss", "accuracy_drop", "acceleration", "terror", "
 
 
 @pytest.mark.parametrize("metric", LOWER + HIGHER + NEITHER)
-def test_a_mode_that_goes_against_the_metrics_name_is_a_warning(metric):
+def test_a_mode_that_goes_against_the_metrics_name_is_noticed(metric):
     warned_of = [mode for mode in ("min", "max") if wrong_mode(Objective(metric=metric, mode=mode))]
     assert warned_of == (["max"] if metric in LOWER else ["min"] if metric in HIGHER else [])
 

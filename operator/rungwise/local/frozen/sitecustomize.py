@@ -164,6 +164,7 @@ def _install() -> None:
         *((os, "replace", _rename), (os, "rename", _rename)),
     ):
         setattr(module, name, _Patched(getattr(module, name), call))
+    _note("read", "-")  # This shows that there is a record, even if it names no file.
     SourceFileLoader.get_code = _get_code  # type: ignore[method-assign,assignment]
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Vanished)
     if script.endswith(".py") and _copy_to_read(script):  # The interpreter itself would open the file that is there.
