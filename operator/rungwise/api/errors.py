@@ -8,6 +8,10 @@ from pydantic import ValidationError
 from rungwise.api.reasons import Reason
 
 
+class RungwiseError(Exception):
+    """Its message is meant for the user."""
+
+
 class SpecError(ValueError):
     """A spec that cannot run. `path` is the field as a user would look for it, such as `spec.parameters[0].float`."""
 
@@ -25,7 +29,7 @@ class Meaningless(SpecError):
     reason = Reason.AMBIGUOUS_RESULT
 
 
-class RevisionChanged(SpecError):
+class RevisionChanged(SpecError, RungwiseError):
     """What trials run has changed under a search with results, and nobody has said whether those still count."""
 
     reason = Reason.REVISION_CHANGED

@@ -262,11 +262,12 @@ class _Fold:
             restore.pass_rung(status, late=True)
 
     def _add_after_final(self, step: float, value: float, has_step: bool) -> None:
-        """A value without a step may be the true result. Only a script that reports several has simply trained on."""
+        """One or two more values may be the true result, and the client numbers those that have no step."""
         after, status = self.steps_after_final, self.status
         if step > max([self.max_steps, *after]) and len(after) < STEPS_AFTER_FINAL:
             after.append(step)
-        if trains_on := has_step or (len(after) == STEPS_AFTER_FINAL and self.spec.metrics.source == "http"):
+        trains_on = has_step if self.spec.metrics.source == "stdout" else len(after) == STEPS_AFTER_FINAL
+        if trains_on:
             trial_warnings.withdraw(status, WarningCode.EXTRA_VALUE)
         code = WarningCode.AFTER_FINAL if trains_on else WarningCode.EXTRA_VALUE
         if not trial_warnings.has(status, code):

@@ -1,8 +1,6 @@
 """What can go wrong, besides a SpecError."""
 
-
-class RungwiseError(Exception):
-    """Its message is meant for the user."""
+from rungwise.api.errors import RungwiseError as RungwiseError
 
 
 class ManifestError(RungwiseError):

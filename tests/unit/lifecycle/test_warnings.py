@@ -53,7 +53,7 @@ def test_finishing_without_the_objective_makes_the_result_so_far_final():
 @pytest.mark.parametrize(
     ("reports", "value", "warning"),
     [
-        ([Report(None, {"loss": 9})], 1, "kept coming after the final step: 1 from step 3 was taken, and the later 9"),
+        ([Report(4, {"loss": 9})], 1, "kept coming after the final step: 1 from step 3 was taken, and the later 9"),
         ([Report(1, {"loss": 9})], 1, "steps of loss start again: 9 came for step 1 after step 3"),
         ([closing(5), closing(6)], 6, "two closing results"),
         ([closing(5), Report(4, {"loss": 9})], 5, "kept coming after the final step: 5"),
@@ -66,7 +66,7 @@ def test_a_dropped_objective_is_told_and_lets_the_trial_end(reports, value, warn
     assert warning in verdict.warning
     rig.end(0, exited(0))
     summary = rig.summary()
-    is_weak = reports[-1].step == 4  # The closing result stands, whatever follows it.
+    is_weak = reports[0].is_closing and not reports[-1].is_closing  # The closing result stands, whatever follows it.
     assert warning in (summary.warnings[0] if is_weak else summary.message)
     assert (summary.reason == "AmbiguousResult") != is_weak
 
