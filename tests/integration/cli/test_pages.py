@@ -16,7 +16,7 @@ def test_the_pages_work_as_written(project):
     shutil.copy(ROOT / "tests/unit/cli/experiment.yaml", project.folder)
     scripts = [block for page in pages.PAGES for block in pages.blocks(page, "sh")]
     offline = [script for script in scripts if "--local" in script or "import katib" in script]
-    assert len(offline) == len(scripts) - 3  # Installing the command and the operator, and the run on a cluster.
+    assert len(offline) == len(scripts) - 4  # Installing the command and the operator, and two runs on a cluster.
     for script in offline:
         run("bash", "-ec", script)
     assert {"first.html", "trials.csv", "report.html"} <= {file.name for file in project.folder.iterdir()}

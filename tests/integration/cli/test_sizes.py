@@ -107,7 +107,7 @@ def test_packages_are_preloaded_unasked_and_a_data_set_is_loaded_once(project):
 
 def test_a_folder_that_began_without_pod_reuse_carries_on_without_it(project):
     project.store.run(project.write("trial.report(loss=1)"))
-    project.write("trial.report(loss=2)", PYTHON, podReuse={}, maxTrials=2)
+    project.write("trial.report(loss=2)", PYTHON, podReuse={}, maxTrials=2, onChange="keep")
     assert "began without" in project.run("run", "tuning.yaml")
     assert len(json.loads(project.run("export", "-o", "json"))) == 2
 

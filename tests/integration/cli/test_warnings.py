@@ -30,23 +30,29 @@ def test_a_warning_stands_beside_the_winner_everywhere_and_its_remedy_removes_it
 
 def test_after_a_misspelt_metric_the_advised_run_works(project):
     project.write("trial.report(val_loss=1)", parameters=X)
-    assert "correct it, and `rungwise run FILE --local` starts the search over" in project.run(
+    assert "and `rungwise run FILE --local` starts the search over" in project.run(
         "run", "tuning.yaml", code=1
     )
     project.write("trial.report(val_loss=1)", parameters=X, objective={"metric": "val_loss", "mode": "min"})
     assert "Warning" not in project.run("run", "tuning.yaml")
 
 
-def test_after_a_mended_script_the_failed_trials_are_named_and_the_advised_retry_works(project):
+def test_after_a_script_that_gave_no_result_is_mended_the_advised_run_starts_again(project):
     project.write("import torhc", parameters=X, maxTrials=6)
-    project.run("run", "tuning.yaml", code=1)
-    project.write("trial.report(loss=trial.params()['x'])", main={"args": ["mended"]}, parameters=X, maxTrials=6)
+    assert "`rungwise run FILE --local` starts again" in project.run("run", "tuning.yaml", code=1)
+    project.write("trial.report(loss=trial.params()['x'])", parameters=X, maxTrials=6)
+    assert "Warning" not in project.run("run", "tuning.yaml")
+    assert [trial.status.phase for trial in project.results().trials] == ["Failed"] * 5 + ["Succeeded"] * 6
+
+
+def test_failed_trials_are_named_and_the_advised_retry_works(project):
+    script = "assert trial.name()[-1] != '1' or os.path.exists('mended'); trial.report(loss=trial.params()['x'])"
+    project.write(script, parameters=X, maxTrials=3)
     output = project.run("run", "tuning.yaml")
-    assert "Warning: 5 of 6 trials failed (5 Error)" in output
-    assert "`rungwise retry demo --local`" in output
+    assert "Warning: 1 of 3 trials failed (1 Error)" in output and "`rungwise retry demo --local`" in output
+    (project.folder / "mended").touch()
     assert "`rungwise resume demo --local`" in project.run("retry", "demo")
     assert "Warning" not in project.run("resume", "demo")
-    assert [trial.status.phase for trial in project.results().trials] == ["Succeeded"] * 6
 
 
 def test_a_script_for_python_spellings_runs_once_the_advised_option_is_set(project):

@@ -72,8 +72,6 @@ def test_the_init_container_checks_out_the_named_commit(tmp_path):
 
 def test_the_manuals_printed_lines_are_read_as_it_says():
     lines = re.search(r"```text\n(.*?)```", (ROOT / "docs/printed-metrics.md").read_text(), re.S)[1].splitlines()
-    parser = LogParser(
-        spec_of(objective={"metric": "val_loss", "mode": "min"}, metrics={"source": "stdout", "step": "epoch"})
-    )
-    reports = [report for line in lines for report in parser.parse(line)]
-    assert [(report.step, report.metrics) for report in reports] == [(3, {"val_loss": 0.25})] * 4
+    spec = spec_of(objective={"metric": "val_loss", "mode": "min"}, metrics={"source": "stdout", "step": "epoch"})
+    reports = [report for line in lines for report in LogParser(spec).parse(line)]
+    assert [(report.step, report.metrics) for report in reports] == [(3, {"val_loss": 0.25})] * 5
