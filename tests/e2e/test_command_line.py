@@ -74,7 +74,7 @@ def test_a_run_is_steered_and_followed(ns, env, store):
     script = """
         import os, time, rungwise_trial as trial
         print("training")
-        while not os.environ.get("GO"):
+        while os.environ["RUNGWISE_TRIAL"].endswith("-0") and os.environ["HOSTNAME"].endswith("-1"):
             time.sleep(0.1)
         trial.report(loss=trial.params()["x"])
     """
@@ -92,7 +92,7 @@ def test_a_run_is_steered_and_followed(ns, env, store):
 
     store.suspend("steered")
     store.retry("steered", 0)
-    store.submit(tuning("steered", script, env={"GO": 1}, parallelism=2))
+    store.submit(tuning("steered", script, parallelism=2))
     store.extend("steered", trials=1)
     results = store.wait("steered")
 

@@ -98,7 +98,7 @@ def test_failures_before_training_carry_their_log(ns):
     assert found["too-long"]["attempts"] == 1
 
 
-def test_a_broken_script_fails_the_tuning_early_and_a_fix_carries_on(ns):
+def test_a_broken_script_fails_the_tuning_early_and_a_fix_starts_it_again(ns):
     broken = tuning("broken", "import torhc", maxTrials=8)
     ns.apply(broken)
     status = ns.wait_finished("broken")["status"]
@@ -107,8 +107,8 @@ def test_a_broken_script_fails_the_tuning_early_and_a_fix_carries_on(ns):
 
     ns.apply(tuning("broken", script("trial.report(loss=1)"), maxTrials=8, parallelism=3))
     wait_succeeded(ns, "broken")
-    assert phases(ns, "broken") == ["Failed"] * 5 + ["Succeeded"] * 3
-    assert len({trial["status"]["templateHash"] for trial in ns.trials("broken")}) == 2
+    assert phases(ns, "broken") == ["Failed"] * 5 + ["Succeeded"] * 8
+    assert len({trial["status"]["revision"] for trial in ns.trials("broken")}) == 2
 
 
 def test_repairing_a_misspelt_metric_starts_the_search_afresh(ns):
