@@ -33,7 +33,12 @@ def _load(folder: str, python: list[int]) -> Any:
         _give_up(f"The function comes from Python {theirs}, but the image has {ours}. Use an image with {theirs}.")
     try:
         with open(os.path.join(folder, "function.pickle"), "rb") as file:
-            return pickle.load(file)
+            function, settings = pickle.load(file), file.read()
+        if settings:
+            from rungwise_trial import _module_state
+
+            _module_state.restore(pickle.loads(settings))
+        return function
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:600]
         _give_up(f"A trial cannot load the function ({cause}). It needs the same libraries, in the same versions.")

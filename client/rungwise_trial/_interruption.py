@@ -7,9 +7,10 @@ import contextlib
 import os
 
 # Batch systems announce a job's end with the last three.
-SIGNALS = [
-    getattr(_signal, name) for name in ("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU") if hasattr(_signal, name)
-]
+_NAMES = {"SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"} - {
+    *os.environ.get("RUNGWISE_OWN_SIGNALS", "").split(",")
+}
+SIGNALS = [getattr(_signal, name) for name in sorted(_NAMES) if hasattr(_signal, name)]
 NOTE_BYTES = 32
 _MAIN_PID = "RUNGWISE_MAIN_PID"
 _OPENING = b'{"rungwiseReports":['

@@ -15,7 +15,18 @@ if TYPE_CHECKING:
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _ALIGNMENT = 64
-_PER_TRIAL = {"argv", "environ", "getenv", "parse_args", "parse_known_args", "FLAGS"}
+_PER_TRIAL = {
+    "argv",
+    "environ",
+    "getenv",
+    "parse_args",
+    "parse_known_args",
+    "FLAGS",
+    "globals",
+    "eval",
+    "exec",
+    "modules",
+}
 
 
 class _Unseen(Exception):
@@ -91,7 +102,7 @@ def _key(load: object, arguments: object) -> str:
                 raise _Unseen(name)
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         # Later versions of marshal write references, which depend on what else is in memory.
-        return marshal.dumps(codes[0], 2), function.__defaults__, function.__kwdefaults__, known, cells
+        return marshal.dumps(codes[0], 2), function.__defaults__, function.__kwdefaults__, vars(function), known, cells
 
     class Pickler(pickle.Pickler):
         def reducer_override(self, item: Any) -> Any:

@@ -299,3 +299,11 @@ def test_widening_after_only_infeasible_trials_runs_none_of_them_again(world_of)
     world.edit(parameters=[{"name": "x", "choice": [6, 7, 3]}])
     world.settle()
     assert [each["spec"]["params"]["x"] for each in world.trials.values()] == [6, 7, 3]
+
+
+def test_a_trial_that_ended_infeasible_prunes_no_feasible_one(world_of):
+    world = world_of(objective={"metric": "loss", "mode": "min", "subjectTo": ["lat < 5"]}, maxSteps=9, parallelism=1)
+    world.send(0, [{"step": step, "metrics": {"loss": 0.1, "lat": step}} for step in range(1, 10)])
+    world.exit(0)
+    world.settle()
+    assert world.send(1, [{"step": 1, "metrics": {"loss": 0.9, "lat": 1}}]) == "continue"

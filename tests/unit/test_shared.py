@@ -29,6 +29,8 @@ UNSEEN = {
     "class": "from config import Settings\nSettings.size = {}\ndef load(): return Settings.size",
     "instance": "import config\nconfig.Settings.size = {}\nown = config.Settings()\ndef load(): return own.size",
     "environment": "import os\nos.environ['SIZE'] = '{}'\ndef load(): return int(os.environ['SIZE'])",
+    "globals": "size = {}\ndef load(): return globals()['size']",
+    "attribute": "def load(): return load.size\nload.size = {}",
     "random": "import random\nrandom.seed({})\ndef load(): return random.random()",
 }
 

@@ -10,6 +10,7 @@ from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.reports import bounds
 from rungwise.reports.report_warnings import missing_objective
 
+_OWN_SIGNALS = " If the script uses one for its own ends, name it in the variable RUNGWISE_OWN_SIGNALS, as SIGUSR1."
 _OUT_OF_MEMORY = (Reason.OUT_OF_MEMORY, Reason.GPU_OUT_OF_MEMORY)
 
 
@@ -64,7 +65,8 @@ def _outcome(state: TuningState, trial: Trial, view: AttemptView, now: float) ->
     if status.attempt.interrupted_at is not None and (
         not failure or (failure.reason is Reason.ERROR and not failure.in_worker)
     ):
-        return disrupt(state, status, now, f"A signal asked it to end. {failure.message if failure else ''}".strip())
+        cause = f"A signal asked it to end. {failure.message if failure else ''}".strip()
+        return disrupt(state, status, now, cause + _OWN_SIGNALS * (status.disruptions > 0))
     if failure and failure.reason is Reason.NODE_REJECTED:
         if status.attempt.started_at is not None:  # A node that has restarted admits its pods again.
             return disrupt(state, status, now, failure.message)

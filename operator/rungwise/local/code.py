@@ -56,7 +56,7 @@ class Code:
         used = {name for name in self._used({}) if name == _HAS_RECORD or (self._workdir / name).is_file()}
         shutil.rmtree(self._store / "files", ignore_errors=True)
         self._store.mkdir(exist_ok=True)
-        for name in {*self._sources, *(name for name in used if name.endswith(".py"))}:
+        for name in {*self._sources, *(name for name in used if name.endswith((".py", *_CONFIGS)))}:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 (copy := self._copy(name)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(self._workdir / name, copy)
@@ -71,13 +71,10 @@ class Code:
             self._write_known(self._known())
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        # A shell script may write a configuration for each trial, and nothing here would see that.
-        suffixes = (".py", *(_CONFIGS if self._is_python else ()))
         return {
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOK), inherited.get("PYTHONPATH")])),
             "RUNGWISE_CODE_STORE": str(self._store),
             "RUNGWISE_CODE_ROOT": str(self._workdir),
-            "RUNGWISE_CODE_SUFFIXES": " ".join(suffixes),
         }
 
     @contextlib.contextmanager

@@ -96,6 +96,8 @@ class Table:
     def enter_rungs(self, index: int, bracket: int, reached: Sequence[RungResult]) -> None:
         """Makes the rungs hold these values. Call it ahead of a write, so that the next judgment counts them."""
         objective, by_step = self._objective, {each.step: each for each in reached}
+        # A trial that has ended infeasible must not stop others on the strength of how it once looked.
+        ended = row.assessment if (row := self.rows.get(index)) and row.state == "completed" else None
         for step in self._brackets[bracket] if self._brackets else ():
             rung, entry = self.rungs[bracket, step], by_step.get(step)
             rung.losses.set(index, objective.loss(entry.value) if entry else None)
@@ -103,7 +105,8 @@ class Table:
             rung.rivals.pop(index, None)
             if entry and not objective.is_plain:
                 metrics = (entry.metrics or {}) | {objective.metric: entry.value}
-                rung.rivals[index] = Rival(objective.loss(entry.value), objective.assess(metrics))
+                assessment = ended if ended and ended.is_broken else objective.assess(metrics)
+                rung.rivals[index] = Rival(objective.loss(entry.value), assessment)
 
     @property
     def winner(self) -> Best | None:

@@ -5,6 +5,8 @@ import hashlib
 import inspect
 import io
 import json
+import os
+import runpy
 import site
 import sys
 import sysconfig
@@ -16,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from rungwise.sdk import FunctionError
+from rungwise.sdk import FunctionError, bundled
 
 SCRIPT = "rungwise_function.py"
 MAX_BYTES = 1_000_000_000
@@ -75,6 +77,8 @@ def pack(function: Callable[..., object], settings: dict[str, object], for_clust
         except Exception as error:
             raise FunctionError(_cannot_pickle(function, error)) from None
     own = {each.__name__ for each in _own_modules()} | {"__main__"}
+    if state := not for_cluster and _state_of_modules(function, modules):
+        pickled += cloudpickle.dumps(state)
     imports = [f"    import {name}" for name in list(sys.modules) if name in modules and name not in own]
     script = _SCRIPT.format(imports="\n".join(filter(_is_importable, imports)) or "    pass")
     about = settings | {"python": sys.version_info[:2]}
@@ -93,7 +97,9 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
             )
         if type(thing) is CodeType:
             names = thing.co_names, thing.co_varnames, thing.co_freevars, thing.co_argcount
-            return fingerprint([thing.co_code, list(thing.co_consts), repr(names)]).encode()
+            reads_variables = {"environ", "getenv"}.intersection(thing.co_names)
+            variables = [os.environ.get(each) for each in thing.co_consts if reads_variables and type(each) is str]
+            return fingerprint([thing.co_code, list(thing.co_consts), repr(names), variables]).encode()
         if type(thing) in (set, frozenset):
             return "".join(
                 sorted(repr(each) if type(each) in (str, int) else fingerprint(each) for each in thing)
@@ -113,6 +119,26 @@ def fingerprint(thing: object, for_cluster: bool = False) -> str:
     with _own_modules_by_value() if for_cluster else contextlib.nullcontext():
         _Fingerprinter(SimpleNamespace(write=found.update)).dump(thing)
     return found.hexdigest()[:10]
+
+
+def revision_of(function: Callable[..., object], for_cluster: bool) -> str:
+    state = None if for_cluster else _state_of_modules(function, _dump(function, MAX_BYTES)[1])
+    return fingerprint([function, state], for_cluster)
+
+
+def _state_of_modules(function: object, needed: set[str]) -> dict[str, Any]:
+    """Returns the settings in those of the user's modules that the function can reach."""
+    own = {each.__name__: each for each in _own_modules()}
+    reached = [
+        name for name in own if name in needed or name in getattr(getattr(function, "__code__", 0), "co_names", ())
+    ]
+    for name in reached:
+        values = vars(own[name]).values()
+        named = {each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", "") for each in values}
+        reached += (other for other in own if other in named and other not in reached)
+    module_state = runpy.run_path(str(bundled.CLIENT / "_module_state.py"))  # The client need not be installed.
+    found: dict[str, Any] = module_state["collect"]([own[name] for name in sorted(reached)], own)
+    return found
 
 
 def digest(files: dict[str, bytes]) -> str:

@@ -78,7 +78,7 @@ def tune(
     manifest = tunings.build(name, own, spec)
     settings = {"metric": manifest["spec"]["objective"]["metric"], "keys": [keys for keys, _ in found]}
     files = packing.pack(function, settings, for_cluster=not isinstance(store, Local))
-    own_code = {snapshot.FUNCTION: packing.fingerprint(function, for_cluster=not isinstance(store, Local))}
+    own_code = {snapshot.FUNCTION: packing.revision_of(function, for_cluster=not isinstance(store, Local))}
     manifest["spec"]["fingerprints"] = manifest["spec"].get("fingerprints", {}) | own_code
     submit = partial(store.submit, manifest, replace=replace, on_change=on_change)
     try:

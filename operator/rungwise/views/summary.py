@@ -1,5 +1,6 @@
 """Sentences about a Tuning and its trials, shared by the live view, the plain commands and the report."""
 
+import re
 from collections import Counter
 from itertools import takewhile
 
@@ -179,7 +180,7 @@ def training_share(results: Results) -> str | None:
 
 def warnings(results: Results) -> list[str]:
     lines = [f"Warning: {warning}" for warning in results.warnings]
-    if lines and results.tuning.status.spec_locked:
+    if results.tuning.status.spec_locked and re.search(r"maxSteps|(metrics|objective)\.\w", " ".join(lines)):
         lines.append("To change the objective, maxSteps or metrics, use another name or `run --replace`.")
     return lines
 

@@ -12,6 +12,7 @@ from tests.e2e.harness import wait
 PYTHON = {"command": [sys.executable, "train.py"]}
 ONLY_X = {"parameters": [{"name": "x", "float": {"min": 0, "max": 1}}], "acceptWarnings": []}
 USES_ALL = """
+    json.load(open("config.json"))
     while not os.path.exists("go"):
         pathlib.Path("waiting").touch()
         time.sleep(0.01)
@@ -47,7 +48,7 @@ def test_a_run_keeps_the_code_that_it_began_with(project, command, spec, change)
     )
     process = project.start("run", "tuning.yaml")
     wait(Path("waiting").exists)
-    for name in ["train.py", "helper.py", "config.json" if command else "run.sh"]:
+    for name in ["train.py", "helper.py", "config.json", "run.sh"]:
         Path(name).unlink()
         if change == "saved":
             Path(name).write_text("broken(")
@@ -76,16 +77,54 @@ def test_a_changed_file_that_trials_used_is_named_and_no_other(project, name, te
     assert len({row["revision"] for row in project.results().rows()}) == 2
 
 
-def test_a_configuration_that_trials_write_is_never_frozen(project):
-    Path("made.json").write_text("-1")
-    script = """
-        pathlib.Path("made.json").write_text(str(trial.params()["x"]))
-        trial.finish(loss=json.load(open("made.json")))
-    """
-    project.write(script, PYTHON, maxTrials=2)
-    for _ in range(2):
+@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize(
+    "writer", ['pathlib.Path("made.json").write_text(str(x))', 'os.system(f"echo {x} > made.json")']
+)
+def test_a_configuration_that_trials_write_is_never_frozen(project, writer, exists):
+    if exists:
+        Path("made.json").write_text("-1")
+    for trials in (2, 4):
+        script = f'x = trial.params()["x"]; {writer}; trial.finish(loss=json.load(open("made.json")))'
+        project.write(script, PYTHON, maxTrials=trials)
         project.run("run", "tuning.yaml")
     assert values(project) == [each.spec.params["x"] for each in project.results().trials]
+
+
+def test_a_module_from_outside_the_folder_counts(project, tmp_path_factory):
+    (module := tmp_path_factory.mktemp("src") / "model.py").write_text("SIZE = 1")
+    project.write(f"sys.path.append({str(module.parent)!r}); import model; trial.finish(loss=model.SIZE)", PYTHON)
+    project.run("run", "tuning.yaml")
+    module.write_text("SIZE = 22")
+    assert "model.py changed" in " ".join(project.run("run", "tuning.yaml", code=5).split())
+
+
+def test_settings_made_in_the_callers_modules_reach_the_trials_and_count(project):
+    Path("config.py").write_text("SHIFT = 0\nSCALES = {'a': 0}\nargs = None\nclass Model:\n    size = 0")
+    Path("helper.py").write_text(
+        "import config\nfrom config import SCALES, Model\n"
+        "def score(x): return x + config.SHIFT + SCALES['a'] + Model.size + config.args.n"
+    )
+    program = """
+        import argparse, sys, config, helper, rungwise
+        config.SHIFT, config.SCALES["a"], config.Model.size = int(sys.argv[1]), 100, 1000
+        config.args = argparse.Namespace(n=10000)
+        results = rungwise.tune(lambda params: helper.score(params["x"]), {"x": [1]}, trials=1, name="demo", quiet=True)
+        assert results.best.value == helper.score(1)
+    """
+    Path("tune.py").write_text(textwrap.dedent(program))
+    errors = [
+        subprocess.run([sys.executable, "tune.py", each], capture_output=True, text=True).stderr for each in "112"
+    ]
+    assert errors[:2] == ["", ""] and "RevisionChanged" in errors[2]
+
+
+def test_a_module_that_asks_for_its_trial_keeps_what_it_got(project):
+    Path("config.py").write_text("import rungwise_trial as trial\nX = trial.params({'x': 0})['x']")
+    program = (
+        "import config, rungwise; print(rungwise.tune(lambda _: config.X, {'x': [7]}, trials=1, quiet=True).best.value)"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", program])) == 7
 
 
 def test_retry_after_mending_keeps_the_other_results_and_says_so(project):

@@ -30,9 +30,7 @@ def test_a_warning_stands_beside_the_winner_everywhere_and_its_remedy_removes_it
 
 def test_after_a_misspelt_metric_the_advised_run_works(project):
     project.write("trial.report(val_loss=1)", parameters=X)
-    assert "and `rungwise run FILE --local` starts the search over" in project.run(
-        "run", "tuning.yaml", code=1
-    )
+    assert "and `rungwise run FILE --local` starts the search over" in project.run("run", "tuning.yaml", code=1)
     project.write("trial.report(val_loss=1)", parameters=X, objective={"metric": "val_loss", "mode": "min"})
     assert "Warning" not in project.run("run", "tuning.yaml")
 

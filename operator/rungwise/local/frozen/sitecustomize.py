@@ -20,31 +20,34 @@ if TYPE_CHECKING:
 
 _STORE = os.environ.get("RUNGWISE_CODE_STORE", "")
 _ROOT = os.path.join(os.environ.get("RUNGWISE_CODE_ROOT", ""), "")
-_SUFFIXES = tuple(os.environ.get("RUNGWISE_CODE_SUFFIXES", ".py").split())
-_NOT_OWN = ("-packages/", "/rungwise_trial/", "/rungwise/local/")
-_MAX_DATA_FILES = 100
+_FROZEN = (".py", ".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini")
+_NEVER_OWN = ("-packages/", "/rungwise_trial/", "/rungwise/local/", "/.rungwise/", "/.git/", "\n")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", os.path.dirname(os.path.dirname(os.__file__)) + "/")
+_MAX_NOTES, _MAX_COPIED_BYTES = 1000, 1 << 20
 _real_open, _real_get_code = builtins.open, SourceFileLoader.get_code
-_roots = [_ROOT]
-_noted: set[str] = set()
+_noted: set[bytes] = set()
 
 
 def _own(file: Any) -> str | None:
-    """Returns the absolute path of a file of the project, as opposed to a library's or a cache's."""
+    """Returns the absolute path of a file of the user's, as opposed to a library's, a cache's or the system's."""
     if not isinstance(file, (str, os.PathLike)):
         return None
     path = os.path.abspath(os.fsdecode(file))
-    within = next((path[len(root) - 1 :] for root in _roots if path.startswith(root)), None)
-    is_foreign = within is None or "/." in within or path.startswith(os.path.dirname(_STORE) + "/")
-    return None if is_foreign or "\n" in path or any(each in path for each in _NOT_OWN) else path
+    is_foreign = not path.startswith(_ROOT) and ("/." in path or path.startswith(_SYSTEM))
+    is_ours = path.startswith(os.path.dirname(_STORE) + "/")
+    return None if is_foreign or is_ours or any(each in path for each in _NEVER_OWN) else path
+
+
+def _line(use: str, path: str) -> bytes:
+    return os.fsencode(f"{use} {path[len(_ROOT) :] if path.startswith(_ROOT) else path}\n")
 
 
 def _note(use: str, path: str) -> None:
-    line = f"{use} {path[len(_ROOT) :] if path.startswith(_ROOT) else path}\n"
-    if line not in _noted and (path.endswith(_SUFFIXES) or len(_noted) < 10 * _MAX_DATA_FILES):
+    if (line := _line(use, path)) not in _noted and (path.endswith(_FROZEN) or len(_noted) < _MAX_NOTES):
         _noted.add(line)
         try:
             with _real_open(f"{_STORE}/used", "ab") as log:
-                log.write(os.fsencode(line))
+                log.write(line)
         except OSError:  # A full disk is reported by the run.
             pass
 
@@ -61,23 +64,39 @@ def _copy_to_read(file: Any) -> str | None:
     """Returns the frozen copy of a file that has changed since the run began."""
     if (path := _own(file)) is None:
         return None
-    _note("read", path)
-    if not path.endswith(_SUFFIXES):
+    copy, live, may_freeze = f"{_STORE}/files{path}", _version(path), path.endswith(_FROZEN)
+    frozen = _version(copy) if may_freeze else None
+    if live is None:
+        return copy if frozen else None
+    if frozen != live and _is_from_this_trial(live) and not (frozen and (path.endswith(".py") or _is_input(path))):
+        # A child or a library may have written it. If it was the user, later trials at least read the same.
+        if frozen:
+            _freeze(path, copy, live)
         return None
-    copy, live = f"{_STORE}/files{path}", _version(path)
-    if (frozen := _version(copy)) is None and live and path.endswith(".py"):
-        _freeze_late(path, copy, live[1])
+    _note("read", path)
+    if may_freeze and frozen is None and live[1] < (_version(f"{_STORE}/known.json") or (0, 0))[1]:
+        _freeze(path, copy, live)  # The run copies only its own folder.
     return copy if frozen and frozen != live else None
 
 
-def _freeze_late(path: str, copy: str, modified: int) -> None:
-    """The run copies only its own folder. What is newer than the run may be a trial's own work."""
+def _is_from_this_trial(version: tuple[int, int]) -> bool:
+    began = _version(os.environ.get("RUNGWISE_PARAMS_FILE", ""))
+    return began is not None and version[1] >= began[1]
+
+
+def _is_input(path: str) -> bool:
+    """True if a trial has read the file as it found it."""
+    with _real_open(f"{_STORE}/used", "rb") as log:
+        return _line("read", path) in log
+
+
+def _freeze(path: str, copy: str, version: tuple[int, int]) -> None:
     try:
-        if modified < os.stat(f"{_STORE}/known.json").st_mtime_ns:
+        if version[0] <= _MAX_COPIED_BYTES:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             with _real_open(path, "rb") as source, _real_open(unfinished := f"{copy}.{os.getpid()}", "wb") as target:
                 target.write(source.read())
-            os.utime(unfinished, ns=(modified, modified))
+            os.utime(unfinished, ns=(version[1], version[1]))
             os.replace(unfinished, copy)
     except OSError:
         pass
@@ -87,7 +106,7 @@ def _note_writing(file: Any) -> None:
     """A file that trials write is no input, and they must read back what they wrote."""
     if path := _own(file):
         _note("written", path)
-        if path.endswith(_SUFFIXES):
+        if path.endswith(_FROZEN):
             try:  # noqa: SIM105
                 os.unlink(f"{_STORE}/files{path}")
             except OSError:
@@ -156,9 +175,6 @@ def run_main() -> None:
 
 def _install() -> None:
     here, script = os.path.dirname(__file__), (getattr(sys, "argv", None) or [""])[0]
-    installed = os.path.dirname(os.path.dirname(os.__file__))
-    folders = [*sys.path, os.path.dirname(os.path.abspath(script))] if script.endswith(".py") else sys.path
-    _roots.extend(os.path.join(each, "") for each in folders if os.path.isabs(each) and not each.startswith(installed))
     for module, name, call in (
         *((builtins, "open", _open), (io, "open", _open), (io, "open_code", _open)),
         *((os, "replace", _rename), (os, "rename", _rename)),
