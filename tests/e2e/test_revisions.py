@@ -26,7 +26,7 @@ def test_new_data_waits_for_an_answer_through_a_restart_of_the_operator(ns, clus
     message = wait_blocked(ns, "weekly", "RevisionChanged")["message"]
     assert "the variable BEST changed from 0.2 to 0.8" in message
     cluster.restart_operator()
-    answer = json.loads(re.search(r"\{.*\}", message)[0]) | {"action": "restart"}
+    answer = json.loads(re.search(r"\{.*\}", message)[0])
     assert len(ns.trials()) == 2
     ns.patch("Tuning", "weekly", {"spec": {"revisionAnswer": answer}})
     best = wait_succeeded(ns, "weekly")["best"]

@@ -72,6 +72,7 @@ class MlflowExporter(Exporter):
                 Param(_name(name), as_text(value)[:_MAX_VALUE_LENGTH]) for name, value in results.params(trial).items()
             ]
             outcome = {"phase": status.phase, "reason": status.reason, "message": status.message}
+            outcome |= {"revision": status.revision}
             tags = [RunTag(f"rungwise.{key}", str(value or "")) for key, value in outcome.items()]
             self._client.log_batch(run.id, metrics, params, tags, synchronous=True)
             if status.finished_at:

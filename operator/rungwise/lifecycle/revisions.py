@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from rungwise.api import hashes
@@ -34,7 +35,7 @@ class Change:
     image_digest: str | None
 
     def question(self) -> RevisionChanged:
-        answer = json.dumps({"revision": self.id, "action": "keep"})
+        answer = json.dumps({"revision": self.id, "action": "restart"})
         return RevisionChanged(
             f"The results so far come from other code or settings: {self.text}. Undo that, or answer with `rungwise "
             "run` or `resume` and `--on-change restart` (search again, and learn from them) or `--on-change keep` "
@@ -84,6 +85,10 @@ class Revisions:
 
     def competes(self, revision: str | None) -> bool:
         return revision is None or any(each.id == revision for each in self.competing)
+
+    def changes_since(self, revision: str | None) -> str:
+        later = takewhile(lambda each: each.id != revision, reversed(self.history))
+        return "; ".join(each.changes for each in reversed(list(later)) if each.changes)
 
     def drop_unused(self, has_run: bool) -> None:
         """A pod of a revision that is dropped may be starting just now, and must not count."""

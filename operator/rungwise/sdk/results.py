@@ -212,6 +212,9 @@ class Results:
             columns["feasible"] = assessment.is_feasible if assessment.is_known or assessment.is_broken else None
         if objective.trade_offs:
             columns["front"] = trial.index in on_front
+        if len(self.state.revisions.history) > 1:
+            since = self.state.revisions.changes_since(trial.status.revision) or None
+            columns |= {"competes": self.state.in_search(trial), "changedSince": since}
         if self.state.confirm.started:
             seed = self.state.seed_of(trial)
             columns |= {"repeatOf": trial.spec.repeat_of, "baseline": bool(trial.spec.baseline), "seed": seed}

@@ -36,6 +36,8 @@ def secondary_cells(results: Results, trial: Trial) -> list[str]:
 
 
 def note(results: Results, trial: Trial) -> str:
+    if not results.state.in_search(trial):
+        return "before the restart"
     if trial.is_repeat:
         return "baseline" if trial.spec.baseline else f"repeat of {(trial.spec.repeat_of or '').rpartition('-')[2]}"
     if trial.index in results.state.table.leaderboard.infeasible:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from itertools import takewhile
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase
@@ -256,9 +255,7 @@ def next_steps(results: Results, flags: str) -> list[str]:
 
 def revision(results: Results, trial: Trial) -> str | None:
     """Names the trial's revision, and what has changed since."""
-    history, own = results.tuning.status.revisions or [], trial.status.revision
-    later = takewhile(lambda each: each.id != own, reversed(history))
-    since = "; ".join(each.changes for each in reversed(list(later)) if each.changes)
+    since = results.state.revisions.changes_since(own := trial.status.revision)
     return own and f"Revision {own}" + (f". Since then, {since}." if since else ", the present one.")
 
 

@@ -74,7 +74,8 @@ def test_a_changed_file_that_trials_used_is_named_and_no_other(project, name, te
     project.run("run", "tuning.yaml", "--on-change", "restart")
     assert values(project) == [111, value] and project.results().best.value == value
     assert name in project.run("explain", "demo/0")
-    assert len({row["revision"] for row in project.results().rows()}) == 2
+    old, new = project.results().rows()
+    assert old["revision"] != new["revision"] and name in old["changedSince"] and not old["competes"]
 
 
 @pytest.mark.parametrize("exists", [True, False])
