@@ -162,9 +162,9 @@ def test_trials_side_by_side_keep_out_of_each_others_output_folder(tmp_path, fra
     assert len({(path if path.is_file() else path / "model.safetensors").read_bytes() for path in saved}) == 2
 
 
-def test_a_keras_checkpoint_file_that_all_trials_share_is_a_warning(tmp_path):
-    (warning,) = locally(tmp_path, [SCRIPTS / "with_keras.py"], "val_score").warnings
-    assert warning.startswith("ModelCheckpoint writes to")
+def test_a_keras_checkpoint_file_that_all_trials_share_stops_the_search(tmp_path):
+    status = locally(tmp_path, [SCRIPTS / "with_keras.py"], "val_score").tuning.status
+    assert status.reason == "AmbiguousResult" and "ModelCheckpoint writes to" in status.message
 
 
 @pytest.mark.parametrize(
