@@ -75,6 +75,7 @@ class Code:
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOK), inherited.get("PYTHONPATH")])),
             "RUNGWISE_CODE_STORE": str(self._store),
             "RUNGWISE_CODE_ROOT": str(self._workdir),
+            "RUNGWISE_CODE_LAUNCHER": "python" if self._is_python else "other",
         }
 
     @contextlib.contextmanager

@@ -13,6 +13,8 @@ PYTHON = {"command": [sys.executable, "train.py"]}
 ONLY_X = {"parameters": [{"name": "x", "float": {"min": 0, "max": 1}}], "acceptWarnings": []}
 USES_ALL = """
     json.load(open("config.json"))
+    if os.environ["RUNGWISE_CODE_LAUNCHER"] != "python":
+        open("helper.py").close()
     while not os.path.exists("go"):
         pathlib.Path("waiting").touch()
         time.sleep(0.01)
@@ -89,6 +91,14 @@ def test_a_configuration_that_trials_write_is_never_frozen(project, writer, exis
         script = f'x = trial.params()["x"]; {writer}; trial.finish(loss=json.load(open("made.json")))'
         project.write(script, PYTHON, maxTrials=trials)
         project.run("run", "tuning.yaml")
+    assert values(project) == [each.spec.params["x"] for each in project.results().trials]
+
+
+def test_a_module_that_a_shell_writes_for_each_trial_is_never_frozen(project):
+    Path("made.py").write_text("X = -1")
+    command = ["sh", "-c", f"echo 'X = $(params.x)' > made.py; {sys.executable} -B train.py"]
+    project.write("import made; trial.finish(loss=made.X)", {"command": command}, maxTrials=3)
+    project.run("run", "tuning.yaml")
     assert values(project) == [each.spec.params["x"] for each in project.results().trials]
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _STORE = os.environ.get("RUNGWISE_CODE_STORE", "")
 _ROOT = os.path.join(os.environ.get("RUNGWISE_CODE_ROOT", ""), "")
+_MAY_BE_GENERATED = os.environ.get("RUNGWISE_CODE_LAUNCHER") != "python"
+"""A shell script may write a Python file for each trial."""
 _FROZEN = (".py", ".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini")
 _NEVER_OWN = ("-packages/", "/rungwise_trial/", "/rungwise/local/", "/.rungwise/", "/.git/", "\n")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", os.path.dirname(os.path.dirname(os.__file__)) + "/")
@@ -68,7 +70,8 @@ def _copy_to_read(file: Any) -> str | None:
     frozen = _version(copy) if may_freeze else None
     if live is None:
         return copy if frozen else None
-    if frozen != live and _is_from_this_trial(live) and not (frozen and (path.endswith(".py") or _is_input(path))):
+    is_source = path.endswith(".py") and not _MAY_BE_GENERATED
+    if frozen != live and _is_from_this_trial(live) and not (frozen and (is_source or _is_input(path))):
         # A child or a library may have written it. If it was the user, later trials at least read the same.
         if frozen:
             _freeze(path, copy, live)
