@@ -57,7 +57,7 @@ def test_two_tunings_whose_gangs_each_need_most_of_the_gpus_both_finish(ns):
         ns.wait(lambda count=count: len(placed()) == count)
     ns.wait(lambda: any(trial["status"].get("releases") for trial in ns.trials()))
     for name in ("one", "two"):
-        ns.apply(tuning(name, script("trial.report(loss=1); time.sleep(1)"), **options))
+        ns.apply(tuning(name, script("trial.report(loss=1); time.sleep(8)"), **options))
     assert [wait_succeeded(ns, name)["trials"]["succeeded"] for name in ("one", "two")] == [1, 1]
 
 

@@ -173,5 +173,5 @@ def _template_parts(spec: TuningSpec) -> Iterator[tuple[str, object]]:
 
 
 def _shown(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value, sort_keys=True)
     return text if len(text) <= _SHOWN_LENGTH else f"{text[: _SHOWN_LENGTH - 13]}...{hashes.digest(text)}"
