@@ -30,14 +30,13 @@ _MAX_CODE_BYTES, _MAX_HASHED_BYTES, _MAX_DATA_FILES = 1 << 20, 8 << 20, 100
 
 
 class Code:
-    def __init__(self, store: Path, workdir: Path, words: Sequence[str]) -> None:
-        """`words` are the training container's command and arguments."""
-        self._store, self._workdir, self._words = store, workdir.resolve(), words
-        self._is_python = bool(re.search(r"python|torchrun|accelerate|deepspeed", Path(words[0]).name))
+    def __init__(self, store: Path, workdir: Path, command: Sequence[str]) -> None:
+        self._store, self._workdir = store, workdir.resolve()
+        self._is_python = bool(re.search(r"python|torchrun|accelerate|deepspeed", Path(command[0]).name))
 
     def fingerprints(self, stored: Mapping[str, str]) -> dict[str, str]:
         """Returns the stored fingerprints of files, brought up to date where a file that trials use has changed."""
-        old = {name: value for name, value in stored.items() if name.startswith(FILE) or name == _OTHERS}
+        old = {name: value for name, value in stored.items() if _stands_for_files(name)}
         if not old:
             sources = [name for name in self._sources if not name.endswith(_CONFIGS)]
             return name_files({name: signature(self._workdir / name) or "" for name in sources})
@@ -167,7 +166,11 @@ def name_files(signatures: Mapping[str, str]) -> dict[str, str]:
 
 
 def without_files(fingerprints: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in fingerprints.items() if not name.startswith(FILE) and name != _OTHERS}
+    return {name: value for name, value in fingerprints.items() if not _stands_for_files(name)}
+
+
+def _stands_for_files(name: str) -> bool:
+    return name.startswith(FILE) or name == _OTHERS
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:
