@@ -61,3 +61,56 @@ def test_run_fails_with_the_blocker_when_asked_to(ns, tmp_path):
     (tmp_path / "tuning.json").write_text(json.dumps(tuning("stuck", "", pod={"serviceAccountName": "missing"})))
     done = rungwise(ns, "run", tmp_path / "tuning.json", "-n", ns.name, "--fail-if-blocked", "3s", check=False)
     assert done.returncode == 6 and "MissingServiceAccount" in done.stderr
+
+
+def printing(name, lines, objective=None, metrics=None, **spec):
+    objective = {"metric": "loss", "mode": "min"} | (objective or {})
+    options = {"objective": objective, "metrics": {"source": "stdout", **(metrics or {})}, "args": ["$(params.x)"]}
+    return tuning(name, script(f"x = float(sys.argv[1])\n{lines}"), **options, **in_order([0.25, 0.75]), **spec)
+
+
+@pytest.mark.slow
+@pytest.mark.exclusive
+def test_every_kind_of_question_outlives_the_operator_and_its_answer_gives_the_true_winner(ns, cluster):
+    batches = "for m in (x + 1, x): print(f'[0/7] loss: 9 (9)\\n[7/7] loss: {1 - x} ({m})')"
+    phases = "for e in (1, 2): print(f'epoch {e}\\ntrain acc: {x}\\nval acc: {1 - x}')"
+    dropped = "x = trial.params()['x']; trial.report(step=1, loss=1 - x); trial.{}(loss=x)"
+    misnamed = "import rungwise_trial as trial\ntrial.finish(loss=trial.params({{'y': 0}})['{}'])"
+    from_a_file = {"command": ["sh", "-c", "printenv SCRIPT > train.py; python train.py"]}
+
+    def with_pattern(message):
+        return printing("batches", batches, metrics={"pattern": json.loads(re.search(r'to (".*")\.', message)[1])})
+
+    def reporting(name, source, **options):
+        return tuning(name, source, **in_order([0.25, 0.75]), **options)
+
+    units = "print('time:', '250 ms' if x < 0.5 else '0.75 s')"
+    asked_and_answered = [
+        (printing("batches", batches), with_pattern),
+        (printing("phases", phases, {"metric": "acc", "mode": "max"}, {"step": "epoch"}),
+         printing("phases", phases, {"metric": "val acc", "mode": "max"}, {"step": "epoch"})),
+        (printing("mode", "print('loss:', x)", {"mode": "max"}), printing("mode", "print('loss:', x)")),
+        (printing("units", units, {"metric": "time"}),
+         printing("units", units, {"metric": "time"}, {"units": {"time": "s"}})),
+        (reporting("dropped", script(dropped.format("report")), maxSteps=1),
+         reporting("dropped", script(dropped.format("finish")), maxSteps=1)),
+        (reporting("misnamed", misnamed.format("y"), main=from_a_file),
+         reporting("misnamed", misnamed.format("x"), main=from_a_file)),
+    ]  # fmt: skip
+    for asked, _ in asked_and_answered:
+        ns.apply(asked)
+    ns.apply(
+        printing("exponent", "print('loss:', 7.5e-5 if x < 0.5 else 0.4)", metrics={"pattern": r"(\w+): ([\d.]+)"})
+    )
+    by_name = {"step": "global_step", "pattern": r"loss=\[([^\]]+)"}
+    ns.apply(printing("steps", "print(f'global_step=400, loss=[{x}]')", metrics=by_name, maxSteps=400))
+    names = [asked["metadata"]["name"] for asked, _ in asked_and_answered]
+    messages = [wait_blocked(ns, name, "AmbiguousResult")["message"] for name in names]
+    cluster.restart_operator()
+
+    for name, message, (_, answered) in zip(names, messages, asked_and_answered, strict=True):
+        assert "best" not in ns.wait_finished(name)["status"] and wait_blocked(ns, name, "AmbiguousResult")
+        ns.apply(answered(message) if callable(answered) else answered)
+    winners = {name: wait_succeeded(ns, name)["best"] for name in [*names, "exponent", "steps"]}
+    assert {name: best["params"]["x"] for name, best in winners.items()} == dict.fromkeys(winners, 0.25)
+    assert (winners["exponent"]["value"], winners["steps"]["step"]) == (7.5e-5, 400)

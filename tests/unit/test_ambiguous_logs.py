@@ -1,5 +1,8 @@
 """A log is read as a careful person would, or the search stops with a setting that selects each reading."""
 
+import json
+import re
+
 import pytest
 
 from rungwise.sdk import manifests
@@ -56,3 +59,15 @@ def test_what_is_ambiguous_stops_and_the_named_edit_settles_it(log, named, edit,
 def test_a_pattern_takes_the_whole_number_and_leaves_the_step_to_its_name():
     read = preview("epoch=100, score 7.5e-05; epoch=250, score 0.4", pattern=r"score ([\d.]+)")
     assert read.status.points() == [(100, 7.5e-05), (250, 0.4)]
+
+
+def test_batches_with_a_running_mean_get_the_pattern_for_the_mean_of_a_pass():
+    passes = [[(90.6, 90.6), (50.0, 68.4)], [(93.7, 93.7), (56.2, 73.9)]]
+    log = "; ".join(
+        f"Test: [{at * 77:4}/77]  Time: 0.1 (0.2)  Top1Error: {batch:7.3f} ({mean:7.3f})"
+        for each in passes
+        for at, (batch, mean) in enumerate(each)
+    )
+    pattern = json.loads(re.search(r'metrics.pattern to (".*")\.', str(preview(log, "Top1Error").problem))[1])
+    read = preview(log, "Top1Error", pattern=pattern)
+    assert (read.status.points(), read.problem) == ([(1, 68.4), (2, 73.9)], None)

@@ -1,6 +1,7 @@
 """The code of a local run: a frozen copy for its trials, and fingerprints that show a change at the next start.
 
-Only files that trials have used count as a change. `frozen/sitecustomize.py` notes them, and serves the copies.
+Only what trials have used counts as a change. `frozen/sitecustomize.py` notes the files that they open, and serves the
+copies. `mentions` finds the rest. Its names end in a slash for a folder, and begin with $ for a variable.
 """
 
 import contextlib
@@ -16,22 +17,25 @@ from itertools import islice
 from pathlib import Path
 
 from rungwise.api import hashes
+from rungwise.local import mentions
 
-FILE = "the file "
-"""The fingerprints that stand for files have names that begin with this."""
+FETCHED = "rungwise-trial.json"
+"""This file describes the trial whose files `fetch` has put beside it."""
+_FILE, _FOLDER, _VARIABLE = "the file ", "the folder ", "your shell's "
 _OTHERS = "the files not named here"
 _SCRIPTS = (".sh", ".bash", ".R", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini")
+_NO_DATA = (".py", *_SCRIPTS, ".md", ".rst", ".ipynb", ".html")
 _HAS_RECORD = "-"
 _HOOK = Path(__file__).parent / "frozen"
 _NAMED_AT_FIRST, _NAMED_AT_MOST = 200, 250
 _MAX_FILES, _MAX_ENTRIES, _MAX_ENTRIES_OF_A_FOLDER = 3000, 100_000, 2000
-_MAX_CODE_BYTES, _MAX_HASHED_BYTES, _MAX_DATA_FILES = 1 << 20, 8 << 20, 100
+_MAX_CODE_BYTES, _MAX_MENTIONING, _MAX_HASHED_BYTES, _MAX_DATA_FILES = 1 << 20, 100_000, 8 << 20, 100
 
 
 class Code:
     def __init__(self, store: Path, workdir: Path, command: Sequence[str]) -> None:
-        self._store, self._workdir = store, workdir.resolve()
+        self._store, self._workdir, self._command = store, workdir.resolve(), " ".join(command[1:])
         self._is_python = bool(re.search(r"python|torchrun|accelerate|deepspeed", Path(command[0]).name))
 
     def fingerprints(self, stored: Mapping[str, str]) -> dict[str, str]:
@@ -40,34 +44,42 @@ class Code:
         if not old:
             sources = [name for name in self._sources if not name.endswith(_CONFIGS)]
             return name_files({name: signature(self._workdir / name) or "" for name in sources})
-        known = self._known() or {name.removeprefix(FILE): value for name, value in old.items()}
+        with contextlib.suppress(FileNotFoundError):  # It is there if the latest run was killed.
+            self._note_outputs()
+        known = self._known() or {name.removeprefix(_FILE): value for name, value in old.items()}
         for name in sorted(self._used(known) & known.keys()):
-            if (now := signature(self._workdir / name)) in (None, known[name]):
+            if (now := self._present_signature(name)) in (None, known[name]):
                 continue
-            if FILE + name in old or len(old) < _NAMED_AT_MOST:
-                old[FILE + name] = now or ""
+            label = (_VARIABLE if name.startswith("$") else _FOLDER if name.endswith("/") else _FILE) + name
+            if label in old or len(old) < _NAMED_AT_MOST:
+                old[label] = now or ""
             else:
                 old[_OTHERS] = hashes.digest([old.get(_OTHERS), name, now])
         return old
 
     def freeze(self) -> None:
         """Call it when the spec has the fingerprints, and before the first trial."""
-        used = {name for name in self._used({}) if name == _HAS_RECORD or (self._workdir / name).is_file()}
+        read, written = self._log()
+        used = {name for name in set(read) - written if name == _HAS_RECORD or (self._workdir / name).is_file()}
         shutil.rmtree(self._store / "files", ignore_errors=True)
         self._store.mkdir(exist_ok=True)
         for name in {*self._sources, *(name for name in used if name.endswith((".py", *_CONFIGS)))}:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 (copy := self._copy(name)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(self._workdir / name, copy)
-        written = [f"written {name}" for name in self._log()[1]]
-        lines = [*(f"read {name}" for name in used), *written]
+        lines = [*(f"read {name}" for name in used), *(f"written {name}" for name in written)]
         (self._store / "used").write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
-        self._write_known({name: found for name in {*self._sources, *used} if (found := self._signature(name))})
+        self._write_known(
+            {name: found for name in {*self._sources, *self._used({})} if (found := self._signature(name))}
+        )
+        (self._store / "running").touch()
 
     def finish(self) -> None:
         """Notes the state of the files that trials were the first to use."""
         with contextlib.suppress(OSError):
+            self._note_outputs()
             self._write_known(self._known())
+            (self._store / "running").unlink()
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         return {
@@ -95,7 +107,37 @@ class Code:
         return self._store / "files" / os.path.abspath(self._workdir / name).lstrip("/")
 
     def _signature(self, name: str) -> str | None:
-        return signature(self._copy(name)) or signature(self._workdir / name)
+        return signature(self._copy(name)) or self._present_signature(name)
+
+    def _present_signature(self, name: str) -> str | None:
+        if name.startswith("$"):
+            return hashes.digest(os.environ.get(name[1:]))
+        if name.endswith("/"):
+            return hashes.digest(mentions.listing(self._workdir / name, but=_NO_DATA))
+        return signature(self._workdir / name)
+
+    def _mentioned(self, code: set[str]) -> set[str]:
+        texts = {"": self._command}
+        for name in code:
+            with contextlib.suppress(OSError):
+                source = copy if (copy := self._copy(name)).exists() else self._workdir / name
+                texts[name] = source.read_text(errors="replace") if source.stat().st_size <= _MAX_MENTIONING else ""
+        found = {
+            each for name, text in texts.items() for each in mentions.paths(text, name.endswith(".py"), self._workdir)
+        }
+        data = sorted(name for name in found if not name.endswith(_NO_DATA))[:_MAX_DATA_FILES]
+        return {*data, *(each for text in texts.values() for each in mentions.variables(text))}
+
+    def _note_outputs(self) -> None:
+        """What code only names is an output if it has changed during the latest run."""
+        began = (self._store / "running").stat().st_mtime_ns
+        for name in self._used({}) - set(self._log()[0]):
+            if name.startswith("$"):
+                continue
+            files = mentions.listing(self._workdir / name, but=()) if name.endswith("/") else []
+            if max([(self._workdir / name).stat().st_mtime_ns, *(time for *_, time in files)]) >= began:
+                with (self._store / "used").open("ab") as log:
+                    log.write(os.fsencode(f"written {name}\n"))
 
     def _log(self) -> tuple[list[str], set[str]]:
         """Returns the files that trials have read, and those that they have written."""
@@ -113,7 +155,8 @@ class Code:
         code = {name for name in read if name.endswith((".py", *_CONFIGS))}
         data = islice((name for name in read if name not in code), _MAX_DATA_FILES)
         unseen = (*(() if self._is_python else _SCRIPTS), *(() if _HAS_RECORD in read else (".py",)))
-        return {*code, *data, *(name for name in known if name.endswith(unseen))}
+        code |= {name for name in known if name.endswith(unseen)}
+        return {*code, *data, *self._mentioned(code) - written}
 
     def _known(self) -> dict[str, str]:
         """Returns the signatures of the files as the latest run knew them."""
@@ -161,7 +204,7 @@ def signature(file: Path) -> str | None:
 def name_files(signatures: Mapping[str, str]) -> dict[str, str]:
     """Returns fingerprints for a spec, which has no room to name every file of a large project."""
     items = list(signatures.items())
-    named = {FILE + name: value for name, value in items[:_NAMED_AT_FIRST]}
+    named = {_FILE + name: value for name, value in items[:_NAMED_AT_FIRST]}
     return named | ({_OTHERS: hashes.digest(items[_NAMED_AT_FIRST:])} if not items or items[_NAMED_AT_FIRST:] else {})
 
 
@@ -170,7 +213,7 @@ def without_files(fingerprints: Mapping[str, str]) -> dict[str, str]:
 
 
 def _stands_for_files(name: str) -> bool:
-    return name.startswith(FILE) or name == _OTHERS
+    return name.startswith((_FILE, _FOLDER, _VARIABLE)) or name == _OTHERS
 
 
 def _is_source(entry: os.DirEntry[str]) -> bool:
@@ -179,5 +222,5 @@ def _is_source(entry: os.DirEntry[str]) -> bool:
 
 
 def _marks_no_source(entry: os.DirEntry[str]) -> bool:
-    """True in an environment, or in the folder of a Tuning."""
-    return entry.name in ("pyvenv.cfg", "conda-meta", "reports.jsonl", "tuning.json")
+    """True in an environment, in the folder of a Tuning, or in one that `fetch` has made."""
+    return entry.name in ("pyvenv.cfg", "conda-meta", "reports.jsonl", "tuning.json", FETCHED)

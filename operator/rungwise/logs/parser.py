@@ -29,6 +29,8 @@ from rungwise.logs.lines import (
 from rungwise.logs.units import check_units, convert
 
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+_COUNTER = re.compile(r"\[ *(\d{1,9})/ *(\d{1,9})\]")
+_TWO_VALUES = r"[:= ]+[-+\d.e]+ *\( *([-+\d.e]+)\)"
 _UNREAD_LINES_TO_WARN = 3
 _MAX_SHAPES = 100
 _MAX_UNITS = 8
@@ -57,6 +59,8 @@ class _Context:
     """Each pair is a metric and a unit that it came in."""
     last: tuple[float | None, float] | None = None
     """The step and value of the latest objective."""
+    batch: str | None = None
+    """This is the latest counter, such as 50/77, in a line that has a mean in brackets behind the objective."""
     held: float | None = None
     """The step of a finished bar that showed only the value of the step before."""
 
@@ -263,6 +267,7 @@ class LogParser:
             names = list(dict.fromkeys(f"{prefix} {name}" for prefix in reading.prefixes if prefix))
             remedy = f": {self._names(names)}" if names[1:] else ". Set metrics.pattern to capture the right one"
             self._warn(WarningCode.TWICE_ON_A_LINE, f"{found}{remedy}.")
+        self._check_running_mean(reading)
         if context.first_kind is None or context.first_line is None:
             context.first_kind, context.first_line = reading.kind, quote(reading.text)
         # A line with a step of its own may gain a metric in front, and still be of the same kind.
@@ -278,6 +283,22 @@ class LogParser:
                 WarningCode.TWO_KINDS_OF_LINE,
                 f"{name} is printed in two kinds of line, {lines[0]} and {lines[1]}. Set metrics.lines "
                 f"{', or '.join(choices) or 'to a pattern that only the right kind matches'}.",
+            )
+
+    def _check_running_mean(self, reading: Reading) -> None:
+        """`[50/77] acc: 71.8 (70.4)` shows one batch and the mean so far, if that counter starts again."""
+        context, name = self._context, re.sub(r"([^\w @/-])", r"\\\1", self._objective)
+        counter = _COUNTER.search(reading.before_objective)
+        behind = reading.text[len(reading.before_objective) :]
+        if isinstance(self._reader, PatternReader) or not counter or not re.match(name + _TWO_VALUES, behind):
+            return
+        (done, _, total), context.batch = (context.batch or "0/").partition("/"), f"{counter[1]}/{counter[2]}"
+        if total == counter[2] and int(counter[1]) < int(done):
+            pattern = rf"\b{done}/ *{total}\].*{name}{_TWO_VALUES}"
+            self._warn(
+                WarningCode.TWICE_ON_A_LINE,
+                f"{self._objective} is printed for single batches, with their mean in brackets. For the mean at the "
+                f"end of each pass, set metrics.pattern to {json.dumps(pattern)}.",
             )
 
     def _note_unread(self, readings: list[Reading]) -> None:

@@ -157,7 +157,7 @@ class Local(Store):
 
     def _code(self, tuning: Tuning, workdir: Path) -> Code:
         container = template.training_container(template.pod_spec(tuning.spec), tuning.spec.container)
-        return Code(self._folder(tuning.name).code, workdir, container["command"])
+        return Code(self._folder(tuning.name).code, workdir, [*container["command"], *(container.get("args") or ())])
 
     def _workdir(self, stored: Manifest) -> str:
         workdir: str = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")

@@ -1,5 +1,6 @@
 """Code, data and files that change during and between local runs."""
 
+import sqlite3
 import subprocess
 import sys
 import textwrap
@@ -196,3 +197,27 @@ def test_unattended_runs_have_exit_codes_of_their_own(project):
     project.write('trial.finish(loss=trial.params()["x"])', maxTrials=2, **ONLY_X)
     project.run("run", "tuning.yaml", "--strict", "--fail-if-blocked", "1m")
     assert [each["metadata"]["name"] for each in project.store.tunings()] == ["demo", "flat"]
+
+
+@pytest.mark.parametrize("change", ["the folder shards/", "the file scores.db", "your shell's $SHIFT"])
+def test_inputs_that_no_open_shows_count_and_outputs_do_not(project, monkeypatch, change):
+    script = """
+        import glob, sqlite3
+        sqlite3.connect("log.db").execute(f"create table t{os.getpid()} (x)")
+        os.system(f"mkdir -p runs; touch runs/{os.getpid()}")
+        tables = sqlite3.connect("scores.db").execute("select count(*) from sqlite_master").fetchone()[0]
+        trial.finish(loss=len(glob.glob("shards/*")) + tables + int(os.getenv("SHIFT", 0)) + trial.params()["x"])
+        os.path.isdir("runs")
+    """
+    Path("shards").mkdir()
+    sqlite3.connect("scores.db").execute("create table a (x)").connection.close()
+    for name in ("demo", "other", "demo"):
+        project.write(script, PYTHON, name=name)
+        project.run("run", "tuning.yaml")
+    if "shards" in change:
+        Path("shards/new").touch()
+    elif "scores" in change:
+        sqlite3.connect("scores.db").execute("create table b (x)").connection.close()
+    else:
+        monkeypatch.setenv("SHIFT", "1")
+    assert f": {change} changed." in " ".join(project.run("run", "tuning.yaml", code=5).split())
