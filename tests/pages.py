@@ -14,6 +14,8 @@ def blocks(page, *languages):
 
 def write_files(folder, chosen=PAGES):
     """Each Python or YAML block is a file, named in its first line."""
+    (folder / "data").mkdir(exist_ok=True)
+    (folder / "data/target.txt").write_text("3")
     for page in chosen:
         for block in blocks(page, "python", "yaml"):
             (folder / block.splitlines()[0].removeprefix("# ")).write_text(block)

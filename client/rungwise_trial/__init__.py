@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 
-from rungwise_trial import _process, _values
+from rungwise_trial import _checkpoints, _process, _values
 from rungwise_trial._checkpoints import restore_from, restore_step, save_checkpoint
-from rungwise_trial._folders import output_dir
+from rungwise_trial._folders import data_dir, output_dir
 from rungwise_trial._params import params
 from rungwise_trial._shared import shared
 from rungwise_trial._verdicts import Paused, Stopped
@@ -24,6 +24,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Paused",
     "Stopped",
+    "data_dir",
     "finish",
     "flush",
     "may_pause_at",
@@ -65,10 +66,14 @@ def report(
     if step is not None:
         step = _values.checked_step(step)
     if checkpoint is not None:
-        checkpoint = _values.checked_checkpoint(checkpoint)
+        _checkpoints.check_reported(checkpoint := _values.checked_checkpoint(checkpoint))
     reporter = _process.reporter()
     if reporter is not None:
-        reporter.report(step, values, checkpoint)
+        try:
+            reporter.report(step, values, checkpoint)
+        finally:
+            if checkpoint is not None:
+                _checkpoints.remove_surplus(checkpoint, reporter.needed_checkpoints)
 
 
 def finish(
@@ -84,7 +89,7 @@ def finish(
     """
     values = _values.checked_metrics(metrics, named)
     if checkpoint is not None:
-        checkpoint = _values.checked_checkpoint(checkpoint)
+        _checkpoints.check_reported(checkpoint := _values.checked_checkpoint(checkpoint))
     reporter = _process.reporter()
     if reporter is not None:
         reporter.report_closing(values, checkpoint)

@@ -32,13 +32,15 @@ def own_folder(folder: str) -> str:
     """Where a framework should write instead, if other trials could write to the same folder."""
     if not _folders.may_be_shared(folder):
         return folder
-    own = _folders.output_dir(folder)
+    own = _folders.own_folder(folder)
     say(f"other trials may write to {folder}, so this one writes to {own}")
     return own
 
 
 def should_save(step: float, save_every_report: bool) -> bool:
     final = step >= _settings.number_from("RUNGWISE_MAX_STEPS", inf)
+    if not has_checkpoint_folder():
+        _folders.note_not_kept("The callback saves no checkpoint without a volume")
     return has_checkpoint_folder() and (save_every_report or final or trial.may_pause_at(step))
 
 

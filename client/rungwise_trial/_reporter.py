@@ -34,6 +34,7 @@ class Reporter:
         self._announced_outage: float | None = None
         self._finished = False
         self._warnings: dict[str, str] = {}
+        self._warned: set[str] = set()
         self._leading: set[str] = set()
         if parent is not None:
             self._continue_from(parent)
@@ -49,6 +50,11 @@ class Reporter:
         # Sent twice they do no harm, but overtaken by this process's reports they would be dropped as repeats.
         for report in parent._sender.backlog.reports:
             self._sender.backlog.append(report)
+
+    @property
+    def needed_checkpoints(self) -> list[str] | None:
+        """None unless the operator has answered the latest report of a checkpoint."""
+        return self._sender.needed_checkpoints
 
     def may_pause_at(self, step: float) -> bool:
         settings = self._settings
@@ -98,7 +104,8 @@ class Reporter:
 
     def warn(self, code: str, message: str) -> None:
         """It goes with the next report, and ends up in the Tuning's status."""
-        if len(self._warnings) < _MAX_WARNINGS:
+        if len(self._warnings) < _MAX_WARNINGS and code not in self._warned:
+            self._warned.add(code)
             self._warnings[code] = ascii(message)[1:-1].replace("\\'", "'")[:_MAX_WARNING_LENGTH]
 
     def _leads(self, metrics: dict[str, float]) -> bool:
@@ -131,6 +138,10 @@ class Reporter:
         if self._finished:
             return
         self._finished = True
+        if self._warnings and self._sender.verdict is None:  # They have come after the last report.
+            with self._sender.lock:
+                self._count += 1
+                self._add(Pending(self._count, None, {}, None, decides=False))
         patience = self._settings.exit_wait_seconds
         deadline = time.monotonic() + patience
         if self.flush(min(_QUICK_EXIT_SECONDS, patience)):

@@ -33,6 +33,7 @@ class Sender:
         self.backlog = Backlog(settings.objective, *settings.secondary)
         self.verdict: Stopped | None = None
         self.has_ended = False
+        self.needed_checkpoints: list[str] | None = None
         self.failing_since: float | None = None
         self.last_error = "no answer yet"
         self._settings = settings
@@ -50,6 +51,8 @@ class Sender:
     def add(self, report: Pending) -> None:
         """Call with the lock held."""
         self.backlog.append(report)
+        if report.checkpoint is not None:
+            self.needed_checkpoints = None
         if len(self.backlog.reports) == 1:
             self._changed.notify_all()
 
@@ -140,6 +143,8 @@ class Sender:
         interval = seconds(reply.body.get("nextReportAfter"))
         self._next_batch_at = time.monotonic() + (_DEFAULT_INTERVAL if interval is None else interval)
         self._warn(reply.body.get("warning"))
+        if isinstance(needed := reply.body.get("neededCheckpoints"), list) and not self.backlog.reports:
+            self.needed_checkpoints = needed
         if self._left_message and not self.backlog.reports:
             self._write_termination_file(b"")
             self._left_message = False

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rungwise_trial as trial
-from rungwise_trial import _callbacks
+from rungwise_trial import _callbacks, _checkpoints
 
 if TYPE_CHECKING:
     TrainerCallback = object
@@ -43,6 +43,7 @@ class RungwiseCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         args.output_dir = _callbacks.own_folder(args.output_dir)
+        _checkpoints.default_keep = args.save_total_limit
         if args.eval_strategy == "no":
             raise ValueError("RungwiseCallback reports evaluations: set eval_strategy to 'epoch' or 'steps'.")
         if args.save_strategy == "best" and _callbacks.has_checkpoint_folder():

@@ -1,4 +1,7 @@
-"""Gives each claim of the StorageClass `shared` a folder that all nodes see, as an NFS provisioner would."""
+"""Gives each claim of the StorageClass `shared` a folder that all nodes see, as an NFS provisioner would.
+
+A claim whose name ends in -disk is treated as a block disk's provisioner would: it has to be ReadWriteOnce.
+"""
 
 import json
 import os
@@ -27,7 +30,17 @@ def of_the_class(resource: str) -> list[Any]:
     return [each for each in call("GET", resource)["items"] if each["spec"].get("storageClassName") == CLASS]
 
 
+def refuse(claim: Any) -> None:
+    about = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
+    event = {"metadata": {"generateName": "refused-"}, "involvedObject": about | {"kind": "PersistentVolumeClaim"}}
+    event |= {"type": "Warning", "reason": "ProvisioningFailed", "message": "Only ReadWriteOnce is supported."}
+    call("POST", f"namespaces/{about['namespace']}/events", event)
+
+
 def provision(name: str, claim: Any) -> None:
+    if claim["metadata"]["name"].endswith("-disk") and claim["spec"]["accessModes"] != ["ReadWriteOnce"]:
+        refuse(claim)
+        return
     (VOLUMES / name).mkdir(exist_ok=True)
     (VOLUMES / name).chmod(0o777)
     any_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}

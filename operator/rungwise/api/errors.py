@@ -52,3 +52,7 @@ def first_problem(error: ValidationError, root: str) -> SpecError:
     if problem["type"] == "string_pattern_mismatch" and problem["loc"][-1] == "name":
         message = "must be letters, digits, _ and -, with single . / or @ between them, and at most ++ in front."
     return SpecError((root + "".join(steps)).lstrip("."), message)
+
+
+class ManifestError(RungwiseError):
+    """A file or folder that was given cannot be used."""

@@ -27,7 +27,7 @@ def meaning_hash(spec: TuningSpec) -> str:
 
 
 def template_hash(spec: TuningSpec) -> str:
-    return _hash_of(spec, {"template", "gpus", "shared_memory", "arguments", "fingerprints"})
+    return _hash_of(spec, {"template", "gpus", "shared_memory", "arguments", "fingerprints", "data", "requirements"})
 
 
 def constraints_hash(spec: TuningSpec) -> str | None:

@@ -67,6 +67,8 @@ class Reason(StrEnum):
     NODE_REJECTED = "NodeRejected"
     CLAIM_PENDING = "ClaimPending"
     GANG_INCOMPLETE = "GangIncomplete"
+    INSTALLING = "Installing"
+    INSTALL_FAILED = "InstallFailed"
 
     # The Tuning's own.
     STARTING = "Starting"
@@ -96,6 +98,7 @@ CAPACITY_BLOCKERS = frozenset(
         Reason.NODE_REJECTED,
         Reason.CLAIM_PENDING,
         Reason.GANG_INCOMPLETE,
+        Reason.INSTALLING,
     }
 )
 BLOCKERS = CAPACITY_BLOCKERS | {
@@ -107,6 +110,7 @@ BLOCKERS = CAPACITY_BLOCKERS | {
     Reason.POD_SECURITY,
     Reason.POD_REFUSED,
     Reason.CANNOT_START,
+    Reason.INSTALL_FAILED,
     Reason.INVALID_SPEC,
     Reason.REVISION_CHANGED,
     Reason.AMBIGUOUS_RESULT,

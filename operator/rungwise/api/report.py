@@ -50,6 +50,8 @@ class Verdict:
     action: Action
     reason: str = ""
     warning: str | None = None
+    needed: tuple[str, ...] | None = None
+    """After a report of a checkpoint, these are the trial's checkpoints that it must not remove."""
 
 
 def storable(value: float) -> float | str:

@@ -305,12 +305,23 @@ class Arguments(UserModel):
 
 class Checkpoints(UserModel):
     claim_name: ObjectName
-    """A PersistentVolumeClaim that gets one folder for each Tuning UID and trial."""
+    """A PersistentVolumeClaim that gets one folder for each Tuning UID and trial.
+    `rungwise run` fills it in: with --claim, or else with a claim that it makes."""
     keep: int | None = Field(default=None, ge=1)
     """Remove the folders of all finished trials but this many of the best. Default: remove nothing."""
+    keep_per_trial: int | None = Field(default=None, ge=1)
+    """Have each trial remove its checkpoints but this many of the latest, and those that a result or a clone needs.
+    Default: the save_total_limit of Hugging Face's Trainer, and otherwise remove nothing."""
     set_group: bool | None = None
     """Set it to false to leave the volume's ownership alone; the trials' user must then be able to write to it.
     Default: give the volume to a group that trials are in, unless the template sets fsGroup."""
+
+
+class Requirements(UserModel):
+    packages: list[Annotated[str, Field(min_length=1, max_length=16384)]] = Field(min_length=1, max_length=2000)
+    """The lines of a pip requirements file."""
+    constraints: list[Annotated[str, Field(min_length=1, max_length=1024)]] = Field(default=[], max_length=2000)
+    """The lines of a pip constraints file."""
 
 
 class WarmStart(UserModel):
@@ -369,6 +380,10 @@ class TuningSpec(UserModel):
     fingerprints: Texts = Field(default={}, max_length=MAX_FINGERPRINTS)
     """A version or a hash for each thing outside the template that decides results, such as a file or a data set.
     They are part of the revision. `rungwise run` and `tune` add those of the code."""
+    data: Texts = Field(default={}, max_length=16)
+    """By name, where trials find each data set, for $(data.NAME) and trial.data_dir. `run --data` sets it."""
+    requirements: Requirements | None = None
+    """Python packages that the image lacks. They are installed once, on the volume of `checkpoints`."""
     on_change: Literal["ask", "keep", "restart"] = "ask"
     """What a change of code, image, arguments or variables does once there are results: wait for an answer,
     let the old results compete, or start the search again and only learn from them."""
@@ -395,7 +410,7 @@ class TuningSpec(UserModel):
     metrics: MetricsSpec = MetricsSpec()
     """Where metrics come from, and which keep their history."""
     checkpoints: Checkpoints | None = None
-    """A volume for checkpoints."""
+    """A volume for checkpoints, output files and installed requirements."""
     warm_start: WarmStart | None = None
     """Learn from earlier Tunings."""
     pod_reuse: PodReuse | None = None
@@ -430,7 +445,7 @@ class TuningSpec(UserModel):
 EDITABLE_FIELDS = frozenset(
     {"max_trials", "budget", "confirm", "parallelism", "suspend", "timeout", "ttl_after_finished", "failure_policy"}
     | {"constraints", "initial_points", "gpus", "shared_memory", "replacement_policy", "template", "arguments"}
-    | {"fingerprints", "on_change", "revision_answer", "accept_warnings"}
+    | {"fingerprints", "data", "requirements", "on_change", "revision_answer", "accept_warnings"}
 )
 LOCKED_FIELDS = tuple(name for name in TuningSpec.model_fields if name not in EDITABLE_FIELDS)
 """They give stored results their meaning. Of `parameters`, that leaves out what is inside a range or a choice."""

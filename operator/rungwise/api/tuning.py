@@ -178,6 +178,13 @@ class Downtime(Model):
     """When it ended."""
 
 
+class Installed(Model):
+    hash: str
+    """A hash of the requirements and the image's name."""
+    packages: list[str] = []
+    """What pip has added to the image, with the versions that it chose."""
+
+
 class Revision(Model):
     id: str
     """The fingerprint that its trials have."""
@@ -263,6 +270,8 @@ class TuningStatus(Model):
     """The latest 16 accepted revisions of what trials run. The last one is in force."""
     revision_parts: RevisionParts | None = None
     """What that one is made of, so that a change can be named."""
+    installed: Installed | None = None
+    """What spec.requirements has resolved to. Every trial gets these versions."""
     budget_from: int | None = None
     """The first trial that the budget pays for, once a change has restarted the search."""
     spec_locked: bool = False

@@ -25,6 +25,7 @@ class WarningCode(StrEnum):
     UNREAD_PARAMETER = "UnreadParameter"
     SHARED_OUTPUT = "SharedOutput"
     NOT_SHARED = "NotShared"
+    NOT_KEPT = "NotKept"
     ALL_AT_ONCE = "AllAtOnce"
     LOG_GAP = "LogGap"
     TOO_MANY_METRICS = "TooManyMetrics"
@@ -33,9 +34,8 @@ class WarningCode(StrEnum):
     METRIC_LATE = "MetricLate"
 
 
-ADVICE = frozenset(
-    {WarningCode.TOO_MANY_METRICS, WarningCode.GPU_UNUSED, WarningCode.METRIC_LATE, WarningCode.NOT_SHARED}
-)
+ADVICE = frozenset({WarningCode.TOO_MANY_METRICS, WarningCode.GPU_UNUSED, WarningCode.METRIC_LATE})
+ADVICE |= {WarningCode.NOT_SHARED, WarningCode.NOT_KEPT}
 """Warnings with these codes say nothing against the result."""
 SETTLED_BY_CLOSING = frozenset({WarningCode.REPEAT_DIFFERS, WarningCode.STEPS_START_AGAIN, WarningCode.EXTRA_VALUE})
 """These leave a trial's result in doubt only if it ends without a closing result."""

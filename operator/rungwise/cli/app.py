@@ -32,7 +32,7 @@ app.command()(with_target(running.run))
 app.command()(with_target(running.rerun))
 app.command()(with_target(running.watch))
 app.command("list")(with_target(reading.list_tunings))
-for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.compare):
+for _command in (reading.trials, reading.best, reading.logs, reading.explain, reading.compare, reading.fetch):
     app.command()(with_target(_command))
 for _view in (serving.ui, exporting.report, exporting.export):
     app.command()(with_target(_view))
@@ -97,7 +97,7 @@ def _exit_code(error: Exception) -> ExitCode:
     from rungwise import sdk
     from rungwise.archive.bucket import BucketError
 
-    if isinstance(error, BucketError):
+    if isinstance(error, BucketError | sdk.TransferError):
         return ExitCode.REFUSED
     if isinstance(error, sdk.Refused):
         return ExitCode.BAD_INPUT if error.code in (400, 422) else ExitCode.REFUSED

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -170,6 +171,25 @@ def explain(target: Target, trial: TrialName, output: Output = None) -> None:
         results = store.results(name)
     found = results.trial(key)
     return terminal.emit(found.to_dict(), output) if output else terminal.say(*summary.explanation(results, found))
+
+
+def fetch(
+    target: Target,
+    trial: TrialName,
+    to: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: a folder of the trial's name.")] = None,
+) -> None:
+    """Copy a trial's checkpoint and output files to this machine, with its parameters, metrics and revision."""
+    from rungwise.cli import terminal
+    from rungwise.views import summary
+
+    with target.open() as store:
+        name, key = pick_trial(store, trial)
+        if key == "best":
+            for line in summary.warnings(results := store.results(name)):
+                terminal.note(line)
+            if results.best.provisional or not results.finished:
+                terminal.note("This is only the best trial so far.")
+        print(store.fetch(name, key, to))
 
 
 def compare(

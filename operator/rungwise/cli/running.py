@@ -24,12 +24,23 @@ from rungwise.cli.options import (
 
 if TYPE_CHECKING:
     from rungwise.sdk import Results, Store
+    from rungwise.sdk.project import Extras
 
 
 def run(
     target: Target,
     file: File,
-    code: Annotated[Path | None, typer.Option(help="A small source folder for the trials to run in.")] = None,
+    code: Annotated[Path | None, typer.Option(help="A source folder for the trials to run in.")] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="A file or folder for the trials to read. May be repeated."),
+    ] = None,
+    requirements: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A requirements file or pyproject.toml, to install once.")
+    ] = None,
+    claim: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The PersistentVolumeClaim for uploads and trials' files.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="First delete a Tuning of the same name.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Apply it and return.")] = False,
     smoke: Annotated[bool, typer.Option("--smoke", help="Only try one short trial, and show what was read.")] = False,
@@ -57,6 +68,10 @@ def run(
         patience = parse_duration(fail_if_blocked) if fail_if_blocked else None
     except ValueError as error:
         raise typer.BadParameter(f"{error}.", param_hint="--fail-if-blocked") from None
+    paths = dict(each.partition("=")[::2] for each in data or ())
+    if len(paths) < len(data or ()) or not all(paths.values()):
+        raise typer.BadParameter("write NAME=PATH, as in train=./data, with each name once.", param_hint="--data")
+    extras: Extras = {"data": paths, "requirements": requirements, "claim": claim}
     tunings, others = manifests.read_tunings(file)
     if name and len(tunings) > 1:
         raise typer.BadParameter(f"{file} holds {len(tunings)} Tunings.", param_hint="--name")
@@ -68,10 +83,10 @@ def run(
             for warning in each.warnings:
                 terminal.note(f"Warning: {warning}")
             if smoke:
-                if not try_one_trial(store, each, code, others):
+                if not try_one_trial(store, each, code, others, extras):
                     raise typer.Exit(ExitCode.FAILED)
                 continue
-            name = store.submit(each.manifest, code, replace, on_change, others)
+            name = store.submit(each.manifest, code, replace, on_change, others, **extras)
             terminal.note(f"{'Applied' if detach else 'Running'} {name} {store.place}.")
             if not detach:
                 follow_to_end(target, store, name, output, target.is_local, strict, patience)

@@ -10,15 +10,18 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.cli import terminal
 from rungwise.sdk import Local, Results, Store
 from rungwise.sdk.manifests import Checked
+from rungwise.sdk.project import Extras, Project
 from rungwise.views import progress, text
 
 _REPORTS = 2
 _FOR_THE_SEARCH = ("budget", "confirm", "warmStart", "suspend", "ttlAfterFinished")
 
 
-def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: list[Manifest]) -> bool:
+def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: list[Manifest], extras: Extras) -> bool:
     """Whether it worked. Its Tuning is deleted again."""
-    name = store.submit(_short(checked.manifest, isinstance(store, Local)), code, beside=beside)
+    # With the real Tuning's claim, what is uploaded now need not be uploaded again.
+    manifest = Project(claim=extras.get("claim")).applied_to(checked.manifest, None, needs_volume=any(extras.values()))
+    name = store.submit(_short(manifest, isinstance(store, Local)), code, beside=beside, **extras)
     terminal.note(f"Trying one trial of {checked.tuning.name} {store.place}, up to its second report.")
     lines = progress.Lines(terminal.note)
     try:
@@ -32,7 +35,7 @@ def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: lis
             else b""
         )
     finally:
-        store.delete(name)
+        store.delete(name, files=isinstance(store, Local))
     status = results.trials[0].status if results.trials else None
     if (stopped := results.tuning.status).reason == Reason.AMBIGUOUS_RESULT:
         terminal.complain(f"The search would stop. {stopped.message}")

@@ -136,11 +136,15 @@ def retry(
             print(f"{name} has no failed trial to retry.")
 
 
-def delete(target: Target, name: Annotated[str, typer.Argument(metavar="TUNING")]) -> None:
-    """Delete a Tuning and its Trials. Checkpoints stay."""
+def delete(
+    target: Target,
+    name: Annotated[str, typer.Argument(metavar="TUNING")],
+    files: Annotated[bool, typer.Option("--files", help="Also its checkpoints, output files and uploads.")] = False,
+) -> None:
+    """Delete a Tuning and its Trials. Its files stay, unless --files is given."""
     with target.open() as store:
-        store.delete(name)
-        print(f"Deleted {name}.")
+        staying = store.delete(name, files)
+        print(f"Deleted {name}{' and its files' * files}. {staying or ''}".strip())
 
 
 def _is_at_rest(store: "Store", name: str) -> bool:

@@ -19,6 +19,7 @@ from rungwise.lifecycle.confirm import Repeat
 from rungwise.lifecycle.moves import Move, NewTrial
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods.blockers import dry_run_problem
+from rungwise.pods.placeholders import check_data
 from rungwise.results.record import Role, TrialResult
 from rungwise.schedulers.base import Clone, Start
 from rungwise.search import Params, Search, Space
@@ -74,6 +75,7 @@ class Planner:
                 self._check_template_size(tuning)
                 accounts, started = cache.site.allowed_service_accounts, tuning.status.spec_locked
                 space = await self._cpu.in_thread(partial(checks.check_spec, tuning.spec, accounts, started))
+                check_data(tuning.spec)
                 await self._dry_run(tuning)
                 if not started:
                     checks.check_delivery(tuning.spec)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rungwise.api.report import Report, Verdict
 from rungwise.api.trial import TrialStatus
@@ -11,6 +12,7 @@ from rungwise.controller.recorder import Recorder
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Stale, Writer
 from rungwise.lifecycle import transitions
+from rungwise.lifecycle.checkpoint_cleanup import needed_checkpoints
 from rungwise.lifecycle.verdicts import apply_reports
 from rungwise.reports import journal
 from rungwise.runtimes.access import Waker
@@ -87,4 +89,6 @@ class ReportHandler:
             finally:
                 self._waiting.discard(index)
         self.reports_taken += len(reports)
+        if cache.state.spec.checkpoints and any(each.checkpoint for each in reports):
+            return replace(applied.verdict, needed=needed_checkpoints(cache.state, trial, status))
         return applied.verdict

@@ -199,6 +199,8 @@ class TuningReconciler:
         summary = status.summarize(
             state, now, tidying, [*spec_warnings(state.spec), *notes], self._blocker(now), advice
         )
+        if packages := self.cache.site.packages:
+            summary.installed = packages.installed
         summary.archive = self._recorder.status()
         return summary
 

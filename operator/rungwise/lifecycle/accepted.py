@@ -4,7 +4,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.spec import TuningSpec
 
 # No trial starts under a refused edit, so these are not recorded. A second copy could push a Tuning past etcd's limit.
-_FOR_NEW_TRIALS = {"parameters", "initial_points", "constraints", "template", "fingerprints"}
+_FOR_NEW_TRIALS = {"parameters", "initial_points", "constraints", "template", "fingerprints", "data", "requirements"}
 # A user must be able to free the GPUs whatever else is wrong.
 _ALWAYS_FROM_THE_EDIT = _FOR_NEW_TRIALS | {"suspend"}
 

@@ -1,4 +1,4 @@
-"""checkpoints.keep: which folders may go."""
+"""checkpoints.keep and keepPerTrial: which folders and checkpoints may go."""
 
 from itertools import chain, islice
 
@@ -26,6 +26,20 @@ def surplus(state: TuningState, candidates: set[int]) -> list[int]:
     may_run = (state.trials[index] for index in chain(state.slots.live, may_go_on, retriable))
     needed = {each.spec.parent.trial for each in may_run if each.spec.parent and not each.status.checkpoint}
     return sorted(index for index in candidates - kept if state.trials[index].name not in needed)
+
+
+def needed_checkpoints(state: TuningState, trial: Trial, status: TrialStatus) -> tuple[str, ...]:
+    """Returns what the trial's result, its next attempt and its clones start from, once it has this status."""
+    points = [status.last, status.best, status.closing, status.pairing.result if status.pairing else None]
+    if restore := status.restore_point:
+        points += [restore.last, restore.best, restore.paired]
+    # The rungs as they were too, since a clone of one may be on its way to the API server.
+    points += [each.saved for each in (*trial.status.rungs, *status.rungs)]
+    paths = {status.checkpoint, *(point.checkpoint for point in points if point)}
+    for other in state.trials.values() if state.scheduler.makes_clones else ():
+        if (parent := other.spec.parent) and parent.trial == trial.name and not other.status.checkpoint:
+            paths.add(parent.checkpoint)
+    return tuple(sorted(filter(None, paths)))
 
 
 def has_folder(trial: Trial) -> bool:

@@ -155,6 +155,7 @@ def _template_parts(spec: TuningSpec) -> Iterator[tuple[str, object]]:
     pod: Manifest = spec.template["spec"]
     volumes = {each["name"]: each for each in pod.get("volumes") or () if not each.keys() & _HOLD_NO_DATA}
     training = next((each for each in pod["containers"] if spec.container in (None, each["name"])), None)
+    yield "the requirements", spec.requirements and [*spec.requirements.packages, *spec.requirements.constraints]
     for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
         if container["name"] in _SHIPPING:
             continue
@@ -166,10 +167,14 @@ def _template_parts(spec: TuningSpec) -> Iterator[tuple[str, object]]:
         for variable in container.get("env") or ():
             yield f"the variable {variable['name']}{whose}", variable.get("valueFrom") or variable.get("value") or '""'
         for mount in container.get("volumeMounts") or ():
-            if mount["name"] in volumes and mount["name"] not in _SHIPPING:
+            if mount["name"] in volumes and mount["name"] not in _SHIPPING and not _is_shipped(mount):
                 source = {key: value for key, value in volumes[mount["name"]].items() if key != "name"}
                 within = {key: mount[key] for key in ("subPath", "subPathExpr") if key in mount}
                 yield f"the volume at {mount['mountPath']}{whose}", source | within
+
+
+def _is_shipped(mount: Manifest) -> bool:
+    return bool(mount.get("subPath", "").startswith("rungwise-inputs/"))
 
 
 def _shown(value: object) -> str:

@@ -86,6 +86,7 @@ def summarize(
         active_since=(recorded.active_since or now) if clock_runs else None,
         downtime=state.ledger.downtime or None,
         origin_uid=stored.origin_uid,
+        installed=stored.installed,
     ).model_copy(update=figures(state, now) | {"progress_timeout": progress_timeout(state)})
     if not ended:
         status.tally, status.best = None, None if is_ambiguous else status.best or state.table.best_feasible_step

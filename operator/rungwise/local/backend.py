@@ -11,7 +11,7 @@ from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder, created, revised
 from rungwise.local.node import Node
 from rungwise.pods import accelerators
-from rungwise.pods.volume_pods import cleanup_pod_name
+from rungwise.pods.volume_pods import pod_names
 
 
 class LocalBackend:
@@ -29,8 +29,8 @@ class LocalBackend:
         if kind is Kind.TRIAL:
             return self._save(created(manifest))
         tuning = Tuning.model_validate(self._folder.tuning())
-        only_removes_files = metadata["name"] == cleanup_pod_name(TuningState(tuning))
-        return self._node.add(manifest, 0 if only_removes_files else accelerators.count(tuning.spec))
+        only_handles_files = metadata["name"] in pod_names(TuningState(tuning))
+        return self._node.add(manifest, 0 if only_handles_files else accelerators.count(tuning.spec))
 
     async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         return self._get(kind, name)

@@ -17,10 +17,9 @@ from itertools import islice
 from pathlib import Path
 
 from rungwise.api import hashes
+from rungwise.files.selection import FETCHED
 from rungwise.local import mentions
 
-FETCHED = "rungwise-trial.json"
-"""This file describes the trial whose files `fetch` has put beside it."""
 _FILE, _FOLDER, _VARIABLE = "the file ", "the folder ", "your shell's "
 _OTHERS = "the files not named here"
 _SCRIPTS = (".sh", ".bash", ".R", ".r", ".jl", ".lua", ".js", ".pl", ".rb")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable
@@ -39,6 +40,8 @@ class Folder:
         self.lock_file = self.path / "lock"
         self._trials = self.path / "trials"
         self._edits = self.path / "edits"
+        pattern = rf'("(?:checkpoint|restoreFrom)": ")/[^"]*/{re.escape(name)}/checkpoints/(?=[0-9a-f-]{{36}}/)'
+        self._checkpoint_root = re.compile(pattern.encode(errors="replace"))
         self._cache: dict[str, tuple[tuple[int, ...], tuple[Manifest, object]]] = {}
 
     def create(self) -> None:
@@ -140,12 +143,19 @@ class Folder:
         if not just_written and file in self._cache and self._cache[file][0] == version:
             return self._cache[file][1]
         if kind == Kind.TRIAL:
-            loaded = _read(file, _check_trial)
+            loaded = _read(file, _check_trial, self._moved_here)
         else:
-            loaded = _read(file, _check_tuning, f"Fix it, or remove {self.path} with all its results.")
+            loaded = _read(
+                file, _check_tuning, self._moved_here, f"Fix it, or remove {self.path} with all its results."
+            )
         if not just_written:
             self._cache[file] = version, loaded
         return loaded
+
+    def _moved_here(self, content: bytes) -> bytes:
+        """Checkpoints are stored by their whole paths, and the folder may have been moved or copied since."""
+        own = json.dumps(f"{self.checkpoints}/")[1:-1].encode()
+        return self._checkpoint_root.sub(lambda found: found[1] + own, content)
 
 
 def created(manifest: Manifest) -> Manifest:
@@ -167,12 +177,15 @@ def revised(old: Manifest, **parts: Manifest) -> Manifest:
 
 
 def _read(
-    file: str, check: Callable[[Manifest], object], advice: str = "Remove it to carry on without it."
+    file: str,
+    check: Callable[[Manifest], object],
+    mend: Callable[[bytes], bytes] = bytes,
+    advice: str = "Remove it to carry on without it.",
 ) -> tuple[Manifest, object]:
     """The content, and what `check` made of it."""
     try:
         with open(file, "rb") as opened:
-            content = json.load(opened)
+            content = json.loads(mend(opened.read()))
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
         return content, check(content)

@@ -78,6 +78,7 @@ class Runner:
             files_dir=str(folder.pods / "{pod}"),
             checkpoint_root=str(folder.checkpoints),
             is_cluster=False,
+            workdir=str(self._machine.workdir),
             inherited_variables=frozenset(os.environ),
         )
 

@@ -1,13 +1,14 @@
 """Builds the pod of a trial's attempt from the user's template."""
 
 import copy
+import json
 import posixpath
 from dataclasses import dataclass
 
 from rungwise.api import GROUP, TOKEN_AUDIENCE, TRIAL_LABEL, TUNING_LABEL
 from rungwise.api.base import Manifest, whole
 from rungwise.api.trial import Trial
-from rungwise.api.tuning import Tuning
+from rungwise.api.tuning import Installed, Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
 from rungwise.pods import accelerators, rendezvous, template, trackers, volume_group
@@ -25,6 +26,16 @@ _KEEP_ON_NODE = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kube
 
 
 @dataclass(frozen=True)
+class Packages:
+    """Where a Tuning's requirements have been installed."""
+
+    installed: Installed
+    folder: str
+    image_paths: dict[str, str]
+    """These are PATH and PYTHONPATH as the image has them, which a pod can only replace."""
+
+
+@dataclass(frozen=True)
 class Site:
     """Where trials find the operator and their files."""
 
@@ -37,6 +48,9 @@ class Site:
     is_cluster: bool = True
     inherited_variables: frozenset[str] = frozenset()
     """The names of those that a local trial gets from its caller."""
+    workdir: str = ""
+    """Local trials start here, and the paths of their data may be relative to it."""
+    packages: Packages | None = None
 
     def file(self, pod: str, name: str) -> str:
         return posixpath.join(self.files_dir.replace("{pod}", pod), name)
@@ -59,9 +73,12 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
     assert attempt is not None
     params = typed_params(spec, trial.spec.params)
     max_steps = _step_text(spec.max_steps)
-    folder = posixpath.join(site.checkpoints_of(state.tuning), trial.name) if spec.checkpoints else None
+    own_folder = posixpath.join(site.checkpoints_of(state.tuning), trial.name)
+    folder = own_folder if spec.checkpoints else None
+    data = {name: posixpath.join(site.workdir, path) for name, path in spec.data.items()}
     address = f"{state.tuning.metadata.uid}/{trial.metadata.uid}/{trial.status.attempts}"
     peers = rendezvous.plan(state.tuning, attempt, rank, site.is_cluster)
+    lasting_paths = [mount["mountPath"] for mount in template.lasting_mounts(spec)]
     variables = {
         "RUNGWISE_PARAMS": as_json(params),
         "RUNGWISE_PARAMS_FILE": params_file,
@@ -76,6 +93,10 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
         "RUNGWISE_CUDA_DEVICES": str(attempt.gpus_per_pod) if accelerators.is_cuda(spec) else None,
         "RUNGWISE_MAY_PAUSE": "true" if state.scheduler_of(trial).may_pause else None,
         "RUNGWISE_CHECKPOINT_DIR": folder,
+        "RUNGWISE_KEEP_CHECKPOINTS": _step_text(spec.checkpoints.keep_per_trial) if spec.checkpoints else None,
+        "RUNGWISE_FILES_DIR": folder if site.is_cluster else own_folder,
+        "RUNGWISE_VOLUMES": json.dumps(lasting_paths) if site.is_cluster else None,
+        "RUNGWISE_DATA": json.dumps(data) if data else None,
         "RUNGWISE_RESTORE_FROM": attempt.restore_from,
         "RUNGWISE_RESTORE_STEP": _step_text(attempt.restore_step),
         **peers.variables,
@@ -93,7 +114,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
     }
     given = {name: value for name, value in variables.items() if value is not None}
     omit_null = spec.arguments.omit_null or bool(trial.status.omit_null)
-    return Launch(Values(spec, params, fields, omit_null), given, as_json(nested(params)))
+    return Launch(Values(spec, params, fields, omit_null, data), given, as_json(nested(params)))
 
 
 def build_pod(state: TuningState, trial: Trial, site: Site, rank: int = 0) -> Manifest:
@@ -142,6 +163,8 @@ def base_pod(
     if not any(variable.get("name") == "PYTHONUNBUFFERED" for variable in _list(training, "env")):
         # Python keeps what it prints to a pipe until it exits, which is too late for a verdict or a log tail.
         training["env"].append({"name": "PYTHONUNBUFFERED", "value": "1"})
+    if spec.requirements and site.packages:
+        _add_packages(training, site.packages)
     if not any(
         posixpath.normpath(mount.get("mountPath", "")) == "/dev/shm" for mount in _list(training, "volumeMounts")
     ):
@@ -169,6 +192,13 @@ def base_pod(
     return manifest
 
 
+def _add_packages(training: Manifest, packages: Packages) -> None:
+    for name, first in (("PYTHONPATH", packages.folder), ("PATH", posixpath.join(packages.folder, "bin"))):
+        given = next((each.get("value") for each in training["env"] if each["name"] == name), None)
+        value = ":".join(filter(None, [escape(first), given or escape(packages.image_paths[name])]))
+        training["env"] = [*(each for each in training["env"] if each["name"] != name), {"name": name, "value": value}]
+
+
 def pod_manifest(state: TuningState, name: str, owner: Tuning | Trial, pod: Manifest, container: str) -> Manifest:
     """With the template's labels and annotations, which queues and policies look for on every pod."""
     given = state.spec.template.get("metadata") or {}
@@ -188,13 +218,13 @@ def pod_manifest(state: TuningState, name: str, owner: Tuning | Trial, pod: Mani
 def add_checkpoint_volume(state: TuningState, pod: Manifest, site: Site) -> Manifest:
     """Returns the mount, which shows this Tuning's folder and no other's."""
     assert state.spec.checkpoints is not None
-    volume = _writable_volume(pod, state.spec.checkpoints.claim_name)
+    volume = writable_volume(pod, state.spec.checkpoints.claim_name)
     volume_group.grant(state.spec, pod)
     tuning = state.tuning
     return {"name": volume, "mountPath": site.checkpoints_of(tuning), "subPath": tuning.origin_uid}
 
 
-def _writable_volume(pod: Manifest, claim_name: str) -> str:
+def writable_volume(pod: Manifest, claim_name: str) -> str:
     """The template's own volume if it has one on this claim: a pod that names a claim twice never starts."""
     for volume in _list(pod, "volumes"):
         claim = volume.get("persistentVolumeClaim") or {}

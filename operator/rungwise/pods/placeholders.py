@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
@@ -15,7 +15,7 @@ from rungwise.search import Params
 
 TRIAL_FIELDS = ["name", "index", "seed", "maxSteps", "paramsFile", "checkpointDir", "restoreFrom"]
 TRIAL_FIELDS += ["nodes", "nodeRank", "procsPerNode", "masterAddr", "masterPort"]
-_GROUPS = ("params", "overrides", "flags", "items", "trial")
+_GROUPS = ("params", "overrides", "flags", "items", "trial", "data")
 _NEAR_MISSES = ("param", "parameter", "parameters", "trialParameters", "override", "flag", "item", "trials")
 # `$$` is Kubernetes' escape; matching it first leaves `$$(params.x)` alone.
 _PLACEHOLDER = re.compile(rf"\$\$|\$\( *({'|'.join(_GROUPS + _NEAR_MISSES)})\.([^()]{{0,200}}?) *\)")
@@ -77,7 +77,7 @@ def undelivered(spec: TuningSpec) -> list[str]:
     """The tuned parameters that no placeholder passes on, so that the script must ask for them itself."""
     texts = [text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each)]
     used = {(found[1], found[2]) for text in texts for found in _PLACEHOLDER.finditer(text) if found[1]}
-    passed = {name for group, name in used if group != "trial"}
+    passed = {name for group, name in used if group not in ("trial", "data")}
     if "*" in passed or ("trial", "paramsFile") in used or any("RUNGWISE_PARAMS" in text for text in texts):
         return []
     formulas = " ".join(filter(None, (text for each in spec.parameters for text in (each.expression, each.when))))
@@ -90,9 +90,18 @@ def undelivered(spec: TuningSpec) -> list[str]:
     return [each.name for each in tuned if each.name not in passed and each.name not in formulas]
 
 
+def check_data(spec: TuningSpec, coming: Iterable[str] = ()) -> None:
+    known = {*spec.data, *coming}
+    texts = (text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each))
+    for found in (found for text in texts for found in _PLACEHOLDER.finditer(text) if found[1] == "data"):
+        if found[2] not in known:
+            hint = did_you_mean(found[2], known) or f" Add `--data {found[2]}=PATH`, or a path to spec.data."
+            raise SpecError("spec.template", f"{found[0]} names no data.{hint}")
+
+
 def passes_parameters(spec: TuningSpec) -> bool:
     texts = (text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each))
-    return any(found[1] not in (None, "trial") for text in texts for found in _PLACEHOLDER.finditer(text))
+    return any(found[1] not in (None, "trial", "data") for text in texts for found in _PLACEHOLDER.finditer(text))
 
 
 def as_options(spec: TuningSpec, params: Params, for_hydra: bool, omit_null: bool) -> list[str]:
@@ -127,6 +136,7 @@ class Values:
     params: Params
     trial: Mapping[str, str]
     omit_null: bool
+    data: Mapping[str, str] = field(default_factory=dict)
 
     def arguments(self, argument: str) -> list[str]:
         """What one entry of command or args becomes: any number of entries."""
@@ -155,6 +165,8 @@ class Values:
     def _replace(self, found: re.Match[str]) -> str:
         if found[1] is None:
             return found[0]
+        if found[1] == "data":
+            return escape(self.data.get(found[2], found[2]))
         return escape(self.trial[found[2]] if found[1] == "trial" else _spelt(self.spec, self.params[found[2]]))
 
 
@@ -173,6 +185,8 @@ def _problem(spec: TuningSpec, parameters: dict[str, Parameter], found: re.Match
     group, name, text = found[1], found[2], found.string
     if group not in _GROUPS:
         return f"is no placeholder.{did_you_mean(group, _GROUPS) or ' Write $(params.NAME).'}"
+    if group == "data":  # A file need not have spec.data, which `run` adds.
+        return None
     if group == "trial":
         if name not in TRIAL_FIELDS:
             return f"is no placeholder; there are {', '.join(TRIAL_FIELDS)}.{did_you_mean(name, TRIAL_FIELDS)}"

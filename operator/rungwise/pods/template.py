@@ -1,11 +1,13 @@
 """Reads the user's pod template."""
 
+import re
 from collections.abc import Iterator
 
 from rungwise.api.base import Manifest
 from rungwise.api.spec import TuningSpec
 
 DEFAULT_GRACE_SECONDS = 30
+_OF_THE_POD = {"emptyDir", "ephemeral", "configMap", "secret", "downwardAPI", "projected", "image"}
 
 
 def pod_spec(spec: TuningSpec) -> Manifest:
@@ -23,6 +25,25 @@ def containers(pod: Manifest) -> Iterator[tuple[str, Manifest]]:
 def training_container(pod: Manifest, name: str | None) -> Manifest:
     """Empty if there is none by that name."""
     return next((each for each in pod.get("containers") or () if name in (None, each.get("name"))), {})
+
+
+def lasting_mounts(spec: TuningSpec) -> list[Manifest]:
+    """Returns the training container's mounts in which what a trial writes outlives its pod."""
+    pod = pod_spec(spec)
+    lasting = {
+        volume.get("name")
+        for volume in pod.get("volumes") or ()
+        for kind, source in volume.items()
+        if kind not in _OF_THE_POD and isinstance(source, dict) and not source.get("readOnly")
+    }
+    mounts = training_container(pod, spec.container).get("volumeMounts") or ()
+    return [each for each in mounts if each.get("name") in lasting and not each.get("readOnly")]
+
+
+def interpreter(container: Manifest) -> str:
+    """Returns the Python that the container's image has."""
+    first = (container.get("command") or [""])[0]
+    return str(first) if re.search(r"(^|/)python[\d.]*$", first) else "python3"
 
 
 def limits(container: Manifest) -> Manifest:

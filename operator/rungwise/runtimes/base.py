@@ -19,6 +19,7 @@ from rungwise.pods.build import Site, build_pod
 from rungwise.pods.status import PodView
 from rungwise.reports import bounds
 from rungwise.runtimes.access import PodCache, PodWriter, Waker
+from rungwise.runtimes.installer import Installer
 from rungwise.runtimes.poll import Poll
 from rungwise.runtimes.volume_setup import VolumeSetup
 
@@ -36,7 +37,7 @@ class Runtime(ABC):
         self._cache, self._writer, self._waker = cache, writer, waker
         self._warnings: dict[str, str] = {}
         self._warnings_read_at = 0.0
-        self._volume_setup = VolumeSetup(cache, writer)
+        self._volume_setup, self._installer = VolumeSetup(cache, writer), Installer(cache, writer)
 
     # From the spec alone.
 
@@ -67,9 +68,12 @@ class Runtime(ABC):
 
     async def launch(self, trial: Trial) -> Blocker | None:
         """Returns what refused the attempt, if anything did."""
-        if blocker := await self._volume_setup.advance():
+        if blocker := await self._prepare_volume():
             return blocker
         return await self._writer.create_pod(self.manifest(self._cache.state, trial, self._cache.site))
+
+    async def _prepare_volume(self) -> Blocker | None:
+        return await self._volume_setup.advance() or await self._installer.advance()
 
     async def refresh(self, trial: Trial) -> None:
         """Reads what the cache cannot be trusted with, or does not hold."""
@@ -167,6 +171,7 @@ class Runtime(ABC):
             if pod.deleted_at is None:
                 await self._writer.delete_pod(pod)
         await self._volume_setup.tidy()
+        await self._installer.tidy()
 
     @abstractmethod
     def note_change(self, pod: str) -> None:

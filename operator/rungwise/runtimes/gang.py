@@ -51,7 +51,7 @@ class Gang(Runtime):
     async def launch(self, trial: Trial) -> Blocker | None:
         cache, attempt = self._cache, trial.status.attempt
         assert attempt is not None
-        if blocker := await self._volume_setup.advance():
+        if blocker := await self._prepare_volume():
             return blocker
         if not any(cache.pods_of(trial)) and (blocker := self._turn_blocker(trial)):
             self._waiting.add(trial.index)

@@ -23,7 +23,7 @@ from rungwise.pods import accelerators, shared_log
 from rungwise.pods.attempts import freed_at
 from rungwise.pods.build import Site
 from rungwise.pods.status import ContainerExit, PodView
-from rungwise.pods.volume_pods import cleanup_pod_name, setup_pod_name
+from rungwise.pods.volume_pods import pod_names
 from rungwise.runtimes.access import PodCache, PodWriter, Waker
 from rungwise.runtimes.base import LOG_TIMEOUT, Runtime
 from rungwise.runtimes.poll import Finished, Poll
@@ -252,7 +252,7 @@ class Pool(Runtime):
     def _pods_with_room(self, trial: Trial, promised: dict[str, dict[int | None, Trial]]) -> Iterator[str]:
         """Yields pods that are about to be created too."""
         cache, state = self._cache, self._cache.state
-        for name in {*cache.pods, *promised} - {cleanup_pod_name(state), setup_pod_name(state)}:
+        for name in {*cache.pods, *promised} - pod_names(state):
             pod, tenants = cache.pods.get(name), promised.get(name, {}).values()
             if len(tenants) >= state.spec.gpus.trials_per_gpu or any(each.status.runs_alone for each in tenants):
                 continue
@@ -268,7 +268,7 @@ class Pool(Runtime):
 
     def _unpromised(self) -> list[PodView]:
         state = self._cache.state
-        taken = {*self._promised(), cleanup_pod_name(state), setup_pod_name(state)}
+        taken = {*self._promised(), *pod_names(state)}
         return [pod for name, pod in self._cache.pods.items() if name not in taken]
 
     def _is_occupied(self, name: str, slot: int | None) -> bool:

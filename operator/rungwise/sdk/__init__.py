@@ -1,6 +1,7 @@
 """Rungwise from Python: `Cluster().run(tuning)` or `Local().run(tuning)` gives `Results`."""
 
 from rungwise.api.errors import RevisionChanged, SpecError
+from rungwise.files.channel import TransferError
 from rungwise.sdk.archive import Archive
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.cluster import Cluster
@@ -25,5 +26,6 @@ __all__ = [
     "RungwiseError",
     "SpecError",
     "Store",
+    "TransferError",
     "load",
 ]

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from rungwise.api.base import Manifest
 from rungwise.api.trial import Trial
+from rungwise.api.tuning import Tuning
 from rungwise.archive.bucket import Bucket, BucketError
 from rungwise.lifecycle import names
 from rungwise.pods.build import Site
@@ -118,8 +119,11 @@ class Archive(Store):
     def _checkpoint_root(self, name: str) -> str:
         return Site.checkpoint_root
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, files: bool = False) -> NoReturn:
         _refuse_changes()
+
+    def _files(self, tuning: Tuning) -> NoReturn:
+        raise Refused("An archive holds no checkpoints or output files. Fetch them from the cluster.", 400)
 
     def _restore(self, backup: Backup) -> None:
         _refuse_changes()

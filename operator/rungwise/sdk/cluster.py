@@ -5,6 +5,7 @@ import copy
 import json
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -15,8 +16,11 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import Reason
 from rungwise.api.trial import Trial
+from rungwise.api.tuning import Tuning
 from rungwise.archive import layout
 from rungwise.archive.bucket import CLOUD_PREFIXES, Bucket, BucketError
+from rungwise.files.channel import Channel
+from rungwise.files.trees import FOLDER
 from rungwise.lifecycle import names
 from rungwise.pods import template
 from rungwise.pods.build import Site
@@ -25,8 +29,10 @@ from rungwise.sdk.backup import Backup
 from rungwise.sdk.changes import answer
 from rungwise.sdk.errors import ManifestError, NotFound, Refused
 from rungwise.sdk.logs import LogRequest, archived_log
+from rungwise.sdk.project import Project
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Notify, Store, Submission, log_note
+from rungwise.sdk.volumes import ROOT, Volume
 from rungwise.validation.stored import read_tuning
 
 _PATIENCE_SECONDS = 600
@@ -51,6 +57,10 @@ class Cluster(Store):
         self._api = Connection(context, str(kubeconfig) if kubeconfig else None)
         self.namespace = namespace or self._api.namespace
         self.place = f"in the namespace {self.namespace}"
+
+    @property
+    def flags(self) -> str:
+        return f"-n {self.namespace}"
 
     def tunings(self, all_namespaces: bool = False) -> list[Manifest]:
         with _needing_the_crds():
@@ -108,11 +118,51 @@ class Cluster(Store):
             request.notify(f"{error} It is read with your own credentials.")
             return None
 
-    def delete(self, name: str) -> None:
-        uid, path = self._require(name)["metadata"]["uid"], self._path("tunings", name)
+    def delete(self, name: str, files: bool = False) -> str | None:
+        manifest = self._require(name)
+        tuning, others = read_tuning(manifest)[0], [each for each in self.tunings() if each["metadata"]["name"] != name]
+        volumes = [self._volume(claim) for claim in sorted(_claims(manifest))]
+        volumes = [each for each in volumes if each.read() is not None]
+        shared = {claim for each in others for claim in _claims(each)}
+        own = next((each for each in volumes if each.claim not in shared and each.is_ours), None)
+        with contextlib.ExitStack() as stack:  # First, so that the Tuning stays if its files cannot be reached.
+            opened = {each: stack.enter_context(each.open(tuning)) for each in volumes if files}
+            self._delete(tuning)
+            while files and self._api.list_all(self._path("pods"), labelSelector=_selector(name))[0]:
+                time.sleep(0.2)
+            left = []
+            for volume, channel in opened.items():
+                in_use = [tree for each in others for tree in snapshot.uploads(each["spec"]).get(volume.claim, ())]
+                folder = f"{ROOT}/{tuning.origin_uid}"
+                left += channel.ask("remove", root=f"{ROOT}/{FOLDER}", owner=name, folder=folder, in_use=in_use)
+        if files and own and all(names.is_trial_of(tuning, each) or "-smoke-" in each for each in left):
+            own.delete()
+            return None
+        said = [
+            f"Its files stay in the claim {each.claim}, under {tuning.origin_uid}/." for each in volumes if not files
+        ]
+        said += ["Files of other Tunings are left."] * bool(files and own)
+        return (
+            " ".join([*said, *([f"`kubectl delete pvc {own.claim} {self.flags}` removes them."] if own else [])])
+            or None
+        )
+
+    def _delete(self, tuning: Tuning) -> None:
         with contextlib.suppress(Refused):  # Left to the garbage collector, one could vanish under a new namesake.
-            self._api.call("DELETE", self._path("configmaps"), labelSelector=f"{snapshot.LABEL},{_selector(name)}")
-        self._api.call("DELETE", path, {"preconditions": {"uid": uid}, "propagationPolicy": "Background"})
+            self._api.call(
+                "DELETE", self._path("configmaps"), labelSelector=f"{snapshot.LABEL},{_selector(tuning.name)}"
+            )
+        options = {"preconditions": {"uid": tuning.metadata.uid}, "propagationPolicy": "Background"}
+        self._api.call("DELETE", self._path("tunings", tuning.name), options)
+
+    def _files(self, tuning: Tuning) -> AbstractContextManager[Channel]:
+        if not (checkpoints := tuning.spec.checkpoints) and not template.lasting_mounts(tuning.spec):
+            remedy = "Add `checkpoints: {}` to the spec of a new Tuning, and `rungwise run` gives it one."
+            raise NotFound(f"{tuning.name} has no volume, so its trials' files went with their pods. {remedy}")
+        return self._volume(checkpoints.claim_name if checkpoints else "").open(tuning, as_a_trial=True)
+
+    def _volume(self, claim: str) -> Volume:
+        return Volume(self._api, self._path, claim, self._notify)
 
     def close(self) -> None:
         self._api.close()
@@ -121,28 +171,32 @@ class Cluster(Store):
         return self._api.get(self._path("tunings", name))
 
     def _submit(self, submission: Submission) -> None:
-        checked, code, old, replace, on_change, beside = submission
-        manifest, name = checked.manifest, checked.tuning.name
+        checked, project, old, replace, on_change, beside = submission
+        name = checked.tuning.name
         if (given := checked.tuning.metadata.namespace) not in (None, self.namespace):
             raise SpecError("metadata.namespace", f"is {given!r}, but the namespace in use is {self.namespace!r}.")
+        shipped = snapshot.Snapshot(project, self._notify)
+        manifest = Project().applied_to(checked.manifest, old.tuning if old else None, needs_volume=bool(shipped.trees))
+        tuning, config_map = Tuning.model_validate(manifest), shipped.config_map(name)
+        own = tuning.spec.checkpoints.claim_name if tuning.spec.checkpoints else None
+        claim = project.claim or own or manifests.default_claim(name)
         if old:
-            manifests.check_edit(old.tuning, checked.tuning.spec)
-        config_map = snapshot.config_map(checked.tuning, code, self._notify) if code else None
-        if config_map:
-            manifest = snapshot.with_code(manifest, config_map["metadata"]["name"])
-        if fingerprints := snapshot.fingerprints(manifest["spec"], code, beside):
-            manifest["spec"]["fingerprints"] = fingerprints
+            manifests.check_edit(old.tuning, tuning.spec)
+        shipped.add_to(manifest, claim, beside)
         if old:
             manifest["spec"] |= answer(old, manifest["spec"], on_change, self._notify)
         for other in beside:
             self._notify(f"Applied the {other['kind']} {self.apply(other)['metadata']['name']}.")
+        self.tunings()  # Without Rungwise in the cluster, nothing is worth uploading.
+        for each in dict.fromkeys(filter(None, [claim if shipped.trees or project.claim else None, own])):
+            trees = shipped.trees if each == claim else []
+            self._volume(each).prepare(manifest, tuning, trees, is_named=each == project.claim)
         if replace:
-            self.delete(name)
+            self._delete(read_tuning(self._require(name))[0])
             manifest["metadata"].get("annotations", {}).pop(ORIGIN_ANNOTATION, None)
         if config_map:
             self.apply(config_map)  # Before the Tuning, so that no pod waits for it.
-        with _needing_the_crds():
-            stored = self.apply(manifest)
+        stored = self.apply(manifest)
         if config_map:
             self._give_to(stored, config_map)
         if stored["spec"].get("suspend") and not checked.tuning.spec.suspend:
@@ -234,7 +288,7 @@ class Cluster(Store):
                 time.sleep(1)
                 continue
             uid, troubled_since = manifest["metadata"]["uid"], None
-            yield Results(manifest, trials.values())
+            yield Results(manifest, trials.values(), source=self)
 
     def _catch_up(self, name: str, trials: dict[str, Trial], version: str | None) -> str:
         """Lists the trials, or watches them for a second. Returns the version to go on from."""
@@ -268,6 +322,12 @@ class Cluster(Store):
     def _path(self, resource: str, name: str | None = None) -> str:
         prefix = f"/apis/{API_VERSION}" if resource.startswith("tuning") else "/api/v1"
         return f"{prefix}/namespaces/{_part(self.namespace)}/{resource}" + (f"/{_part(name)}" if name else "")
+
+
+def _claims(manifest: Manifest) -> set[str]:
+    """Returns the claims that a stored Tuning keeps files on."""
+    own = (manifest["spec"].get("checkpoints") or {}).get("claimName")
+    return {*snapshot.uploads(manifest["spec"]), *filter(None, [own])}
 
 
 def _part(text: str) -> str:

@@ -1,6 +1,7 @@
 """Blocking requests to the API server, with plain dicts, configured as kubectl is."""
 
 import contextlib
+import io
 import ipaddress
 import json
 import os
@@ -8,18 +9,22 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import urllib3
+import websocket
 import yaml
 from kubernetes import client, config
+from kubernetes.stream import ws_client
 
 from rungwise.api.base import Manifest
+from rungwise.files.channel import CHUNK, Channel
 from rungwise.sdk.errors import Refused
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 60
+_SILENCE_SECONDS = 900
 
 
 class Connection:
@@ -103,8 +108,81 @@ class Connection:
             cause = getattr(error, "reason", None) or error
             raise Refused(f"No answer from the cluster at {self._client.configuration.host}: {cause}") from None
 
+    @contextlib.contextmanager
+    def execute(self, pod_path: str, container: str, command: list[str]) -> Iterator[Channel]:
+        """Runs a command in a pod, as `kubectl exec` does."""
+        query = [("container", container), *(("command", word) for word in command)]
+        query += [(name, "true") for name in ("stdin", "stdout", "stderr")]
+        _, url, headers, _, _ = self._client.param_serialize(
+            "GET", f"{pod_path}/exec", header_params={}, auth_settings=["BearerToken"]
+        )
+        url, headers = f"ws{url.removeprefix('http')}?{urlencode(query)}", {k.lower(): v for k, v in headers.items()}
+        try:
+            socket = ws_client.create_websocket(self._client.configuration, url, headers)
+        except (websocket.WebSocketException, OSError) as error:
+            cause = _message(body) if (body := getattr(error, "resp_body", None)) else error
+            raise Refused(
+                f"Cannot reach the pod that moves the files: {cause}", getattr(error, "status_code", 0)
+            ) from None
+        try:
+            streams = _Streams(socket)
+            yield Channel(io.BufferedReader(streams, CHUNK), io.BufferedWriter(streams, CHUNK), streams.last_words)
+        finally:
+            streams.close()
+
     def close(self) -> None:
         self._client.rest_client.pool_manager.clear()
+
+
+class _Streams(io.RawIOBase):
+    """Each message of an exec's WebSocket begins with the number of its stream."""
+
+    def __init__(self, socket: websocket.WebSocket) -> None:
+        self._socket, self._output, self._errors = socket, memoryview(b""), b""
+        socket.settimeout(_SILENCE_SECONDS)
+
+    def readable(self) -> bool:
+        return True
+
+    writable = readable
+
+    def write(self, content: Any) -> int:
+        """The library would mask in Python, which takes longer than sending. A mask of zeros changes no byte."""
+        frame = bytearray(websocket.ABNF(1, 0, 0, 0, websocket.ABNF.OPCODE_BINARY, 0, b"\0" + content).format())
+        frame[1] |= 0x80
+        frame[-len(content) - 1 : -len(content) - 1] = bytes(4)
+        if self._socket.sock is None:
+            raise ConnectionError
+        self._socket.sock.sendall(frame)
+        return len(content)
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._output and self._receive():
+            pass
+        size = min(len(buffer), len(self._output))
+        buffer[:size], self._output = self._output[:size], self._output[size:]
+        return size
+
+    def last_words(self) -> str:
+        self._socket.settimeout(1)
+        while self._receive():
+            pass
+        return self._errors.decode(errors="replace")
+
+    def close(self) -> None:
+        self._socket.shutdown()  # type: ignore[no-untyped-call]
+        super().close()
+
+    def _receive(self) -> bool:
+        try:
+            kind, message = self._socket.recv_data()
+        except (websocket.WebSocketException, OSError):
+            return False
+        if message[:1] == b"\1":
+            self._output = memoryview(message)[1:]
+        elif message[:1] == b"\2":
+            self._errors += message[1:]
+        return bool(kind != websocket.ABNF.OPCODE_CLOSE)
 
 
 def _login_advice(user: Manifest) -> str | None:

@@ -1,10 +1,7 @@
 """What can go wrong, besides a SpecError."""
 
+from rungwise.api.errors import ManifestError as ManifestError
 from rungwise.api.errors import RungwiseError as RungwiseError
-
-
-class ManifestError(RungwiseError):
-    """A file or folder that was given cannot be used."""
 
 
 class FunctionError(RungwiseError):

@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -17,8 +18,9 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
+from rungwise.files.channel import Channel, on_this_machine
 from rungwise.lifecycle import names
-from rungwise.local import folder as files
+from rungwise.local import folder as stored_files
 from rungwise.local.code import Code, without_files
 from rungwise.local.machine import Machine, adapt, find_gpus
 from rungwise.pods import template
@@ -28,14 +30,16 @@ from rungwise.sdk.backup import Backup
 from rungwise.sdk.changes import OnChange, answer, with_revision
 from rungwise.sdk.errors import ManifestError, Refused
 from rungwise.sdk.logs import LogRequest
+from rungwise.sdk.project import DATA, Folder, Project, with_data
 from rungwise.sdk.results import Results
-from rungwise.sdk.store import Folder, Notify, Store, Submission, log_note
+from rungwise.sdk.store import Notify, Store, Submission, log_note
 
 if TYPE_CHECKING:
     from rungwise.local.runner import Runner
 
 DEFAULT_FOLDER = ".rungwise"
 _WORKDIR_ANNOTATION = f"{GROUP}/working-directory"
+_WITHIN_ANNOTATION = f"{GROUP}/folder-in-working-directory"
 _POLL_SECONDS = 0.25
 _BYTES_OF_THE_END = 1 << 20
 
@@ -53,14 +57,9 @@ class Local(Store):
         self._flag = "--local" if is_default else f"--dir {shlex.quote(str(folder))}"
         self._runners: dict[str, Runner] = {}
 
-    def run(
-        self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False, on_change: OnChange = None
-    ) -> Results:
-        name = self.submit(tuning, code, replace, on_change)
-        try:
-            return self.wait(name)
-        finally:
-            self._stop(name, suspend=True)
+    @property
+    def flags(self) -> str:
+        return self._flag
 
     def follow(self, name: str) -> Iterator[Results]:
         yield from super().follow(name)
@@ -78,7 +77,7 @@ class Local(Store):
             return
         old = self.results(name)
         checked = manifests.check(old.manifest | {"spec": old.manifest["spec"] | {"suspend": None}}, started=True)
-        self._submit(Submission(checked, Path(self._workdir(old.manifest)).absolute(), old, on_change=on_change))
+        self._submit(Submission(checked, self._project(old), old, on_change=on_change))
 
     def is_running(self, name: str) -> bool:
         self._require(name)
@@ -92,16 +91,28 @@ class Local(Store):
         folder = self._folder(request.tuning.name)
         return _read_log(folder, request) if folder.log(request.pod).exists() else None
 
-    def delete(self, name: str) -> None:
-        self._require(name)
-        self._stop(name, suspend=True)
+    def delete(self, name: str, files: bool = False) -> str | None:
+        """The files of a Tuning that was deleted without them can still be removed."""
         folder = self._folder(name)
-        with self._lock(folder):
-            _clear(folder)
-            shutil.rmtree(folder.functions, ignore_errors=True)
-            folder.lock_file.unlink()
-        with contextlib.suppress(OSError):  # Checkpoints stay.
+        if not (files and manifests.is_name(name) and folder.checkpoints.is_dir() and not folder.tuning()):
+            self._require(name)
+            self._stop(name, suspend=True)
+            with self._lock(folder):
+                _clear(folder)
+                shutil.rmtree(folder.functions, ignore_errors=True)
+                folder.lock_file.unlink()
+        if files:
+            for link in folder.checkpoints.glob("*/*/.outputs/*"):
+                if link.is_symlink() and (output := link.resolve()).name == link.parents[1].name:
+                    shutil.rmtree(output, ignore_errors=True)
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+        with contextlib.suppress(OSError):
             folder.path.rmdir()
+        remedy = f"`rungwise delete --files {name} {self._flag}` removes them."
+        return f"Its files stay in {folder.checkpoints}. {remedy}" if folder.checkpoints.exists() else None
+
+    def _files(self, tuning: Tuning) -> AbstractContextManager[Channel]:
+        return on_this_machine()
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:  # Each one is stopped, even if another is interrupted.
@@ -114,14 +125,17 @@ class Local(Store):
     def _submit(self, submission: Submission) -> None:
         from rungwise.local.runner import Runner  # Slow to import, and commands that only read have no use for it.
 
-        checked, workdir, old, replace, on_change, beside = submission
-        machine = Machine(workdir or Path.cwd(), find_gpus(), bundled.CLIENT.parent)
+        checked, project, old, replace, on_change, beside = submission
+        machine = Machine(project.code or Path.cwd(), find_gpus(), bundled.CLIENT.parent)
         earlier = old.tuning.spec if old and old.tuning.status.spec_locked else None
         spec, notes = adapt(checked.manifest["spec"], machine, earlier)
         notes += [f"The {each['kind']} beside the Tuning is skipped: it needs a cluster." for each in beside]
         code = self._code(checked.tuning, machine.workdir)
         files_before = old.tuning.spec.fingerprints if old else {}
         spec["fingerprints"] = without_files(spec.get("fingerprints", {})) | code.fingerprints(files_before)
+        spec["fingerprints"] = with_data(spec["fingerprints"], project.data_trees(self._notify))
+        for name, path in project.data.items():
+            spec["data"] = spec.get("data", {}) | {name: _relative(path, machine.workdir) or str(path)}
         if old:
             manifests.check_edit(old.tuning, TuningSpec.model_validate(spec))
             spec |= answer(old, spec, on_change, self._notify)
@@ -129,6 +143,7 @@ class Local(Store):
             self._notify(note)
         metadata = checked.manifest["metadata"]
         annotations = metadata.get("annotations", {}) | {_WORKDIR_ANNOTATION: str(machine.workdir)}
+        annotations[_WITHIN_ANNOTATION] = _relative(self.folder, machine.workdir)
         folder = self._folder(checked.tuning.name)
         self._stop(folder.name, suspend=True)
         if folder.is_foreign():
@@ -140,31 +155,44 @@ class Local(Store):
                 _clear(folder)
                 folder.create()
             folder.apply_edits()
-            stored = folder.tuning() or files.created(checked.manifest | {"spec": spec})
+            stored = folder.tuning() or stored_files.created(checked.manifest | {"spec": spec})
             if old and "status" in stored and "revisions" not in stored["status"]:
                 stored = stored | {"status": with_revision(old).to_dict()}
-            folder.save(files.revised(stored, spec=spec, metadata=stored["metadata"] | {"annotations": annotations}))
+            folder.save(
+                stored_files.revised(stored, spec=spec, metadata=stored["metadata"] | {"annotations": annotations})
+            )
             code.freeze()
             self._runners[folder.name] = Runner(folder, lock, dataclasses.replace(machine, code=code))
             unless_started.pop_all()
 
     def _submit_beside(self, original: Results, manifest: Manifest) -> None:
-        workdir, stored = self._workdir(original.manifest), original.tuning.spec.fingerprints
-        now = self._code(original.tuning, Path(workdir)).fingerprints(stored)
+        project, stored = self._project(original), original.tuning.spec.fingerprints
+        now = self._code(original.tuning, project.code or Path()).fingerprints(stored)
+        now = with_data(now, project.data_trees(self._notify))
         if changed := [name for name in now if stored and stored.get(name) != now[name]]:
             self._notify(f"This runs today's code: {', '.join(changed[:5])} changed since {original.tuning.name} ran.")
-        self.submit(manifest, code=workdir)
+        self.submit(manifest, project.code, data=project.data)
 
     def _code(self, tuning: Tuning, workdir: Path) -> Code:
         container = template.training_container(template.pod_spec(tuning.spec), tuning.spec.container)
         return Code(self._folder(tuning.name).code, workdir, [*container["command"], *(container.get("args") or ())])
 
     def _workdir(self, stored: Manifest) -> str:
-        workdir: str = (stored["metadata"].get("annotations") or {}).get(_WORKDIR_ANNOTATION, ".")
-        if not Path(workdir).is_dir():
+        """Results that lie within the project move with it."""
+        annotations = stored["metadata"].get("annotations") or {}
+        within = Path(annotations.get(_WITHIN_ANNOTATION, ""))
+        if within.parts and self.folder.parts[-len(within.parts) :] == within.parts:
+            return str(self.folder.parents[len(within.parts) - 1])
+        return str(Path(annotations.get(_WORKDIR_ANNOTATION, ".")).absolute())
+
+    def _project(self, results: Results) -> Project:
+        if not (workdir := Path(self._workdir(results.manifest))).is_dir():
             advice = f"Carry on from its new place with `rungwise run {self._flag} FILE`."
-            raise ManifestError(f"{stored['metadata']['name']} ran in {workdir}, which is gone. {advice}")
-        return workdir
+            raise ManifestError(f"{results.tuning.name} ran in {workdir}, which is gone. {advice}")
+        spec = results.tuning.spec
+        return Project(
+            workdir, {name: workdir / path for name, path in spec.data.items() if DATA + name in spec.fingerprints}
+        )
 
     def _checkpoint_root(self, name: str) -> str:
         return str(self._folder(name).checkpoints)
@@ -177,11 +205,11 @@ class Local(Store):
         with self._lock(folder):
             _clear(folder)
             folder.create()
-            tuning = files.created(backup.tuning)
+            tuning = stored_files.created(backup.tuning)
             tuning["status"] = tuning["status"] | {"observedGeneration": tuning["metadata"]["generation"]}
             owner = {"ownerReferences": [names.owned_by(Tuning.model_validate(tuning)).to_dict()]}
             for trial in backup.trials:
-                folder.save(files.created(trial | {"metadata": trial["metadata"] | owner}))
+                folder.save(stored_files.created(trial | {"metadata": trial["metadata"] | owner}))
             folder.reports.write_text("".join(json.dumps(each) + "\n" for each in backup.reports))
             folder.save(tuning)  # Last, since it is what makes the folder a Tuning's.
 
@@ -196,7 +224,7 @@ class Local(Store):
                 self._notify(waiting if is_full else "There is room on the disk again.")
             was_full = is_full
             began, was_running = time.thread_time(), folder.is_running()
-            results = Results(self._require(name), folder.trial_models(), read_journal)
+            results = Results(self._require(name), folder.trial_models(), read_journal, self)
             yield results
             if (runner := self._runners.get(name)) and runner.error:
                 raise Refused(f"The local run broke down: {runner.error}") from runner.error
@@ -214,10 +242,10 @@ class Local(Store):
     def _edit_trial(self, name: str, trial: Trial, changes: Manifest) -> None:
         self._folder(name).edit(Kind.TRIAL, trial.name, changes)
 
-    def _folder(self, name: str) -> files.Folder:
-        return files.Folder(self.folder, name)
+    def _folder(self, name: str) -> stored_files.Folder:
+        return stored_files.Folder(self.folder, name)
 
-    def _lock(self, folder: files.Folder) -> IO[bytes]:
+    def _lock(self, folder: stored_files.Folder) -> IO[bytes]:
         if held := folder.lock():
             return held
         name = folder.name
@@ -231,7 +259,7 @@ class Local(Store):
 class _JournalReader:
     """Reads only what has been added since its last call."""
 
-    def __init__(self, folder: files.Folder) -> None:
+    def __init__(self, folder: stored_files.Folder) -> None:
         self._file, self._offset = folder.reports, 0
         self._journal: journal.Journal = {}
 
@@ -244,7 +272,11 @@ class _JournalReader:
         return self._journal
 
 
-def _read_log(folder: files.Folder, request: LogRequest) -> Iterator[bytes]:
+def _relative(path: Path, folder: Path) -> str:
+    return str(path.relative_to(folder)) if path.is_relative_to(folder) else ""
+
+
+def _read_log(folder: stored_files.Folder, request: LogRequest) -> Iterator[bytes]:
     with folder.log(request.pod).open("rb") as log:
         if request.only_the_end:
             log.seek(max(0, log.seek(0, 2) - _BYTES_OF_THE_END))
@@ -256,7 +288,7 @@ def _read_log(folder: files.Folder, request: LogRequest) -> Iterator[bytes]:
             time.sleep(_POLL_SECONDS)
 
 
-def _clear(folder: files.Folder) -> None:
+def _clear(folder: stored_files.Folder) -> None:
     (folder.path / "tuning.json").unlink(missing_ok=True)
     folder.reports.unlink(missing_ok=True)
     for part in ("trials", "logs", "edits", "pods", "code"):

@@ -17,12 +17,14 @@ from rungwise.api.base import Manifest, Metadata
 from rungwise.api.errors import SpecError, did_you_mean, first_problem
 from rungwise.api.spec import LOCK_REMEDY, LOCKED_FIELDS, TuningSpec
 from rungwise.api.tuning import Tuning
+from rungwise.lifecycle import names
 from rungwise.sdk import changed_by_kubernetes, kubeyaml
 from rungwise.sdk.errors import ManifestError
 from rungwise.search import Space
 from rungwise.validation import checks, limits
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+OWN_CLAIMS = "rungwise-"
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _OWN_METADATA = ("name", "namespace", "labels", "annotations")
 
@@ -41,6 +43,11 @@ class Checked:
 
 def is_name(text: str) -> bool:
     return len(text) <= 253 and bool(_NAME.fullmatch(text))
+
+
+def default_claim(name: str) -> str:
+    """A claim whose name begins like this one is made when it is missing."""
+    return OWN_CLAIMS + names.label_value(name)
 
 
 def read_objects(file: str | PathLike[str], keep_floats: bool = False) -> list[Manifest]:
@@ -98,6 +105,8 @@ def check(given: Tuning | Manifest, started: bool = False) -> Checked:
     if not started and isinstance(manifest.get("spec"), dict):
         check_size(manifest["spec"], None)
     spec = _pruned(TuningSpec, manifest.get("spec") or {}, "spec")
+    if isinstance(spec, dict) and isinstance(spec.get("checkpoints"), dict):
+        spec["checkpoints"].setdefault("claimName", default_claim(metadata["name"]))
     _validate(Metadata, metadata, "metadata")
     _validate(TuningSpec, spec, "spec")
     manifest = {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": metadata, "spec": spec}

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
 
 from rungwise.api.base import Manifest, show, whole
 from rungwise.api.errors import SpecError
@@ -23,11 +25,24 @@ from rungwise.search import Params
 from rungwise.validation.stored import read_tuning
 
 
+class Source(Protocol):
+    """This is the cluster or the local folder that results come from."""
+
+    @property
+    def flags(self) -> str: ...
+
+    def fetch(self, name: str, trial: int | str = "best", to: str | PathLike[str] | None = None) -> Path: ...
+
+
 class Results:
     def __init__(
-        self, manifest: Manifest, trials: Iterable[Trial], read_journal: Callable[[], journal.Journal] | None = None
+        self,
+        manifest: Manifest,
+        trials: Iterable[Trial],
+        read_journal: Callable[[], journal.Journal] | None = None,
+        source: Source | None = None,
     ) -> None:
-        self.manifest, self._read_journal = manifest, read_journal
+        self.manifest, self._read_journal, self.source = manifest, read_journal, source
         self.tuning: Tuning = read_tuning(manifest)[0]
         own = (trial for trial in trials if trial.metadata.owner_uid == self.tuning.metadata.uid)
         self.trials: list[Trial] = sorted(own, key=lambda trial: trial.index)
@@ -130,6 +145,12 @@ class Results:
             if wanted in (trial.name, str(trial.index)):
                 return trial
         raise NotFound(f"{self.tuning.name} has no trial {wanted}.")
+
+    def fetch(self, trial: int | str = "best", to: str | PathLike[str] | None = None) -> Path:
+        """Copies the trial's checkpoint and output files into a folder, by default of its name, and returns that."""
+        if self.source is None:
+            raise NotFound("Files are fetched from a cluster or a local folder, and these results come from neither.")
+        return self.source.fetch(self.tuning.name, self.trial(trial).index, to)
 
     def result(self, trial: Trial) -> TrialResult:
         return self.state.table.rows[trial.index]

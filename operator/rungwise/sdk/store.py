@@ -5,10 +5,11 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import count
-from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
 from pydantic import JsonValue
 
@@ -18,13 +19,17 @@ from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
 from rungwise.api.values import identity
+from rungwise.files.channel import Channel
 from rungwise.pods import shared_log
+from rungwise.pods.placeholders import check_data
 from rungwise.results.record import Role
 from rungwise.sdk import manifests, steered
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.changes import OnChange, answer
-from rungwise.sdk.errors import ManifestError, NotFound, Refused
+from rungwise.sdk.errors import NotFound, Refused
+from rungwise.sdk.fetching import fetch
 from rungwise.sdk.logs import LogCutShort, LogRequest
+from rungwise.sdk.project import Extras, Folder, Project
 from rungwise.sdk.rerun import rerun_manifest
 from rungwise.sdk.results import Results
 from rungwise.search import Params
@@ -32,13 +37,12 @@ from rungwise.search.given_points import matches, read_point
 from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]
-Folder = str | PathLike[str]
 log_note: Notify = logging.getLogger("rungwise").warning
 
 
 class Submission(NamedTuple):
     checked: manifests.Checked
-    code: Path | None
+    project: Project
     old: Results | None
     """This is the Tuning that it updates."""
     replace: bool = False
@@ -54,6 +58,11 @@ class Store(ABC):
     def __init__(self, notify: Notify) -> None:
         self._notify = notify
 
+    @property
+    def flags(self) -> str:
+        """These are what a command needs to reach the same place."""
+        return ""
+
     def __enter__(self) -> Self:
         return self
 
@@ -61,10 +70,19 @@ class Store(ABC):
         self.close()
 
     def run(
-        self, tuning: Tuning | Manifest, code: Folder | None = None, replace: bool = False, on_change: OnChange = None
+        self,
+        tuning: Tuning | Manifest,
+        code: Folder | None = None,
+        replace: bool = False,
+        on_change: OnChange = None,
+        **extras: Unpack[Extras],
     ) -> Results:
         """Submit a Tuning and wait for its end."""
-        return self.wait(self.submit(tuning, code, replace, on_change))
+        name = self.submit(tuning, code, replace, on_change, **extras)
+        try:
+            return self.wait(name)
+        finally:
+            self._stop(name, suspend=True)
 
     def submit(
         self,
@@ -73,22 +91,23 @@ class Store(ABC):
         replace: bool = False,
         on_change: OnChange = None,
         beside: Sequence[Manifest] = (),
+        **extras: Unpack[Extras],
     ) -> str:
         """Create a Tuning, or update and carry on its namesake, and return the name. `replace` deletes that first.
 
         If the namesake has results of other code or settings, `on_change` must say what becomes of them.
-        `beside` are other objects to apply with it, on a cluster.
+        `beside` are other objects to apply with it, on a cluster. `extras` are `data`, `requirements` and `claim`.
         """
-        if code is not None and not Path(code).is_dir():
-            raise ManifestError(f"{code} is not a folder.")
-        given = manifests.check(tuning, started=True)
+        project, given = Project.of(code, extras), manifests.check(tuning, started=True)
         old = self._read_tuning(name := given.tuning.name)
         kept = self.results(name) if old and not replace else None
-        checked = manifests.check(steered.merged(given.manifest, old if kept else None, self._notify), started=True)
-        manifests.check_size(checked.manifest["spec"], kept.tuning if kept else None)
-        manifests.check_new_points(checked, kept.tuning if kept else None)
-        folder = Path(code).absolute() if code is not None else None
-        self._submit(Submission(checked, folder, kept, replace and old is not None, on_change, beside))
+        before = kept.tuning if kept else None
+        merged = project.applied_to(steered.merged(given.manifest, old if kept else None, self._notify), before)
+        checked = manifests.check(merged, started=True)
+        check_data(checked.tuning.spec, project.data)
+        manifests.check_size(checked.manifest["spec"], before)
+        manifests.check_new_points(checked, before)
+        self._submit(Submission(checked, project, kept, replace and old is not None, on_change, beside))
         return name
 
     def wait(self, name: str, timeout: float | None = None) -> Results:
@@ -208,7 +227,10 @@ class Store(ABC):
         if found and found.spec.parent:
             self._notify(f"{found.name} is a pbt clone. Only its own parameters are used, not its whole schedule.")
         params, seed = found.spec.params if found else results.best.params, results.state.seed_of(found)
-        self._submit_beside(results, rerun_manifest(results.manifest["spec"], new_name, params, seed, settings or {}))
+        manifest = rerun_manifest(results.manifest["spec"], new_name, params, seed, settings or {})
+        if (listed := manifest["spec"].get("requirements")) and (installed := results.tuning.status.installed):
+            listed["constraints"] = sorted({*listed.get("constraints", ()), *installed.packages})
+        self._submit_beside(results, manifest)
         return new_name
 
     def stop(self, name: str, trial: int | str) -> Trial:
@@ -266,6 +288,15 @@ class Store(ABC):
             notify(note)
         yield (tail or "").encode()
 
+    def fetch(self, name: str, trial: int | str = "best", to: Folder | None = None) -> Path:
+        """Copies a trial's checkpoint and output files into a folder, by default of its name, and returns that."""
+        results = self.results(name)
+        places, connect = (
+            (self._checkpoint_root(name), self._workdir(results.manifest)),
+            partial(self._files, results.tuning),
+        )
+        return fetch(results, trial, None if to is None else Path(to).expanduser(), places, connect, self._notify)
+
     def backup(self, name: str) -> Backup:
         """A finished or suspended Tuning with its Trials. Checkpoints and whole logs are no part of it."""
         return Backup.of(self.results(name), self._checkpoint_root(name), self._shipped_code(name))
@@ -283,6 +314,13 @@ class Store(ABC):
     def _shipped_code(self, name: str) -> list[Manifest]:
         return []
 
+    def _workdir(self, stored: Manifest) -> str:
+        """Returns the folder that the Tuning's trials start in, if that outlives them."""
+        return ""
+
+    def _stop(self, name: str, suspend: bool) -> None:  # noqa: B027
+        """Ends what this process runs of the Tuning."""
+
     def _require(self, name: str) -> Manifest:
         if manifests.is_name(name) and (manifest := self._read_tuning(name)):
             return manifest
@@ -298,8 +336,12 @@ class Store(ABC):
         """None if it is gone."""
 
     @abstractmethod
-    def delete(self, name: str) -> None:
-        """Delete a Tuning and its Trials. Checkpoints stay."""
+    def delete(self, name: str, files: bool = False) -> str | None:
+        """Delete a Tuning and its Trials, and with `files` its files too. Returns a sentence about what stays."""
+
+    @abstractmethod
+    def _files(self, tuning: Tuning) -> AbstractContextManager[Channel]:
+        """Opens a way to the files that its trials have left."""
 
     @abstractmethod
     def close(self) -> None: ...

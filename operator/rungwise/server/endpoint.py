@@ -84,7 +84,8 @@ class _Endpoint:
             more = request.query.get("more") == "true"
             verdict, pace = await controller.report(caller, *address, reports, more, large)
         reply = {"action": verdict.action, "reason": verdict.reason, "nextReportAfter": round(pace, 2)}
-        return web.json_response(reply | ({"warning": verdict.warning} if verdict.warning else {}))
+        extras = {"warning": verdict.warning, "neededCheckpoints": verdict.needed}
+        return web.json_response(reply | {key: value for key, value in extras.items() if value})
 
     async def work(self, request: web.Request) -> web.Response:
         _check_size(request)

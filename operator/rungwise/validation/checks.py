@@ -35,6 +35,8 @@ def check_spec(
     if spec.budget and spec.budget.steps and spec.budget.steps < (spec.max_steps or 0):
         message = f"is for all trials together, and {show(spec.budget.steps)} cannot finish even one"
         raise SpecError("spec.budget.steps", f"{message} of {show(spec.max_steps or 0)} steps (maxSteps).")
+    if spec.requirements and not spec.checkpoints:
+        raise SpecError("spec.requirements", "are installed on a volume. Name one in spec.checkpoints.claimName.")
     scheduler = make_scheduler(spec)
     scheduler.check_max_trials()
     if spec.metrics.source == "stdout":

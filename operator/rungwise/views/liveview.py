@@ -37,6 +37,7 @@ def render(results: Results, now: float, width: int, height: int, ascii_only: bo
     title.no_wrap, title.overflow = True, "ellipsis"
     footer = [_line(f"Rung at {line}", "dim") for line in _busiest_rungs(results)]
     footer += [_line(f"Warning: {warning}", "yellow") for warning in status.warnings[:2]]
+    footer += [Text(text.plain(line), "yellow") for line in summary.not_kept(results)]
     if blocker := summary.blocker(results, now):
         footer.append(Text(text.plain(blocker), "bold red"))
     room = height - 7 - sum(1 if line.no_wrap else 1 + line.cell_len // width for line in footer)

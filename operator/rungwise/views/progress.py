@@ -61,6 +61,7 @@ class Lines:
         self._states: dict[int, tuple[TrialPhase, int]] | None = None
         self._blocker: str | None = None
         self._warnings: list[str] = []
+        self._told_of_lost_files = False
         self._began = self._pulsed_at = 0.0
 
     def update(self, results: Results, now: float) -> None:
@@ -76,6 +77,8 @@ class Lines:
         if len(results.warnings) > len(self._warnings) and not results.tuning.status.finished:
             news += [f"Warning: {each}" for each in results.warnings if each not in self._warnings]
         self._warnings = [] if results.tuning.status.finished else results.warnings
+        if not self._told_of_lost_files and (lost := summary.not_kept(results)):
+            news, self._told_of_lost_files = news + lost, True
         if (blocker := summary.blocker(results, now)) and blocker != self._blocker:
             news.append(blocker)
         self._blocker = blocker

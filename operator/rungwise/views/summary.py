@@ -10,6 +10,7 @@ from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import budget, endings
 from rungwise.lifecycle.status import blocked_trials, held_back_by
 from rungwise.lifecycle.warnings import warm_start_summary
+from rungwise.local.folder import NAMESPACE
 from rungwise.pods.placeholders import as_text
 from rungwise.reports import secondary
 from rungwise.results.record import Role
@@ -292,10 +293,27 @@ def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[s
         lines += ["", f"Restored step {text.number(status.attempt.restore_step)} from {status.attempt.restore_from}"]
     if status.checkpoint or status.files:
         lines += ["", f"Latest checkpoint: {status.checkpoint or 'removed by checkpoints.keep'}"]
+    if command := fetch_command(results, trial):
+        lines += ["", "To get its files", f"  {command}"]
     lines += [line for warning in status.warnings for line in ("", f"Warning: {warning}")]
     if with_log and status.phase is TrialPhase.FAILED and status.log_tail:
         lines += ["", "The end of its log", *_indented(status.log_tail.expandtabs().splitlines()[-20:])]
     return lines
+
+
+def fetch_command(results: Results, trial: Trial) -> str | None:
+    """Returns None if the trial can have left nothing to fetch."""
+    is_local = results.tuning.metadata.namespace == NAMESPACE
+    flags = (
+        results.source.flags if results.source else "--local" if is_local else f"-n {results.tuning.metadata.namespace}"
+    )
+    may_have_files = trial.status.attempts and not trial.status.files and (is_local or results.tuning.spec.checkpoints)
+    return f"rungwise fetch {results.tuning.name}/{trial.index} {flags}" if may_have_files else None
+
+
+def not_kept(results: Results) -> list[str]:
+    """This advice is shown at once, since the search may be no use without its files."""
+    return [f"Advice: {each}" for each in results.advice if "cannot be fetched" in each]
 
 
 def _judgment(results: Results, trial: Trial, result: RungResult) -> str:

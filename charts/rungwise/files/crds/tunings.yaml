@@ -414,6 +414,35 @@ spec:
                 description: A version or a hash for each thing outside the template that decides results, such as a file
                   or a data set. They are part of the revision. `rungwise run` and `tune` add those of the code.
                 type: object
+              data:
+                additionalProperties:
+                  type: string
+                description: By name, where trials find each data set, for $(data.NAME) and trial.data_dir. `run --data` sets
+                  it.
+                type: object
+              requirements:
+                properties:
+                  packages:
+                    description: The lines of a pip requirements file.
+                    items:
+                      maxLength: 16384
+                      minLength: 1
+                      type: string
+                    maxItems: 2000
+                    minItems: 1
+                    type: array
+                  constraints:
+                    description: The lines of a pip constraints file.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 2000
+                    type: array
+                required:
+                - packages
+                type: object
+                description: Python packages that the image lacks. They are installed once, on the volume of `checkpoints`.
               onChange:
                 description: 'What a change of code, image, arguments or variables does once there are results: wait for an
                   answer, let the old results compete, or start the search again and only learn from them. Default: ask.'
@@ -594,7 +623,8 @@ spec:
               checkpoints:
                 properties:
                   claimName:
-                    description: A PersistentVolumeClaim that gets one folder for each Tuning UID and trial.
+                    description: 'A PersistentVolumeClaim that gets one folder for each Tuning UID and trial. `rungwise run`
+                      fills it in: with --claim, or else with a claim that it makes.'
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -602,6 +632,11 @@ spec:
                     minimum: 1
                     type: integer
                     description: 'Remove the folders of all finished trials but this many of the best. Default: remove nothing.'
+                  keepPerTrial:
+                    minimum: 1
+                    type: integer
+                    description: 'Have each trial remove its checkpoints but this many of the latest, and those that a result
+                      or a clone needs. Default: the save_total_limit of Hugging Face''s Trainer, and otherwise remove nothing.'
                   setGroup:
                     type: boolean
                     description: 'Set it to false to leave the volume''s ownership alone; the trials'' user must then be able
@@ -609,7 +644,7 @@ spec:
                 required:
                 - claimName
                 type: object
-                description: A volume for checkpoints.
+                description: A volume for checkpoints, output files and installed requirements.
               warmStart:
                 properties:
                   tunings:
@@ -1048,6 +1083,20 @@ spec:
                     type: object
                 type: object
                 description: What that one is made of, so that a change can be named.
+              installed:
+                properties:
+                  hash:
+                    description: A hash of the requirements and the image's name.
+                    type: string
+                  packages:
+                    description: What pip has added to the image, with the versions that it chose.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - hash
+                type: object
+                description: What spec.requirements has resolved to. Every trial gets these versions.
               budgetFrom:
                 type: integer
                 description: The first trial that the budget pays for, once a change has restarted the search.
