@@ -16,6 +16,7 @@ USAGE="usage: cluster.sh [--node 2] COMMAND
   api-server stop|start|restart  kill the API server, or bring it back and wait until it is ready
   gpu NUMBER|all STATE           make a pretend GPU healthy, unhealthy, or failing when it is allocated
   kill-container ID              send SIGKILL to every process of a container
+  tag IMAGE NAME                 give one of the node's images another name
   exec COMMAND...                run a command on the node
   net COMMAND...                 run a command of this machine in the first node's network, where pod addresses work"
 
@@ -134,6 +135,7 @@ gpu)
   require_running
   set_gpus "${2:-}" "${3:-}"
   ;;
+tag) node_images tag --force "$2" "$3" ;;
 kill-container)
   require_running
   on_node ctr --namespace k8s.io tasks kill --all --signal SIGKILL "${2:?$USAGE}"

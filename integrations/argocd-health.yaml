@@ -12,7 +12,7 @@ data:
     -- Waiting for capacity, or for trials to pause, is a normal part of a run. Any other block needs a person.
     local waiting = {
       NoGPU = true, QuotaExceeded = true, Unschedulable = true, SchedulingGated = true, PodTerminating = true,
-      SlowStart = true, ClaimPending = true, GangIncomplete = true, Suspended = true,
+      SlowStart = true, ClaimPending = true, GangIncomplete = true, Installing = true, Suspended = true,
     }
     for _, condition in ipairs(status.conditions or {}) do
       local blocked = condition.type == "Progressing" and condition.status == "False"

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.e2e.cases import in_order, script, wait_blocked, wait_succeeded
-from tests.e2e.harness import tuning
+from tests.e2e.harness import TOOLBOX, TRAINER, run, tuning
 from tests.e2e.test_backups import rungwise
 
 BY_WEEK = script("trial.finish(loss=abs(trial.params()['x'] - float(os.environ['BEST'])) + float(os.environ['BEST']))")
@@ -34,18 +34,18 @@ def test_new_data_waits_for_an_answer_through_a_restart_of_the_operator(ns, clus
 
 
 def test_run_names_the_shipped_file_that_changed_and_applies_nothing(ns, tmp_path):
-    def run(offset, *options, trials=1):
+    def submit(offset, *options, trials=1):
         manifest = tuning("shipped", "", maxTrials=trials)
         manifest["spec"]["template"]["spec"]["containers"][0] |= {"command": ["python3", "train.py"], "args": []}
         (tmp_path / "tuning.yaml").write_text(json.dumps(manifest))
         (tmp_path / "train.py").write_text(f"import rungwise_trial as t\nt.finish(loss={offset} + t.params()['x'])")
         return rungwise(ns, "run", tmp_path / "tuning.yaml", "--code", tmp_path, "-n", ns.name, *options, check=False)
 
-    assert (run(0).returncode, run(0, trials=2).returncode) == (0, 0)
-    before, refused = ns.tuning("shipped")["spec"], run(5)
+    assert (submit(0).returncode, submit(0, trials=2).returncode) == (0, 0)
+    before, refused = ns.tuning("shipped")["spec"], submit(5)
     assert refused.returncode == 5 and "train.py changed" in " ".join(refused.stderr.split())
     assert ns.tuning("shipped")["spec"] == before
-    assert run(5, "--on-change", "restart").returncode == 0
+    assert submit(5, "--on-change", "restart").returncode == 0
     assert ns.tuning("shipped")["status"]["best"]["value"] >= 5
 
 
@@ -114,3 +114,26 @@ def test_every_kind_of_question_outlives_the_operator_and_its_answer_gives_the_t
     winners = {name: wait_succeeded(ns, name)["best"] for name in [*names, "exponent", "steps"]}
     assert {name: best["params"]["x"] for name, best in winners.items()} == dict.fromkeys(winners, 0.25)
     assert (winners["exponent"]["value"], winners["steps"]["step"]) == (7.5e-5, 400)
+
+
+@pytest.mark.slow
+@pytest.mark.exclusive
+def test_a_tag_that_moves_is_a_change_through_a_restart_of_the_operator(ns, cluster):
+    def point_at(image):
+        run(*cluster.node_command("tag", image, tag))
+
+    tag = f"localhost/rungwise/{ns.name}:latest"
+    options = {"main": {"image": tag, "imagePullPolicy": "Never", "command": ["python", "-c", BY_WEEK]}}
+    options["pod"] = {"nodeSelector": {"rungwise.dev/development-node": "1"}}
+    point_at(TOOLBOX)
+    ns.apply(tuning("moved", "", env={"BEST": "0"}, **options))
+    wait_succeeded(ns, "moved")
+    point_at(TRAINER)
+    ns.patch("Tuning", "moved", {"spec": {"maxTrials": 2}})
+    assert "now has the digest" in wait_blocked(ns, "moved", "RevisionChanged")["message"]
+    cluster.restart_operator()
+    answer = json.loads(re.search(r"\{.*\}", wait_blocked(ns, "moved", "RevisionChanged")["message"])[0])
+    ns.patch("Tuning", "moved", {"spec": {"revisionAnswer": answer}})
+    status, (first, *_) = wait_succeeded(ns, "moved"), ns.trials()
+    winner = ns.get("TuningTrial", status["best"]["trial"])["status"]
+    assert winner["imageDigest"] == status["revisions"][-1]["imageDigest"] != first["status"]["imageDigest"]

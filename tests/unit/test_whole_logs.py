@@ -83,7 +83,7 @@ AMBIGUOUS = {
     "two kinds": (TRAIN_AND_VALID, tuning(step="epoch"), r"two kinds of line.*\[valid\] loss: 3.*metrics.lines"),
     "a test at the end": ("val loss: 2\nval loss: 1\ntest loss: 5", tuning(), "two kinds of line"),
     "another separator": ("- acc: 1 - loss: 2\nloss=5", tuning(), "two kinds of line"),
-    "every batch": (BATCHES, tuning(max_steps=2), "kept coming after the final step: 8 from step 2 was taken"),
+    "every batch": (BATCHES, tuning(max_steps=2), "printed for single batches"),
     "twice in a step": ("step=1 loss=2\nstep=1 loss=1", tuning(), "twice for step 1: 2 was taken, and 1 ignored"),
     "folds": ("step=1 loss=4\nstep=2 loss=3\nstep=1 loss=2\nstep=2 loss=1", tuning(), "steps of loss start again"),
 }

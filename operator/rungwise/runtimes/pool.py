@@ -152,6 +152,7 @@ class Pool(Runtime):
         for pod in surplus:
             await self._writer.delete_pod(pod)
         await self._volume_setup.tidy()
+        await self._installer.tidy()
 
     def note_change(self, pod: str) -> None:
         if found := self._cache.pods.get(pod):
