@@ -276,6 +276,10 @@ spec:
                 description: The latest value of each metric. NaN and infinities are strings.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              attributes:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'The latest texts and booleans that a tuned function gave beside its metrics: at most 1 KiB.'
               rungs:
                 description: The judgment at each rung that the trial reached.
                 items:

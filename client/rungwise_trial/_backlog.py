@@ -19,7 +19,17 @@ _REPORT_WEIGHT = 3
 
 
 class Pending:
-    __slots__ = ("checkpoint", "decides", "interrupted", "is_closing", "metrics", "number", "step", "warnings")
+    __slots__ = (
+        "attributes",
+        "checkpoint",
+        "decides",
+        "interrupted",
+        "is_closing",
+        "metrics",
+        "number",
+        "step",
+        "warnings",
+    )
 
     def __init__(
         self, number: int, step: float | None, metrics: dict[str, float], checkpoint: str | None, decides: bool
@@ -31,6 +41,7 @@ class Pending:
         self.decides = decides
         self.is_closing = self.interrupted = False
         self.warnings: dict[str, str] | None = None
+        self.attributes: dict[str, object] | None = None
 
     def to_wire(self, only: tuple[str, ...] | None = None) -> dict[str, object]:
         metrics = {
@@ -47,6 +58,8 @@ class Pending:
             wire["interrupted"] = True
         if self.warnings and only is None:
             wire["warnings"] = self.warnings
+        if self.attributes and only is None:
+            wire["attributes"] = self.attributes
         return wire
 
 

@@ -88,3 +88,12 @@ def scale_learning_rate(optimizer: Any, schedulers: Iterable[Any], group_index: 
         for rates in ("base_lrs", "max_lrs"):
             if hasattr(scheduler, rates):
                 getattr(scheduler, rates)[group_index] *= factor
+
+
+def report_round(number: int, logged: Mapping[str, Any]) -> None:
+    """Reports a boosting round. Which of the library's names is meant decides the winner, so it is never guessed."""
+    objective = os.environ.get("RUNGWISE_OBJECTIVE")
+    if objective and objective not in logged:
+        remedy = f"Make one of these the metric: {', '.join(logged)}." if logged else "Give it a validation set."
+        raise ValueError(f"The training has no metric {objective!r}. {remedy}")
+    trial.report(scalars(logged), step=number)

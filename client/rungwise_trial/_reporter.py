@@ -13,7 +13,7 @@ from rungwise_trial._sender import Sender, say
 from rungwise_trial._settings import Settings
 
 _QUICK_EXIT_SECONDS = 1.0
-_MAX_WARNINGS, _MAX_WARNING_LENGTH = 4, 512
+_MAX_WARNINGS, _MAX_WARNING_LENGTH, _MAX_ATTRIBUTES_BYTES = 4, 512, 1024
 # How long SIGTERM waits: for the verdict that it has overtaken, and for `finally` blocks once that is raised.
 _VERDICT_SECONDS, _CLEAN_UP_SECONDS = 1.0, 10.0
 
@@ -34,6 +34,7 @@ class Reporter:
         self._announced_outage: float | None = None
         self._finished = False
         self._warnings: dict[str, str] = {}
+        self._attributes: dict[str, object] = {}
         self._warned: set[str] = set()
         self._leading: set[str] = set()
         if parent is not None:
@@ -108,6 +109,18 @@ class Reporter:
             self._warned.add(code)
             self._warnings[code] = ascii(message)[1:-1].replace("\\'", "'")[:_MAX_WARNING_LENGTH]
 
+    def describe(self, attributes: dict[str, object]) -> None:
+        """They go with the next report, as far as they fit."""
+        import json
+
+        for name, value in attributes.items():
+            if len(json.dumps(larger := {**self._attributes, name[:64]: value})) <= _MAX_ATTRIBUTES_BYTES:
+                self._attributes = larger
+
+    @property
+    def has_objective(self) -> bool:
+        return not self._first_objective
+
     def _leads(self, metrics: dict[str, float]) -> bool:
         """True for secondary metrics that come ahead of their objective, whose step only the operator can tell."""
         if self._first_objective:
@@ -118,6 +131,8 @@ class Reporter:
         report.interrupted = _interruption.has_come
         if self._warnings:
             report.warnings, self._warnings = self._warnings, {}
+        if self._attributes:
+            report.attributes, self._attributes = self._attributes, {}
         self._sender.add(report)
 
     def _check_script(self) -> None:

@@ -24,9 +24,19 @@ def warning(names: Iterable[str], callers: Mapping[str, tuple[bool, set[int]]]) 
                 reads |= _Source(source.read(), is_main).reads(lines)
         except (OSError, SyntaxError, ValueError, RecursionError):
             return None
+    return _warning(names, reads) if callers else None
+
+
+def of_argument(source: str, argument: str, names: Iterable[str]) -> str | None:
+    """A function that reads nothing at all of its argument gets its parameters in some other way."""
+    reads = _Source(source.encode(), is_main=True).reads_of(argument)
+    return _warning(names, reads) if reads else None
+
+
+def _warning(names: Iterable[str], reads: set[Keys]) -> str | None:
     paths = {name: tuple(name.split(".")) for name in names}
     unread = [name for name, path in paths.items() if not any(path[: len(read)] == read[: len(path)] for read in reads)]
-    if not unread or not callers:
+    if not unread:
         return None
     others = sorted({".".join(read) for read in reads} - paths.keys())
     initials = "".join(word[:1] for word in re.split(r"[_.-]", unread[0]))
@@ -54,6 +64,10 @@ class _Source:
             return {()}
         for call in calls:
             self._follow(call, ())
+        return self._reads
+
+    def reads_of(self, variable: str) -> set[Keys]:
+        self._follow_variable(variable, ())
         return self._reads
 
     def _follow(self, node: ast.AST, path: Keys) -> None:

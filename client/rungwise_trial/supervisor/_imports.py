@@ -25,6 +25,7 @@ _HARMLESS = frozenset(
     "click einops hydra mlflow omegaconf pydantic requests rich rungwise_trial tqdm typer typing_extensions wandb "  # noqa: SIM905
     "yaml".split()
 )
+_FOR_FUNCTIONS = ("rungwise_trial._function", "cloudpickle")
 _CHANGES_IMPORTS = re.compile(r"\benviron\b(?!\.get\()|putenv|sys\.path|load_dotenv")
 
 
@@ -64,10 +65,14 @@ def _scan(file: Path, roots: list[Path], found: list[str], seen: set[Path]) -> b
             found = []  # Later imports are looked into, but stay where they are.
         for name in _names(statement):
             package = name.partition(".")[0]
-            own = [] if package in _HARMLESS else _own_files(roots if package else [file.parent], name.lstrip("."))
+            own = (
+                []
+                if package in _HARMLESS or package == "cloudpickle"
+                else _own_files(roots if package else [file.parent], name.lstrip("."))
+            )
             if not all(_scan(each, roots, found, seen) for each in own):
                 return False
-            if package in _LIBRARIES and not own:
+            if (package in _LIBRARIES and not own) or name in _FOR_FUNCTIONS:
                 found.append(name)
             elif package and not own and not _is_harmless(package, roots):
                 return False

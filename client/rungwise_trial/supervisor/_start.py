@@ -41,6 +41,8 @@ def prepare() -> str:
         with contextlib.suppress(KeyError, OSError), open(os.environ["RUNGWISE_TERMINATION_FILE"], "w") as file:
             file.write(str(refusal)[:1000])
         os._exit(_REFUSED)  # an ordinary exit would wait for the very threads that were refused
-    if packages := sorted({name.partition(".")[0] for name in guessed} & sys.modules.keys()):
+    if packages := sorted(
+        {name.partition(".")[0] for name in guessed} & sys.modules.keys() - {"rungwise_trial", "cloudpickle"}
+    ):
         say(f"preloaded {', '.join(packages)}")
     return url

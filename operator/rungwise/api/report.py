@@ -15,8 +15,9 @@ MAX_CHECKPOINT_LENGTH = 512
 MAX_STEP = 1e15
 MAX_WARNINGS = 4
 MAX_WARNING_BYTES = 512
+MAX_ATTRIBUTES_BYTES = 1024
 
-_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings", "interrupted"})
+_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings", "interrupted", "attributes"})
 _NON_FINITE = frozenset({"nan", "inf", "infinity"})
 
 
@@ -37,6 +38,7 @@ class Report:
     """What the sender has noticed, by code."""
     interrupted: bool = False
     """True if a signal has asked the script to end, so that it may have cut its training short."""
+    attributes: dict[str, str | bool | None] | None = None
 
 
 class Action(StrEnum):
@@ -111,7 +113,16 @@ def _parse_report(item: object) -> Report:
     if warnings is not None and not _are_warnings(warnings):
         limits = f"at most {MAX_WARNINGS} codes of 1 to 32 letters to texts of {MAX_WARNING_BYTES} printable bytes"
         raise ReportError(f"warnings must map {limits}")
-    return Report(step, metrics, checkpoint, final, warnings, interrupted)
+    if (attributes := item.get("attributes")) is not None and not are_attributes(attributes):
+        raise ReportError(
+            f"attributes must map names to texts, booleans or null, in {MAX_ATTRIBUTES_BYTES} bytes of JSON"
+        )
+    return Report(step, metrics, checkpoint, final, warnings, interrupted, attributes)
+
+
+def are_attributes(given: object) -> bool:
+    is_flat = isinstance(given, dict) and all(isinstance(each, str | bool | None) for each in given.values())
+    return is_flat and len(json.dumps(given)) <= MAX_ATTRIBUTES_BYTES
 
 
 def _are_warnings(warnings: object) -> bool:

@@ -249,6 +249,8 @@ class TrialStatus(Model):
     """With subjectTo or tradeOffs: which step each value of their metrics belongs to."""
     metrics: LatestMetrics = {}
     """The latest value of each metric. NaN and infinities are strings."""
+    attributes: JsonObject | None = None
+    """The latest texts and booleans that a tuned function gave beside its metrics: at most 1 KiB."""
     rungs: list[RungResult] = []
     """The judgment at each rung that the trial reached."""
     curve: str | None = None

@@ -189,7 +189,9 @@ def fetch(
                 terminal.note(line)
             if results.best.provisional or not results.finished:
                 terminal.note("This is only the best trial so far.")
-        print(store.fetch(name, key, to))
+        folder = store.fetch(name, key, to)
+    terminal.note(f"Fetched {', '.join(sorted(each.name + '/' * each.is_dir() for each in folder.iterdir()))} into:")
+    print(folder)
 
 
 def compare(

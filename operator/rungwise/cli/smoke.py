@@ -23,7 +23,7 @@ def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: lis
     manifest = Project(claim=extras.get("claim")).applied_to(checked.manifest, None, needs_volume=any(extras.values()))
     name = store.submit(_short(manifest, isinstance(store, Local)), code, beside=beside, **extras)
     terminal.note(f"Trying one trial of {checked.tuning.name} {store.place}, up to its second report.")
-    lines = progress.Lines(terminal.note)
+    lines, results = progress.Lines(terminal.note), store.results(name)
     try:
         for results in store.follow(name):
             lines.update(results, time.time())
@@ -35,7 +35,8 @@ def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: lis
             else b""
         )
     finally:
-        store.delete(name, files=isinstance(store, Local))
+        if store.delete(name, files=isinstance(store, Local)) and (volume := results.tuning.spec.checkpoints):
+            terminal.note(f"The claim {volume.claim_name} stays, so that the real run need not upload anything again.")
     status = results.trials[0].status if results.trials else None
     if (stopped := results.tuning.status).reason == Reason.AMBIGUOUS_RESULT:
         terminal.complain(f"The search would stop. {stopped.message}")
@@ -43,7 +44,7 @@ def try_one_trial(store: Store, checked: Checked, code: Path | None, beside: lis
     worked = status is not None and status.value is not None and status.phase is not TrialPhase.FAILED
     terminal.say("", *_findings(results, log))
     if worked:
-        terminal.say("It works, and nothing of it was kept. Run it again without --smoke.")
+        terminal.say("It works, and its result was not kept. Run it again without --smoke.")
     else:
         terminal.complain(f"The trial gave no result. {(status and status.message) or results.tuning.status.message}")
     return worked

@@ -48,7 +48,7 @@ _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
 _PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
-_PROGRESS |= {"startup_seconds", "history", "reports", "pairing"}
+_PROGRESS |= {"startup_seconds", "history", "reports", "pairing", "attributes"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 

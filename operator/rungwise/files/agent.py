@@ -115,6 +115,12 @@ def remove(root: str, owner: str, folder: str, in_use: list[str]) -> None:
     say([path.name for path in Path(root).parent.glob("*-*-*-*-*/[!.]*")])
 
 
+def describe(modules: list[str]) -> None:
+    from importlib.util import find_spec
+
+    say({"python": sys.version_info[:2], "missing": [name for name in modules if not find_spec(name)]})
+
+
 def find(paths: list[str]) -> None:
     """Answers, for each path, with the size of each file at or below it. Only its own links to folders are followed."""
 
@@ -157,7 +163,9 @@ def get(files: list[tuple[str, int, str]]) -> None:
 
 def main() -> None:
     os.umask(0o002)
-    actions: dict[str, Any] = {each.__name__: each for each in (has_tree, lacking, put, link, remove, find, get)}
+    actions: dict[str, Any] = {
+        each.__name__: each for each in (has_tree, lacking, put, link, remove, describe, find, get)
+    }
     try:
         _alive()
         while line := sys.stdin.buffer.readline():

@@ -13,7 +13,10 @@ FETCHED = "rungwise-trial.json"
 """This file describes the trial whose files `fetch` has put beside it."""
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|[a-z0-9-]+-[0-9a-f]{6}-\d+", re.DOTALL)
 """The last is a trial's name, which its output folder has."""
-_NOT_DATA = re.compile(r"\.(git|env|env\..*|envrc|ssh|aws|kube|kaggle|netrc|git-credentials|cache|rungwise|DS_Store)")
+_SECRET = re.compile(
+    r"\.(env(rc|\..*)?|ssh|aws|azure|config|docker|kube|kaggle|huggingface|netrc|pypirc|git-credentials)"
+)
+_NOT_DATA = re.compile(rf"{_SECRET.pattern}|\.(git|cache|rungwise|DS_Store)")
 MAX_FILES = 200_000
 
 
@@ -28,9 +31,10 @@ def source_files(folder: Path, but: Collection[Path] = ()) -> list[Path]:
         if not any(map(_NOT_SOURCE.fullmatch, file.parts)) and left_out.isdisjoint([file, *file.parents])
     ]
     for path in (folder / file for file in files):
-        if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
-            raise ManifestError(f"{path} links to something that is not a file in {folder}. Move it, or git-ignore it.")
-    return [file for file in files if (folder / file).is_file()]
+        target = Path(os.path.relpath(path.resolve(), folder.resolve())) if path.is_symlink() else None
+        if target and not (path.is_file() and target in files):
+            raise ManifestError(f"{path} links to something that is not shipped with it. Move it, or git-ignore it.")
+    return [file for file in files if (folder / file).is_file() and not _is_report(folder / file)]
 
 
 def data_files(path: Path) -> dict[str, Path]:
@@ -44,12 +48,21 @@ def data_files(path: Path) -> dict[str, Path]:
         for file in (Path(parent, name) for name in sorted(names) if not _NOT_DATA.fullmatch(name)):
             if not file.is_file():
                 raise ManifestError(f"{file} is a broken link, or no ordinary file. Remove it from the data.")
+            if file.is_symlink() and any(map(_SECRET.fullmatch, set(file.resolve().parts) - set(path.resolve().parts))):
+                raise ManifestError(f"{file} links to {file.resolve()}, which may be secret. Remove it from the data.")
             found[file.relative_to(path).as_posix()] = file
         if len(found) > MAX_FILES:
             raise ManifestError(f"{path} has more than {MAX_FILES} files. Pack them, or mount a volume that has them.")
     if not found:
         raise ManifestError(f"{path} {'holds no file' if path.exists() else 'does not exist'}.")
     return found
+
+
+def _is_report(file: Path) -> bool:
+    if file.suffix != ".html":
+        return False
+    with file.open("rb") as opened:
+        return b": Rungwise report</title>" in opened.read(2000)
 
 
 def _tracked(folder: Path) -> list[Path]:

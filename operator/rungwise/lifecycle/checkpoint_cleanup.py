@@ -25,7 +25,9 @@ def surplus(state: TuningState, candidates: set[int]) -> list[int]:
     retriable = (index for index in state.totals.failure_times if state.trials[index].status.files is None)
     may_run = (state.trials[index] for index in chain(state.slots.live, may_go_on, retriable))
     needed = {each.spec.parent.trial for each in may_run if each.spec.parent and not each.status.checkpoint}
-    return sorted(index for index in candidates - kept if state.trials[index].name not in needed)
+    # What a search before a restart has kept stays: its winner may be better than any that come after.
+    searched = (index for index in candidates - kept if index >= state.first_index)
+    return sorted(index for index in searched if state.trials[index].name not in needed)
 
 
 def needed_checkpoints(state: TuningState, trial: Trial, status: TrialStatus) -> tuple[str, ...]:

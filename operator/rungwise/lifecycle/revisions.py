@@ -164,7 +164,8 @@ def _template_parts(spec: TuningSpec) -> Iterator[tuple[str, object]]:
         yield f"the command{whose}", words and [_FUNCTION_FOLDER.sub("", word) for word in words]
         for key in ("image", "workingDir", "envFrom"):
             yield f"{key}{whose}", container.get(key)
-        for variable in container.get("env") or ():
+        ours = ("PYTHONPATH", "PYTHONHASHSEED") if any(each.endswith("rungwise_function.py") for each in words) else ()
+        for variable in (each for each in container.get("env") or () if each["name"] not in ours):
             yield f"the variable {variable['name']}{whose}", variable.get("valueFrom") or variable.get("value") or '""'
         for mount in container.get("volumeMounts") or ():
             if mount["name"] in volumes and mount["name"] not in _SHIPPING and not _is_shipped(mount):

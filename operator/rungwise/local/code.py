@@ -112,7 +112,10 @@ class Code:
         if name.startswith("$"):
             return hashes.digest(os.environ.get(name[1:]))
         if name.endswith("/"):
-            return hashes.digest(mentions.listing(self._workdir / name, but=_NO_DATA))
+            files = mentions.listing(self._workdir / name, but=_NO_DATA)
+            if sum(size for _, size, _ in files) > _MAX_HASHED_BYTES:
+                return hashes.digest(files)
+            return hashes.digest([(each, signature(self._workdir / name / each)) for each, *_ in files])
         return signature(self._workdir / name)
 
     def _mentioned(self, code: set[str]) -> set[str]:

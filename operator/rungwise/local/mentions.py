@@ -13,7 +13,7 @@ _WORD = re.compile(r"[\w./~@+*-]{2,200}")
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv)[\[(]\s*["'](\w+)["']|\$\{?(?:oc\.env:)?([A-Z]\w+)""")
 # These say where, or as whom, a run happens.
 _OF_THE_SESSION = re.compile(
-    r"TOKEN|KEY|SECRET|PASSW|^(RUNGWISE|SLURM|CUDA|NCCL|MASTER|SSH|XDG|WANDB|MLFLOW)_"
+    r"TOKEN|KEY|SECRET|PASS|CREDENTIAL|^(RUNGWISE|SLURM|CUDA|NCCL|MASTER|SSH|XDG|WANDB|MLFLOW)_"
     r"|^((PYTHON)?PATH|HOME|USER|(OLD)?PWD|TMPDIR|TERM|DISPLAY|HOSTNAME|COLUMNS)$"
 )
 _MAX_ENTRIES = 2000
@@ -22,7 +22,11 @@ _MAX_ENTRIES = 2000
 def variables(text: str) -> set[str]:
     """Returns the names, each behind a $."""
     names = (found[1] or found[2] for found in _VARIABLE.finditer(text))
-    return {f"${name}" for name in names if not _OF_THE_SESSION.search(name)}
+    return {f"${name}" for name in names if may_decide_results(name)}
+
+
+def may_decide_results(variable: str) -> bool:
+    return not _OF_THE_SESSION.search(variable)
 
 
 def paths(text: str, is_python: bool, workdir: Path) -> set[str]:

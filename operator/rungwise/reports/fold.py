@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rungwise.api.base import same_number, show
 from rungwise.api.reasons import Reason, TrialPhase
-from rungwise.api.report import Report, storable
+from rungwise.api.report import Report, are_attributes, storable
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import CurvePoint, Metrics, RungResult, Trial, TrialStatus
 from rungwise.api.warnings import WarningCode
@@ -108,6 +108,9 @@ class _Fold:
         self.steps.append(step)
         for code, message in (report.warnings or {}).items():
             trial_warnings.add(self.status, code, message)
+        if report.attributes:
+            merged = (self.status.attributes or {}) | report.attributes
+            self.status.attributes = dict(merged if are_attributes(merged) else report.attributes)
         if self.outcome:  # Nothing after a divergence is a result, but it was trained.
             if self.outcome.reason is Reason.DIVERGED and step is not None and value is not None:
                 self._advance(min(step, self.max_steps))

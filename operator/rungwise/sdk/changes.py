@@ -9,12 +9,15 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import TuningStatus
 from rungwise.lifecycle.revisions import Revisions
 from rungwise.lifecycle.state import TuningState
+from rungwise.sdk.project import DATA
 from rungwise.sdk.results import Results
 
 OnChange = Literal["keep", "restart"] | None
 
 
-def answer(old: Results, spec: Manifest, on_change: OnChange, notify: Callable[[str], None]) -> Manifest:
+def answer(
+    old: Results, spec: Manifest, on_change: OnChange, notify: Callable[[str], None], is_retry: bool = False
+) -> Manifest:
     """Returns the fields to add to the new spec. Raises RevisionChanged if it needs an answer and has none."""
     if on_change not in (None, "keep", "restart"):
         raise SpecError("on_change", f"must be keep or restart, got {on_change!r}.")
@@ -23,7 +26,12 @@ def answer(old: Results, spec: Manifest, on_change: OnChange, notify: Callable[[
     revisions = Revisions(TuningSpec.model_validate(spec), status, searched, is_refused=False)
     if (change := revisions.change) is None:
         return {}
-    is_mended = revisions.answer == "ask" and any(each.retry_is_due for each in old.trials)
+    is_retry |= revisions.answer == "ask" and any(each.retry_is_due for each in old.trials)
+    before, after = revisions.parts.fingerprints if revisions.parts else {}, spec.get("fingerprints", {})
+    # Mending a crash leaves the other results true. Other data does not.
+    is_mended = is_retry and all(
+        before.get(name) == after.get(name) for name in before | after if name.startswith(DATA)
+    )
     action = on_change or ("keep" if is_mended else None)
     fields = {"revisionAnswer": {"revision": change.id, "action": action}} if action else {}
     tuning = old.tuning.model_copy(update={"spec": TuningSpec.model_validate(spec | fields), "status": status})

@@ -81,6 +81,26 @@ class Cluster(Store):
         options = {"fieldManager": "rungwise", "force": "true", "fieldValidation": "Strict"}
         return self._api.call("PATCH", path, manifest, "apply-patch+yaml", **options)
 
+    def describe_image(self, manifest: Manifest, modules: list[str]) -> Manifest | None:
+        """Asks a pod without a GPU for its Python version and the modules that it lacks, if the user may."""
+        tuning = manifests.check(manifest, started=True).tuning
+        pod = template.pod_spec(tuning.spec)
+        training = template.training_container(pod, tuning.spec.container)
+        is_extended = pod.get("initContainers") or any(
+            each["name"] == "PYTHONPATH" for each in training.get("env") or ()
+        )
+        bare = tuning.spec.model_copy(
+            update={"checkpoints": None, "template": tuning.spec.template | {"spec": pod | {"volumes": []}}}
+        )
+        try:
+            with self._volume("").open(tuning.model_copy(update={"spec": bare}), as_a_trial=True) as channel:
+                found: Manifest = channel.ask("describe", modules=[] if is_extended else modules)
+        except Refused as error:
+            if error.code != 403:
+                raise
+            return None
+        return found
+
     def in_namespace(self, namespace: str) -> Self:
         """Another namespace, over the same connection."""
         other = copy.copy(self)
@@ -135,13 +155,13 @@ class Cluster(Store):
                 in_use = [tree for each in others for tree in snapshot.uploads(each["spec"]).get(volume.claim, ())]
                 folder = f"{ROOT}/{tuning.origin_uid}"
                 left += channel.ask("remove", root=f"{ROOT}/{FOLDER}", owner=name, folder=folder, in_use=in_use)
-        if files and own and all(names.is_trial_of(tuning, each) or "-smoke-" in each for each in left):
+        if files and own and all("-smoke-" in each for each in left):
             own.delete()
             return None
         said = [
             f"Its files stay in the claim {each.claim}, under {tuning.origin_uid}/." for each in volumes if not files
         ]
-        said += ["Files of other Tunings are left."] * bool(files and own)
+        said += [f"Files of other Tunings, or of an earlier {name}, are left."] * bool(files and own)
         return (
             " ".join([*said, *([f"`kubectl delete pvc {own.claim} {self.flags}` removes them."] if own else [])])
             or None

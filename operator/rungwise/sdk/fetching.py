@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rungwise.api.base import Manifest, show
 from rungwise.api.trial import Trial
-from rungwise.files.channel import Channel, amount
+from rungwise.files.channel import Channel
 from rungwise.files.download import download, inside
 from rungwise.files.selection import FETCHED
 from rungwise.files.trees import Notify
@@ -61,10 +61,11 @@ def fetch(
                 inside(folder, name).unlink(missing_ok=True)
             _write(folder / FETCHED, record | {"files": download(channel, files, folder, notify)})
             (folder / f".{FETCHED}").unlink()
-            parts = ", ".join(sorted({f"{name.partition('/')[0]}/" for name in files}))
-            notify(f"Fetched {amount(sum(size for _, size in files.values()))} of {trial.name} into {folder}: {parts}")
+    if outputs and record["step"] not in (None, trial.status.step):
+        notify(f"The value is that of step {show(record['step'])}, but the output files are as the trial left them.")
     if checkpoint and not (saved and saved[0]):
         remedy = "Save it with save_checkpoint() or in output_dir(), where it outlives the trial."
+        remedy = "It has been removed, or was not copied here with the Tuning." if source.startswith(own) else remedy
         raise NotFound(f"The checkpoint of {trial.name}, {checkpoint}, is gone. {remedy}")
     if not files:
         cause = (

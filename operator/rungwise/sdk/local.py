@@ -94,22 +94,26 @@ class Local(Store):
     def delete(self, name: str, files: bool = False) -> str | None:
         """The files of a Tuning that was deleted without them can still be removed."""
         folder = self._folder(name)
-        if not (files and manifests.is_name(name) and folder.checkpoints.is_dir() and not folder.tuning()):
-            self._require(name)
+        own = folder.checkpoints
+        if not (files and manifests.is_name(name) and own.is_dir() and not folder.tuning()):
+            own /= Tuning.model_validate(self._require(name)).origin_uid
             self._stop(name, suspend=True)
             with self._lock(folder):
                 _clear(folder)
                 shutil.rmtree(folder.functions, ignore_errors=True)
                 folder.lock_file.unlink()
         if files:
-            for link in folder.checkpoints.glob("*/*/.outputs/*"):
+            for link in (each for each in folder.checkpoints.glob("*/*/.outputs/*") if each.is_relative_to(own)):
                 if link.is_symlink() and (output := link.resolve()).name == link.parents[1].name:
                     shutil.rmtree(output, ignore_errors=True)
-            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+            shutil.rmtree(own, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            folder.checkpoints.rmdir()
         with contextlib.suppress(OSError):
             folder.path.rmdir()
+        whose = f"The files of an earlier {name}" if files else "Its files"
         remedy = f"`rungwise delete --files {name} {self._flag}` removes them."
-        return f"Its files stay in {folder.checkpoints}. {remedy}" if folder.checkpoints.exists() else None
+        return f"{whose} stay in {folder.checkpoints}. {remedy}" if folder.checkpoints.exists() else None
 
     def _files(self, tuning: Tuning) -> AbstractContextManager[Channel]:
         return on_this_machine()

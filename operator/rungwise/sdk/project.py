@@ -59,7 +59,9 @@ class Project:
         spec, default = manifest["spec"], manifests.default_claim(manifest["metadata"]["name"])
         if self.requirements:
             listed, is_own = requirements.read(self.requirements)
-            spec |= {"requirements": listed} if "packages" in listed else {}
+            if "packages" in listed:
+                listed["packages"] += requirements.local_versions(listed["packages"], self.code or Path.cwd())
+                spec["requirements"] = listed
             if is_own and self.code and (self.code / "src").is_dir():
                 add_to_python_path(spec, "src")
         before, is_locked = old.spec.checkpoints if old else None, bool(old and old.status.spec_locked)

@@ -1,16 +1,20 @@
 """Reads a requirements file or a pyproject.toml into spec.requirements."""
 
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
 
 from rungwise.api.base import Manifest
+from rungwise.files.selection import data_files
+from rungwise.files.trees import Tree
 from rungwise.sdk.errors import ManifestError
 
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[= ]*(.+)")
 _OWN_PROJECT = re.compile(r"(?:(?:-e|--editable)[= ]*)?\./?(?:\[([\w, .-]*)\])?")
 _PASSWORD = re.compile(r"https?://(?![^/@\s]*\$\{\w+\}[^/@\s]*@)[^/@\s]+@")
+_MADE_BY_PIP = re.compile(r"^build/|\.egg-info/|__pycache__/")
 _MAX_DEPTH = 8
 
 
@@ -19,6 +23,18 @@ def read(file: Path) -> tuple[Manifest, bool]:
     found: dict[str, list[str]] = {"packages": [], "constraints": []}
     is_own = _add(file, "packages", found, 0)
     return {key: lines for key, lines in found.items() if lines}, is_own
+
+
+def local_versions(lines: list[str], workdir: Path) -> list[str]:
+    """Returns a comment with a hash for each wheel or folder that they name, so that a rebuilt one is installed."""
+    comments = []
+    for line in lines:
+        name = re.sub(r"^(-f|--find-links)[= ]*|^.* @ |file:(//)?|(\[.*| --.*| *;.*)$", "", line)
+        is_path = line != name or "/" in name or name.endswith((".whl", ".gz", ".zip"))
+        if is_path and not re.fullmatch(r"[\w-]+\[.*", line) and os.path.exists(path := workdir / name):
+            files = {key: each for key, each in data_files(path).items() if not _MADE_BY_PIP.search(key)}
+            comments.append(f"# {name} is {Tree(name, path, files, lambda _: None).hash[:10]}")
+    return comments
 
 
 def _add(file: Path, kind: str, found: dict[str, list[str]], depth: int) -> bool:

@@ -87,11 +87,15 @@ class Results:
         """Raises NoResult while there is none."""
         stored = self.tuning.status
         if stored.reason == Reason.AMBIGUOUS_RESULT and self.is_current:
-            raise NoResult(f"{self.tuning.name} has no winner until this is settled. {stored.message}")
+            raise NoResult(
+                f"{self.tuning.name} has no winner until this is settled. {self._reworded(stored.message or '')}"
+            )
         best = self.state.best or stored.best
         if best is None:
-            raise NoResult(f"No trial of {self.tuning.name} has a value. {stored.message or ''}".strip())
-        return best.model_copy(update={"params": typed_params(self.tuning.spec, best.params)})
+            raise NoResult(
+                f"No trial of {self.tuning.name} has a value. {self._reworded(stored.message or '')}".strip()
+            )
+        return best.model_copy(update={"params": self._typed(best.params)})
 
     @property
     def front(self) -> list[FrontEntry]:
@@ -99,13 +103,13 @@ class Results:
         state, spec = self.state, self.tuning.spec
         whole_front = front.entries(spec.objective, [state.table.rows[index] for index in state.table.front.members])
         found = (self.tuning.status.front or []) if state.lacks_trials else whole_front
-        return [each.model_copy(update={"params": typed_params(spec, each.params)}) for each in found]
+        return [each.model_copy(update={"params": self._typed(each.params)}) for each in found]
 
     @property
     def confirmation(self) -> list[Finalist]:
         """Under confirm: each finalist and the baseline, with the mean and the interval of its fresh runs."""
         found = self.state.confirm.finalists()
-        return [each.model_copy(update={"params": typed_params(self.tuning.spec, each.params)}) for each in found]
+        return [each.model_copy(update={"params": self._typed(each.params)}) for each in found]
 
     @property
     def verdict(self) -> str | None:
@@ -156,7 +160,7 @@ class Results:
         return self.state.table.rows[trial.index]
 
     def params(self, trial: Trial) -> Params:
-        return typed_params(self.tuning.spec, trial.spec.params)
+        return self._typed(trial.spec.params)
 
     def lineage(self, trial: Trial) -> list[Trial]:
         """Under pbt: the trial's ancestors, oldest first, and the trial. It starts later if one has been deleted."""
@@ -171,7 +175,8 @@ class Results:
         """Which parameters trained a trial's weights from which step to which. One stage, except under pbt."""
         line = self.lineage(self.trial(key))
         starts = [whole(each.spec.parent.step) if each.spec.parent else 0 for each in line]
-        ends = [*starts[1:], whole(line[-1].status.step or starts[-1])]
+        point = self.result(line[-1]).point
+        ends = [*starts[1:], whole(max(starts[-1], point.step if point else line[-1].status.step or 0))]
         return [
             {"trial": each.name, "fromStep": start, "toStep": end, "params": self.params(each)}
             for each, start, end in zip(line, starts, ends, strict=True)
@@ -179,7 +184,9 @@ class Results:
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat row for each trial, all with the same keys."""
-        metrics = sorted({name for trial in self.trials for name in trial.status.metrics})
+        metrics = sorted(
+            {name for trial in self.trials for name in (*trial.status.metrics, *(trial.status.attributes or ()))}
+        )
         on_front = set(self.state.table.front.members)
         return [self._row(trial, metrics) | self._standing(trial, on_front) for trial in self.trials]
 
@@ -187,8 +194,42 @@ class Results:
         """`rows` as a pandas DataFrame, by the trials' indexes, the best first."""
         import pandas
 
-        order = [trial.index for trial in self.ranked()]
-        return pandas.DataFrame(self.rows()).set_index("index").loc[order] if order else pandas.DataFrame()
+        if not (rows := self.rows()):
+            return pandas.DataFrame()
+        frame = pandas.DataFrame(rows)
+        for column in (name for name in frame if name == "step" or name.startswith("params.")):
+            # pandas would make 4.0 of 4 beside a gap, and a gap of a None that was chosen.
+            name = column.removeprefix("params.")
+            has = [
+                row[column] is not None or name in each.spec.params for row, each in zip(rows, self.trials, strict=True)
+            ]
+            values = [row[column] if is_there else pandas.NA for row, is_there in zip(rows, has, strict=True)]
+            kinds = {type(value) for value in values if value is not pandas.NA}
+            if len(kinds) > 1 or kinds == {type(None)} or not (all(has) or kinds <= {float, str}):
+                frame[column] = pandas.Series(values, dtype="Int64" if kinds == {int} else object)
+        return frame.set_index("index").loc[[trial.index for trial in self.ranked()]]
+
+    def model(self, trial: int | str = "best") -> Any:
+        """Returns the model that the function gave to `rungwise.with_model`. That unpickles what the trial wrote."""
+        from rungwise.tuner.models import load_model
+
+        return load_model(self, trial)
+
+    def plot(self, view: str = "curves", **options: str) -> Any:
+        """Returns one of the web page's views as a Plotly figure."""
+        from rungwise.ui.figures import figure
+
+        return figure(Results(self.manifest, self.trials, self._read_journal), view, **options)
+
+    def _repr_html_(self) -> str:
+        from rungwise.ui.figures import as_html
+
+        return as_html(Results(self.manifest, self.trials), self.warnings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the results and the curves, but no connection."""
+        kept = {key: value for key, value in vars(self).items() if key not in ("state", "_read_journal")}
+        return kept | {"source": None, "_journal": self._journal, "_read_journal": self._read_journal and dict}
 
     def curves(self, trial: Trial) -> dict[str, Curve]:
         """By metric, (step, value) pairs. Whole from a local folder or an archive, and thinned from a cluster."""
@@ -217,6 +258,12 @@ class Results:
         counts = ((each.name, journal.missing(each.status, self._journal.get(each.name, {}))) for each in self.trials)
         return {name: count for name, count in counts if count} if self._read_journal else {}
 
+    def _typed(self, stored: Params) -> Params:
+        return typed_params(self.tuning.spec, stored)
+
+    def _reworded(self, message: str) -> str:
+        return message
+
     @cached_property
     def _journal(self) -> journal.Journal:
         return self._read_journal() if self._read_journal else {}
@@ -243,7 +290,7 @@ class Results:
 
     def _row(self, trial: Trial, metrics: list[str]) -> dict[str, Any]:
         status, params = trial.status, self.params(trial)
-        result, values = self.result(trial).point, self.result(trial).metrics
+        result, values = self.result(trial).point, {**(status.attributes or {}), **self.result(trial).metrics}
         return {
             "trial": trial.name,
             "index": trial.index,

@@ -4,7 +4,9 @@ import base64
 import gzip
 import io
 import json
+import os
 import posixpath
+import re
 import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +14,7 @@ from pathlib import Path
 from rungwise.api import GROUP, TUNING_LABEL, hashes
 from rungwise.api.base import Manifest
 from rungwise.files.selection import source_files as source_files
-from rungwise.files.trees import FOLDER, Notify, Tree
+from rungwise.files.trees import FOLDER, File, Notify, Tree
 from rungwise.lifecycle import names
 from rungwise.local.code import name_files, without_files
 from rungwise.pods import template
@@ -28,6 +30,7 @@ _MAX_PACKED_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
 _MAX_UNPACKED_BYTES = 20_000_000
 _CODE, _ARCHIVE, _DATA = "/rungwise-code", "/rungwise-archive", "/rungwise-data"
 _FILE = "code.tar.gz"
+_EXPORTS = (".csv", ".json", ".log", ".out", ".png")
 
 
 class Snapshot:
@@ -91,7 +94,7 @@ class Snapshot:
         found: dict[str, str] = spec.get("fingerprints", {})
         if self._code and FUNCTION not in found:
             own = ((name.removeprefix("source/"), file) for name, file in self._code.files.items() if name[0] == "s")
-            deciding = [(name, file.key[:10]) for name, file in own if _may_decide_results(file.path, file.size)]
+            deciding = [(name, file.key[:10]) for name, file in _deciding(dict(own), spec).items()]
             found = without_files(found) | name_files(dict(sorted(deciding, key=lambda each: each[0].count("/"))))
         for each in beside:
             name = each.get("metadata", {}).get("name")
@@ -147,6 +150,26 @@ def _unpack(spec: Manifest, command: list[str], archive: Manifest) -> None:
     training["workingDir"] = f"{_CODE}/source"
     training["volumeMounts"].append(dict(mount))
     add_to_python_path(spec, f"{_CODE}/client")
+
+
+def _deciding(files: dict[str, File], spec: Manifest) -> dict[str, File]:
+    """A table or a log at the top of the folder that nothing names is something that the user has exported."""
+    files = {name: file for name, file in files.items() if _may_decide_results(file.path, file.size)}
+    loose = {name for name in files if "/" not in name and name.endswith(_EXPORTS)}
+    others = (file for name, file in files.items() if name not in loose and file.size < _MAX_PACKED_BYTES)
+    text = json.dumps(spec).encode() + b"".join(file.path.read_bytes() for file in others if loose)
+
+    def is_named(name: str) -> bool:
+        stem, _, ending = map(re.escape, os.fsencode(name).rpartition(b"."))
+        return bool(
+            re.search(
+                rb"%b\.%b|['\"/=]%b['\"]|[*}'\"]\.%b|listdir|iterdir|scandir" % (stem, ending, stem, ending), text
+            )
+        )
+
+    named = {name for name in loose if is_named(name)}
+    text += b"".join(files[name].path.read_bytes() for name in named if files[name].size < _MAX_PACKED_BYTES)
+    return {name: file for name, file in files.items() if name not in loose or is_named(name)}
 
 
 def _may_decide_results(file: Path, size: int) -> bool:

@@ -66,6 +66,10 @@ class Store(ABC):
     def __enter__(self) -> Self:
         return self
 
+    def __deepcopy__(self, _: object) -> Self:
+        """A copy of an estimator that holds this runs in the same place."""
+        return self
+
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -226,6 +230,8 @@ class Store(ABC):
         found = None if trial == "best" and results.best.trial_deleted else results.trial(trial)
         if found and found.spec.parent:
             self._notify(f"{found.name} is a pbt clone. Only its own parameters are used, not its whole schedule.")
+        if found and (since := results.state.revisions.changes_since(found.status.revision)) and found.status.revision:
+            self._notify(f"This runs the present revision, and not that of {found.name}. Since then, {since}.")
         params, seed = found.spec.params if found else results.best.params, results.state.seed_of(found)
         manifest = rerun_manifest(results.manifest["spec"], new_name, params, seed, settings or {})
         if (listed := manifest["spec"].get("requirements")) and (installed := results.tuning.status.installed):
@@ -252,7 +258,7 @@ class Store(ABC):
                 raise Refused(f"{chosen[0].name} ran before the search started over, and is no part of it now.")
         chosen = [each for each in chosen if results.state.in_search(each)]
         if chosen and results.state.revisions.change:  # Mending a crash is no reason to doubt the trials that ran.
-            self._edit(name, answer(results, results.manifest["spec"], "keep", self._notify))
+            self._edit(name, answer(results, results.manifest["spec"], None, self._notify, is_retry=True))
         for each in chosen:
             self._edit_trial(name, each, {"stop": None, "retry": each.status.observed_retry + 1})
         return chosen

@@ -116,7 +116,7 @@ class Volume:
         path, python = self._path("pods", pod["metadata"]["name"]), manifest["spec"]["containers"][0]["command"][0]
         try:
             self._wait_until_it_runs(path, is_new)
-            with self._api.execute(path, _CONTAINER, [python, "-Ic", "import os;exec(os.environ['AGENT'])"]) as channel:
+            with self._api.execute(path, _CONTAINER, [python, "-c", "import os;exec(os.environ['AGENT'])"]) as channel:
                 yield channel
         finally:
             with contextlib.suppress(Refused):

@@ -1,233 +1,169 @@
-"""Turns a function into a folder that a trial can run: a script, the pickle, and cloudpickle itself."""
+"""Turns a function into a folder that a trial can run: a script, the pickle, and the caller's set-up."""
 
-import contextlib
-import hashlib
 import inspect
-import io
 import json
 import os
-import runpy
-import site
 import sys
-import sysconfig
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
+from rungwise.local import mentions
 from rungwise.sdk import FunctionError, bundled
+from rungwise.tuner import pickling
+from rungwise.tuner.reach import INSTALLED, Reach, asks_for_its_trial, libraries_of
+from rungwise.tuner.space import Choices
 
 SCRIPT = "rungwise_function.py"
-MAX_BYTES = 1_000_000_000
-MAX_PACKED_BYTES_ON_A_CLUSTER = 900_000
-_MAX_BYTES_ON_A_CLUSTER = 40_000_000
-_PLACES = {"__file__", "__path__", "__firstlineno__", "__cached__", "__spec__", "__loader__"}
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-_SCRIPT = """try:  # So that a reused pod loads them only once.
+_SCRIPT = """import cloudpickle
+import rungwise_trial._function
+
+try:  # So that a reused pod loads them only once.
 {imports}
 except ImportError:
     pass
-from rungwise_trial._function import run
 
 if __name__ == "__main__":
-    run(__file__)
+    rungwise_trial._function.run(__file__)
+else:
+    rungwise_trial._function.load(__file__)
 """
+# On a cluster, the image need not have Rungwise.
+_STAND_IN = b"from rungwise_trial._returns import with_model\n"
+_READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args", "parse_args_into_dataclasses", "FLAGS"}
+# Their users need them, whether or not they name them.
+_BUILT_ON: dict[str, tuple[str, ...]] = {
+    "torch": ("lightning", "pytorch_lightning", "transformers", "timm", "skorch", "keras", "accelerate"),
+    "sklearn": ("xgboost", "lightgbm", "imblearn", "skorch"),
+    "jax": ("flax", "optax", "keras"),
+}
 
 
-class _TooLarge(Exception):
-    pass
+class Packed(dict[str, bytes]):
+    """These are the folder's files by their paths. The large arrays are left where they are until they are written."""
+
+    arrays: list[memoryview]
+    revision: str
+    libraries: list[str]
+    """The pickle cannot be loaded without these."""
+    returns_a_model: bool
+
+    def write(self, folder: Path) -> None:
+        for path, content in self.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+
+    def write_arrays(self, folder: Path) -> Path:
+        client = bundled.client("_function")
+        with (path := folder / client.ARRAYS).open("wb") as file:
+            for array in self.arrays:
+                file.writelines([array, bytes(-array.nbytes % client.ALIGNMENT)])
+        return Path(path)
 
 
-class _Buffer(io.BytesIO):
-    limit = MAX_BYTES
-
-    def write(self, content: Any) -> int:
-        if self.tell() + memoryview(content).nbytes > self.limit:
-            raise _TooLarge
-        return super().write(content)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules that the pickle needs."""
-
-    def __init__(self, file: _Buffer) -> None:
-        super().__init__(file)
-        self.modules: set[str] = set()
-
-    def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, ModuleType):
-            self.modules.add(thing.__name__)
-        elif isinstance(thing, type | FunctionType):
-            self.modules.add(thing.__module__ or "")
-        return super().reducer_override(thing)
-
-
-def pack(function: Callable[..., object], settings: dict[str, object], for_cluster: bool) -> dict[str, bytes]:
-    """The files by their paths. Raises FunctionError."""
-    with _own_modules_by_value() if for_cluster else contextlib.nullcontext():
-        try:
-            pickled, modules = _dump(function, _MAX_BYTES_ON_A_CLUSTER if for_cluster else MAX_BYTES)
-            if for_cluster and len(zlib.compress(pickled)) > MAX_PACKED_BYTES_ON_A_CLUSTER:
-                raise _TooLarge
-        except _TooLarge:
-            raise FunctionError(_too_large(function, for_cluster)) from None
-        except Exception as error:
-            raise FunctionError(_cannot_pickle(function, error)) from None
-    own = {each.__name__ for each in _own_modules()} | {"__main__"}
-    if state := not for_cluster and _state_of_modules(function, modules):
-        pickled += cloudpickle.dumps(state)
-    imports = [f"    import {name}" for name in list(sys.modules) if name in modules and name not in own]
-    script = _SCRIPT.format(imports="\n".join(filter(_is_importable, imports)) or "    pass")
-    about = settings | {"python": sys.version_info[:2]}
-    library = Path(cloudpickle.__file__).parent.glob("*.py") if for_cluster else ()
-    files = {SCRIPT: script.encode(), "function.pickle": pickled, "function.json": json.dumps(about).encode()}
-    return files | {f"cloudpickle/{file.name}": file.read_bytes() for file in library}
-
-
-class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what differs between two runs of the same program: places in files, the order of sets, addresses."""
-
-    def persistent_id(self, thing: Any) -> object:
-        if type(thing) is str:  # As new bytes, since a pickle also shows which equal strings are one object.
-            return (
-                b"" if thing in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID else thing.encode(errors="replace")
-            )
-        if type(thing) is CodeType:
-            names = thing.co_names, thing.co_varnames, thing.co_freevars, thing.co_argcount
-            reads_variables = {"environ", "getenv"}.intersection(thing.co_names)
-            variables = [os.environ.get(each) for each in thing.co_consts if reads_variables and type(each) is str]
-            return fingerprint([thing.co_code, list(thing.co_consts), repr(names), variables]).encode()
-        if type(thing) in (set, frozenset):
-            return "".join(
-                sorted(repr(each) if type(each) in (str, int) else fingerprint(each) for each in thing)
-            ).encode()
-        if type(thing) is dict and thing.keys() & _PLACES:
-            return [[key, value] for key, value in thing.items() if key not in _PLACES]
-        if type(thing).__module__ == "torch.storage":
-            return bytes(
-                sys.modules["torch"].empty(0, dtype=sys.modules["torch"].uint8).set_(thing.untyped().cpu()).numpy()
-            )
-        return None
-
-
-def fingerprint(thing: object, for_cluster: bool = False) -> str:
-    """Returns a hash of a function's code and of all that it takes along."""
-    found = hashlib.sha256()
-    with _own_modules_by_value() if for_cluster else contextlib.nullcontext():
-        _Fingerprinter(SimpleNamespace(write=found.update)).dump(thing)
-    return found.hexdigest()[:10]
-
-
-def revision_of(function: Callable[..., object], for_cluster: bool) -> str:
-    state = None if for_cluster else _state_of_modules(function, _dump(function, MAX_BYTES)[1])
-    return fingerprint([function, state], for_cluster)
-
-
-def _state_of_modules(function: object, needed: set[str]) -> dict[str, Any]:
-    """Returns the settings in those of the user's modules that the function can reach."""
-    own = {each.__name__: each for each in _own_modules()}
-    reached = [
-        name for name in own if name in needed or name in getattr(getattr(function, "__code__", 0), "co_names", ())
-    ]
-    for name in reached:
-        values = vars(own[name]).values()
-        named = {each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", "") for each in values}
-        reached += (other for other in own if other in named and other not in reached)
-    module_state = runpy.run_path(str(bundled.CLIENT / "_module_state.py"))  # The client need not be installed.
-    found: dict[str, Any] = module_state["collect"]([own[name] for name in sorted(reached)], own)
-    return found
-
-
-def digest(files: dict[str, bytes]) -> str:
-    found = hashlib.sha256()
-    for content in files.values():
-        found.update(content)
-    return found.hexdigest()[:12]
-
-
-def write(files: dict[str, bytes], folder: Path) -> None:
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
+def pack(
+    function: Callable[..., object], settings: Mapping[str, Any], for_cluster: bool, choices: Choices | None = None
+) -> Packed:
+    """`settings` may have `isSeeded`, and `givenVariables`, which the template sets. Raises FunctionError."""
+    choices = choices or Choices()
+    reach = Reach(choices.texts)
+    try:
+        bundle = pickling.Bundle(function, dict(choices), reach, for_cluster)
+    except Exception as error:
+        raise FunctionError(_cannot_pickle(function, choices, reach, error)) from None
+    for name in bundle.rebuilt if for_cluster else ():
+        if asks_for_its_trial(sys.modules[name]):
+            raise FunctionError(f"The module {name} asks for its trial as it is imported. Do that in a function.")
+    libraries, client = _configurable(reach), bundled.client("_libraries")
+    generators = client.get_generators(libraries)
+    names = [name for name in reach.texts if name in os.environ] if reach.names & {"environ", "getenv"} else []
+    variables = {name: os.environ[name] for name in sorted(names) if mentions.may_decide_results(name)}
+    set_up = {
+        "libraries": client.get_settings(libraries),
+        "variables": {
+            name: value for name, value in variables.items() if name not in settings.get("givenVariables", ())
+        },
+        **({"argv": sys.argv} if reach.names & _READS_ARGUMENTS else {}),
+    }
+    about = {
+        "argv": ["python"] if for_cluster else sys.argv,
+        **settings,
+        **set_up,
+        "python": sys.version_info[:2],
+        "generators": dict.fromkeys(generators) if settings.get("isSeeded") else generators,
+        "modules": bundle.rebuilt,
+        "patches": len(bundle.patches),
+        "buffers": [each.nbytes for each in bundle.buffers],
+        "usesTheClient": any(
+            name.startswith("rungwise_trial") for name in reach.libraries - {"rungwise_trial._returns"}
+        ),
+    }
+    imported = (module for name, module in reach.modules.items() if name not in ("__main__", *bundle.rebuilt))
+    wanted = {*reach.libraries, *libraries, *(name for module in imported for name in libraries_of(module))}
+    needed = [name for name in list(sys.modules) if name in wanted and _is_importable(name)]
+    script = _SCRIPT.format(imports="\n".join(f"    import {name}" for name in needed) or "    pass")
+    packed = Packed(
+        {SCRIPT: script.encode(), "function.pickle": bundle.content, "function.json": json.dumps(about).encode()}
+    )
+    if for_cluster:
+        packed |= {
+            f"cloudpickle/{file.name}": file.read_bytes() for file in Path(cloudpickle.__file__).parent.glob("*.py")
+        }
+        packed |= reach.sources | {"rungwise.py": _STAND_IN}
+    with bundle.by_value():
+        arguments = {"argv": sys.argv[1:]} if "argv" in set_up else {}
+        parts = [function, choices.unnamed, bundle.patches, reach.sources, _comparable(set_up) | arguments]
+        packed.revision = pickling.fingerprint(parts)
+    packed.arrays, packed.returns_a_model = bundle.buffers, "with_model" in reach.names
+    packed.libraries = sorted({name.partition(".")[0] for name in needed if name in reach.libraries})
+    return packed
 
 
 def own_search_path() -> list[str]:
-    """Where this process finds modules that a new interpreter would not."""
-    return [str(Path(each).absolute()) for each in sys.path if not each.startswith(_INSTALLED) and Path(each).is_dir()]
+    """Returns where this process finds modules that a new interpreter would not."""
+    return [str(Path(each).absolute()) for each in sys.path if not each.startswith(INSTALLED) and Path(each).is_dir()]
 
 
-def _is_importable(line: str) -> bool:
-    name = line.split()[-1]
-    return all(map(str.isidentifier, name.split("."))) and not name.startswith("cloudpickle")
+def _comparable(set_up: Mapping[str, Any]) -> dict[str, Any]:
+    """The recursion limit is left out, since a notebook raises it by itself."""
+    libraries = {name: each for name, each in set_up["libraries"].items() if name != "sys"}
+    return {"settings": json.dumps([libraries, set_up["variables"]], sort_keys=True)}
 
 
-def _dump(thing: object, limit: int) -> tuple[bytes, set[str]]:
-    buffer = _Buffer()
-    buffer.limit = limit
-    pickler = _Pickler(buffer)
-    pickler.dump(thing)
-    return buffer.getvalue(), pickler.modules
+def _configurable(reach: Reach) -> set[str]:
+    """Returns the libraries with global settings that the function may use."""
+    used = {name.partition(".")[0] for name in reach.libraries} | {"sys"}
+    used |= {"decimal"} if "_decimal" in used else set()
+    used |= {name for name, users in _BUILT_ON.items() if used.intersection(users)}
+    if used - sys.stdlib_module_names - {"", "rungwise", "rungwise_trial", "cloudpickle"}:
+        used.add("numpy")
+    return used.intersection(sys.modules, bundled.client("_libraries").LIBRARIES)
 
 
-def _own_modules() -> Iterator[ModuleType]:
-    """The user's source files, as opposed to installed packages."""
-    for name, module in list(sys.modules.items()):
-        file = str(vars(module).get("__file__")) if type(module) is ModuleType and module.__name__ == name else ""
-        is_ours = name.partition(".")[0] in ("rungwise", "rungwise_trial", "__main__")
-        if file.endswith(".py") and not (is_ours or file.startswith(_INSTALLED) or "-packages" in file):
-            yield module
+def _is_importable(name: str) -> bool:
+    return all(map(str.isidentifier, name.split("."))) and name.partition(".")[0] not in (
+        "cloudpickle",
+        "rungwise",
+        "__main__",
+    )
 
 
-@contextlib.contextmanager
-def _own_modules_by_value() -> Iterator[None]:
-    """The image does not have them."""
-    with contextlib.ExitStack() as stack:
-        for module in _own_modules():
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
-def _variables(function: object, seen: set[int]) -> Iterator[tuple[str, object]]:
-    """What it takes from outside itself, also through the user's other functions."""
-    seen.add(id(function))
-    used = dict(getattr(function, "keywords", {}))  # Of a functools.partial.
+def _variables(function: object, choices: Choices, reach: Reach) -> Iterator[tuple[str, object]]:
+    yield from getattr(function, "keywords", {}).items()  # Of a functools.partial.
     if isinstance(function, FunctionType):
-        found = inspect.getclosurevars(function)
-        used = {**found.globals, **found.nonlocals}
-    for name, value in used.items():
-        if not (isinstance(value, FunctionType) and value.__module__ == getattr(function, "__module__", None)):
-            yield name, value
-        elif id(value) not in seen:
-            yield from _variables(value, seen)
+        yield from inspect.getclosurevars(function).nonlocals.items()
+    for name, module in reach.modules.items():
+        prefix = "" if name == getattr(function, "__module__", None) else f"{name}."
+        yield from ((prefix + key, vars(module)[key]) for key in reach.wanted(name))
+    yield from ((f"space[{name!r}]", value) for name, pairs in choices.items() for _, value in pairs)
 
 
-def _cannot_pickle(function: object, error: Exception) -> str:
-    what = "something"
-    for name, value in _variables(function, set()):
-        try:
-            _dump(value, _MAX_BYTES_ON_A_CLUSTER)
-        except _TooLarge:
-            continue
-        except Exception:
-            what = f"`{name}`, a {type(value).__name__}"
-            break
-    return f"The function uses {what}, which cannot be pickled ({error}). Create it inside the function."
-
-
-def _too_large(function: object, for_cluster: bool) -> str:
-    def size(value: object) -> float:
-        try:
-            return len(_dump(value, _MAX_BYTES_ON_A_CLUSTER)[0])
-        except Exception:
-            return getattr(value, "nbytes", MAX_BYTES)
-
-    largest = max(_variables(function, set()), key=lambda each: size(each[1]), default=None)
-    limit = "900 kB, compressed, to a cluster" if for_cluster else "1 GB"
-    advice = "Load it inside the function, from a file, a volume or a bucket."
-    culprit = f" The largest part is `{largest[0]}`." if largest else ""
-    return f"A function can take along at most {limit}.{culprit} {advice}"
+def _cannot_pickle(function: object, choices: Choices, reach: Reach, error: Exception) -> str:
+    found = (each for each in _variables(function, choices, reach) if not isinstance(each[1], FunctionType))
+    what = next(
+        (f"`{name}`, a {type(value).__name__}" for name, value in found if not pickling.can_pickle(value)), None
+    )
+    return f"The function uses {what or 'something'}, which cannot be pickled ({error}). Create it inside the function."

@@ -105,6 +105,13 @@ def _check_template(spec: TuningSpec, allowed_service_accounts: frozenset[str]) 
         raise SpecError(
             "spec.template.spec.serviceAccountName", f"{account!r} is not allowed here; use one of: {allowed}."
         )
+    pod = template.pod_spec(spec)
+    mounts = template.training_container(pod, spec.container).get("volumeMounts") or ()
+    if {"rungwise-code", "rungwise-inputs"}.intersection(
+        each.get("name") for each in pod.get("volumes") or ()
+    ) and not any(each.get("mountPath", "").startswith("/rungwise-") for each in mounts):
+        remedy = "Apply changes with `rungwise run` and its options, as at first, or with `kubectl edit`."
+        raise SpecError("spec.template", f"has lost the code or the data that `rungwise run` brought. {remedy}")
     for typo, is_fatal in quantities.typos(spec):
         if is_fatal:
             raise typo

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from rich.console import Console
 from rich.live import Live
@@ -25,12 +24,12 @@ def say(*lines: str, to_stderr: bool = False) -> None:
     print(*map(text.plain, lines), sep="\n", file=sys.stderr if to_stderr else sys.stdout, flush=True)
 
 
-def show_progress(updates: Iterator[Results], to_stderr: bool) -> Results:
+def show_progress(updates: Iterator[Results], to_stderr: bool, reword: Callable[[str], str] = str) -> Results:
     console = Console(stderr=to_stderr)
     if console.is_jupyter:
         return _show_in_notebook(updates, console.width)
     if not (sys.stderr if to_stderr else sys.stdout).isatty() or console.is_dumb_terminal:
-        lines = Lines(partial(say, to_stderr=to_stderr))
+        lines = Lines(lambda line: say(reword(line), to_stderr=to_stderr))
         for results in updates:
             lines.update(results, time.time())
         return results

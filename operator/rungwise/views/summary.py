@@ -282,7 +282,9 @@ def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[s
         lines += [f"  {_judgment(results, trial, result)}" for result in status.rungs]
     if status.metrics:
         lines += ["", f"Metrics at step {text.number(status.step) or 0}"]
-        lines += [f"  {name} = {as_text(value)}" for name, value in status.metrics.items()]
+        lines += [
+            f"  {name} = {as_text(value)}" for name, value in {**status.metrics, **(status.attributes or {})}.items()
+        ]
     if status.runs:
         lines += ["", text.count(status.attempts, "attempt")]
     for run in status.runs:

@@ -95,3 +95,29 @@ def test_fetch_never_passes_off_other_weights_as_the_results(project):
     for folder, words in (("best", "holds the files of"), (".", "is not empty")):
         with pytest.raises(ManifestError, match=words):
             project.results().fetch(1, folder)
+
+
+def test_earlier_models_outlive_a_restart_and_the_deletion_of_a_namesake(project):
+    def write(shift):
+        script = f'trial.finish(loss={shift}, checkpoint=trial.save_checkpoint(1, lambda at: (at / "w").touch()))'
+        project.write(script, {"command": [sys.executable, "train.py"]}, checkpoints={"keep": 1})
+
+    write(1)
+    project.run("run", "tuning.yaml")
+    write(50)
+    project.run("run", "tuning.yaml", "--on-change", "restart")
+    assert project.results().fetch(0).exists()
+    assert "train.py changed" in " ".join(project.run("rerun", "demo/0").split())
+    project.run("delete", "demo")
+    project.run("run", "tuning.yaml")
+    assert "an earlier demo" in project.run("delete", "demo", "--files")
+    assert len(list(Path(".rungwise/demo").rglob("w"))) == 2
+
+
+def test_a_retry_asks_about_other_data(project):
+    project.write('trial.finish(loss=1 / (trial.params()["x"] - 1))', **ONLY_X, **in_order([0.5, 1]))
+    Path("d.txt").write_text("old")
+    project.run("run", "tuning.yaml", "--data", "d=d.txt")
+    Path("d.txt").write_text("new")
+    project.run("retry")
+    project.run("resume", code=5)

@@ -25,8 +25,8 @@ def test_a_closure_gets_typed_parameters_and_a_fresh_process_each_time(capsys):
     def objective(params):
         calls.append(1)
         sys.modules["json"].calls = getattr(sys.modules["json"], "calls", 0) + 1
-        assert [type(params[name]) for name in ("whole", "real", "a.b")] == [int, float, str]
-        assert (params["model"], params["either"] in (1, 0.5)) == ({"sizes": [8, 4]}, True)
+        assert [type(params[name]) for name in ("whole", "real", "a.b")] == [int, np.float64, str]
+        assert (params["model"], params["either"] in (1, 0.5)) == ({"sizes": (8, 4)}, True)
         return {"score": data.sum() * params["lr"], "calls": len(calls) * sys.modules["json"].calls, "pid": os.getpid()}
 
     space = {"lr": rungwise.log_uniform(1e-3, 1), "whole": range(2, 9, 2), "real": np.array([1.0, 2.0]), "a.b": "text"}
@@ -57,7 +57,7 @@ def test_a_function_that_yields_is_pruned_and_the_rest_of_the_spec_is_in_reach(c
 def test_failures_are_shown_with_their_traceback(capsys):
     results = rungwise.tune(lambda params: "0.5", X, trials=3)
     assert capsys.readouterr().out.count("Traceback") == 1
-    with pytest.raises(NoResult, match="must give a number or a dict of numbers, got str"):
+    with pytest.raises(NoResult, match="must give a number or a dict, got str"):
         results.best  # noqa: B018
 
 
@@ -71,9 +71,11 @@ LOCK = threading.Lock()
         (lambda params: LOCK, X, {}, "uses `LOCK`, a lock"),
         (lambda x, y: 1, X, {}, "must take one argument"),
         (len, {"x": (0, 1)}, {}, r"space\['x'\]: a tuple could mean"),
-        (len, {"x": [len, max]}, {}, "list their names"),
+        (len, {"x": [rungwise.uniform(0, 1)]}, {}, "cannot lie within a choice"),
+        (len, {"x": [1], "y": rungwise.choice([1], when={"x": 2})}, {}, "not one of the values of x"),
+        (len, X, {"gpus": 1.5}, "a share of one GPU"),
         (len, {"x": []}, {}, "from 1 to 1000 choices"),
-        (len, {"x": rungwise.log_uniform(0, 1)}, {}, "a log scale needs"),
+        (len, {"x": rungwise.log_uniform(0, 1)}, {}, r"^space\['x'\]: a log scale needs"),
         (len, X, {"trials": None}, "how many"),
         (len, X, {"paralelism": 2}, "Did you mean .parallelism"),
         (len, X, {"image": "python"}, "is for a cluster"),

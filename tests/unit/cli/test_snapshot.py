@@ -14,7 +14,7 @@ from rungwise.files.download import download
 from rungwise.files.selection import data_files
 from rungwise.files.trees import Tree
 from rungwise.local.machine import expand
-from rungwise.sdk import ManifestError, TransferError, manifests, requirements
+from rungwise.sdk import ManifestError, SpecError, TransferError, manifests, requirements
 from rungwise.sdk.project import Project
 from rungwise.sdk.snapshot import Snapshot
 from tests.unit.cli.helpers import manifest
@@ -74,8 +74,38 @@ def test_the_name_follows_the_content_alone(project):
 
 def test_a_link_out_of_the_code_is_refused(project):
     (project / "models/outside").symlink_to(project / ".env")
-    with pytest.raises(ManifestError, match="outside links to"):
-        packed(project / "models")
+    for folder, data in ((project / "models", {}), (project, {}), (None, {"train": project / "models"})):
+        with pytest.raises(ManifestError, match="outside links to"):
+            packed(folder, **data)
+
+
+def test_an_export_is_no_change_unless_the_code_may_read_it(project):
+    def named():
+        Snapshot(Project(project), print).add_to(given := manifest(), "claim", ())
+        return {name for name in given["spec"]["fingerprints"] if name.endswith((".csv", ".json"))}
+
+    write(
+        project, {"trials.csv": "", "best.json": "", "rows.csv": "", "own.json": '"rows.csv"', "train.py": "'own.json'"}
+    )
+    assert named() == {"the file own.json", "the file rows.csv"}
+    write(project, {"train.py": "open(f'{name}.json')"})
+    assert "the file best.json" in named()
+
+
+@pytest.mark.parametrize("line", ["--find-links wheels", "wheels/a.whl", "./wheels/a.whl[fast] ; python_version > '3'"])
+def test_a_rebuilt_wheel_changes_the_requirements(tmp_path, line):
+    def listed(content):
+        write(tmp_path, {"r.txt": line, "wheels/a.whl": content})
+        return Project(tmp_path, requirements=tmp_path / "r.txt").applied_to(manifest(), None)["spec"]["requirements"]
+
+    assert listed("one") == listed("one") != listed("two")
+
+
+def test_a_template_that_kubectl_has_stripped_of_its_code_is_refused(project):
+    Snapshot(Project(project), print).add_to(given := manifest(), "claim", ())
+    given["spec"]["template"]["spec"]["containers"] = manifest()["spec"]["template"]["spec"]["containers"]
+    with pytest.raises(SpecError, match="has lost the code"):
+        manifests.check(given)
 
 
 def test_data_keeps_its_hidden_parts_but_not_secrets(tmp_path):

@@ -1,0 +1,172 @@
+"""The page's views for a notebook: Plotly figures and an HTML summary, from the JSON that the page draws."""
+
+import html
+import inspect
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from plotly import graph_objects as go
+
+from rungwise.api.errors import SpecError, did_you_mean
+from rungwise.sdk import Results
+from rungwise.ui import content
+from rungwise.ui.content import Json
+from rungwise.views import summary, text
+
+_COLOURS = {"Pruned": "#97a1b1", "Failed": "#d03b3b", "Succeeded": "#2f74d0", "Best": "#ec8600"}
+_ROWS_SHOWN = 10
+
+
+class _Views:
+    def __init__(self, results: Results) -> None:
+        self._results, self._now = results, time.time()
+        self._tuning = content.overview(results, self._now)
+        self._rows = [content.row(results, trial) for trial in results.trials]
+        self._metric: str = self._tuning["metric"]
+
+    def curves(self, metric: str = "") -> go.Figure:
+        metric = _one_of(metric or self._metric, self._tuning["metrics"], "metric")
+        curves, traces = content.curves(self._results, self._results.trials, metric), []
+        for state, rows in self._by_state(self._rows).items():
+            own = [(row["index"], curves[row["index"]]) for row in rows]
+            x, y = ([value for _, curve in own for value in [*curve[axis], None]] for axis in "xy")
+            names = [f"Trial {index}" for index, curve in own for _ in range(len(curve["x"]) + 1)]
+            style = {"line_color": _COLOURS.get(state), "marker_size": 4, "mode": "lines+markers"}
+            traces.append(go.Scatter(x=x, y=y, name=state, hovertext=names, **style))
+        if metric == self._metric and (rungs := [each for each in self._tuning["rungs"] if each["cutoff"] is not None]):
+            x, y = ([each[key] for each in rungs] for key in ("step", "cutoff"))
+            marker = {"symbol": "line-ew-open", "size": 20, "color": "black"}
+            traces.append(go.Scatter(x=x, y=y, name="Cut-off", mode="markers", marker=marker))
+        return _figure(traces, "step", metric)
+
+    def progress(self) -> go.Figure:
+        began, competing = self._tuning["began"], set(self._results.state.table.leaderboard)
+        ended = sorted((row for row in self._rows if "ended" in row and "value" in row), key=lambda row: row["ended"])
+        records = [row for row in ended if row["index"] in competing and row["phase"] == "Succeeded"]
+        best = list(accumulate((row["value"] for row in records), max if self._tuning["mode"] == "max" else min))
+        line = {"shape": "hv", "color": _COLOURS["Best"]}
+        so_far = go.Scatter(
+            x=[row["ended"] - began for row in records], y=best, name="Best so far", mode="lines", line=line
+        )
+        return _figure([so_far, *self._dots(ended, lambda row: row["ended"] - began)], "seconds", self._metric)
+
+    def parameters(self, parameter: str = "") -> go.Figure:
+        known = {each["name"]: each for each in self._tuning["parameters"]}
+        name = _one_of(parameter or next(iter(known), ""), known, "parameter")
+        rows, is_choice = [row for row in self._rows if name in row["params"]], "choices" in known[name]
+        dots = self._dots(rows, lambda row: _inert(row["params"][name]) if is_choice else row["params"][name])
+        scale = "category" if is_choice else "log" if known[name]["log"] else "linear"
+        return _figure(dots, name, self._metric).update_xaxes(type=scale)
+
+    def parallel(self) -> go.Figure:
+        rows, axes = [row for row in self._rows if "value" in row and "repeat" not in row], []
+        for parameter in self._tuning["parameters"]:
+            values = [row["params"].get(parameter["name"]) for row in rows]
+            levels = [each for each in parameter.get("choices", ()) if each in values]
+            levels += [*sorted(set(values) - {None, *levels}, key=_in_order), *[None] * (None in values)]
+            ticks = range(0, len(levels), len(levels) // 10 + 1)
+            shown = ["not used" if levels[at] is None else _inert(text.brief(levels[at])) for at in ticks]
+            places = {level: place for place, level in enumerate(levels)}
+            axes.append({"label": _inert(parameter["name"]), "values": [places[each] for each in values]})
+            axes[-1] |= {"tickvals": list(ticks), "ticktext": shown}
+        results = [row["value"] for row in rows]
+        line = {"color": results, "colorscale": "Viridis", "reversescale": self._tuning["mode"] == "min"}
+        return _figure(
+            [go.Parcoords(dimensions=[*axes, {"label": _inert(self._metric), "values": results}], line=line)]
+        )
+
+    def importance(self) -> go.Figure:
+        found = content.analysis(self._results, self._now)
+        shares, names = [each[1] for each in found["importance"]], [_inert(each[0]) for each in found["importance"]]
+        title = "importance" if names else f"It takes {found['fewestTrials']} ended trials."
+        return _figure([go.Bar(x=shares[::-1], y=names[::-1], orientation="h")], title).update_xaxes(tickformat=".0%")
+
+    def front(self, metric: str = "") -> go.Figure:
+        name = _one_of(metric or next(iter(self._tuning["secondary"]), ""), self._tuning["secondary"], "metric")
+        rows = [row for row in self._rows if isinstance(row["metrics"].get(name), int | float)]
+        members = sorted((row["metrics"][name], row["value"]) for row in rows if row["index"] in self._tuning["front"])
+        line = go.Scatter(x=[x for x, _ in members], y=[y for _, y in members], name="Front", mode="lines")
+        return _figure([line, *self._dots(rows, lambda row: row["metrics"][name])], name, self._metric)
+
+    def timeline(self) -> go.Figure:
+        bars, began = content.analysis(self._results, self._now)["bars"], self._tuning["began"]
+        states = {row["index"]: state for state, rows in self._by_state(self._rows).items() for row in rows}
+        indexes, lanes, starts, ends = ([each[at] for each in bars] for at in range(4))
+        bar = go.Bar(
+            base=[start - began for start in starts],
+            x=[end - start for start, end in zip(starts, ends, strict=True)],
+            y=lanes,
+            orientation="h",
+            hovertext=[f"Trial {index}" for index in indexes],
+            marker_color=[_COLOURS.get(states[index], _COLOURS["Pruned"]) for index in indexes],
+        )
+        return _figure([bar], "seconds", "slot")
+
+    def _by_state(self, rows: Iterable[Json]) -> dict[str, list[Json]]:
+        groups, best = defaultdict[str, list[Json]](list), (self._tuning["best"] or {}).get("index")
+        for row in sorted(rows, key=lambda row: row["index"] == best):
+            groups["Best" if row["index"] == best else row["phase"]].append(row)
+        return groups
+
+    def _dots(self, rows: Iterable[Json], x: Callable[[Json], object]) -> list[go.Scatter]:
+        return [
+            go.Scatter(
+                x=list(map(x, own)),
+                y=[row["value"] for row in own],
+                hovertext=[f"Trial {row['index']}" for row in own],
+                name=state,
+                mode="markers",
+                marker_color=_COLOURS.get(state),
+            )
+            for state, own in self._by_state(row for row in rows if "value" in row).items()
+        ]
+
+
+def figure(results: Results, view: str, **options: str) -> go.Figure:
+    views = dict(inspect.getmembers(_Views(results), inspect.ismethod))
+    return views[_one_of(view, [name for name in views if name[0] != "_"], "view")](**options)
+
+
+def as_html(results: Results, warnings: Sequence[str]) -> str:
+    tuning, names = content.overview(results, time.time()), text.searched(results.tuning.spec)
+    rows = [
+        [str(each.index), text.state(each), text.number(each.status.value), *text.cells(each.spec.params, names)]
+        for each in results.ranked()[:_ROWS_SHOWN]
+    ]
+    more = [f"These are the first {_ROWS_SHOWN}. dataframe() has all."] * (len(results.trials) > _ROWS_SHOWN)
+    figures = "; ".join(" ".join(each) for each in tuning["figures"])
+    notes = [*filter(None, [summary.blocker(results, time.time())]), *(f"Warning: {each}" for each in warnings), *more]
+    table = _tagged("th", ["trial", "state", tuning["metric"], *names]), *(_tagged("td", row) for row in rows)
+    return (
+        _tagged("b", [f"{tuning['name']}: {tuning['phase']}"])
+        + _tagged("p", [f"{figures} ({tuning['counts']})"])
+        + f"<table>{''.join(f'<tr>{row}</tr>' for row in table)}</table>"
+        + _tagged("p", notes)
+    )
+
+
+def _tagged(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(each)}</{tag}>" for each in texts)
+
+
+def _figure(traces: list[Any], x: str = "", y: str = "") -> go.Figure:
+    return go.Figure(traces).update_layout(template="plotly_white", xaxis_title=_inert(x), yaxis_title=_inert(y))
+
+
+def _inert(value: object) -> str:
+    """Plotly reads some tags in its labels."""
+    return html.escape(str(value), quote=False)
+
+
+def _in_order(value: float | str) -> tuple[bool, Any]:
+    return isinstance(value, str), value
+
+
+def _one_of(name: str, known: Iterable[str], what: str) -> str:
+    if name not in known:
+        choices = f" There are: {', '.join(known)}." if known else " This Tuning has none for that view."
+        raise SpecError(what, f"there is no {name!r}.{did_you_mean(name, known) or choices}")
+    return name
