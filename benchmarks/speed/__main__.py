@@ -17,7 +17,18 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed import files, finished, function, handover, neighbours, page, reports, scale, search_time
+from benchmarks.speed import (
+    files,
+    finished,
+    function,
+    handover,
+    neighbours,
+    page,
+    reports,
+    scale,
+    search_cv,
+    search_time,
+)
 from benchmarks.speed.rows import Row
 from tests.e2e.chaos import Chaos
 from tests.e2e.harness import ROOT, STATE, Cluster, Namespace, run
@@ -44,6 +55,7 @@ def main() -> None:
         "search": search_time.measure,
         "reports": lambda ns: reports.measure(ns, ray_figures()),
         "function": lambda _: function.measure(),
+        "sklearn": lambda _: search_cv.measure(),
         "files": files.measure,
         "page": lambda _: chain(page.measure(options.trials // 10), page.measure(options.trials)),
         "chaos": chaos,

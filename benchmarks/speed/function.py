@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from benchmarks import ray_sandbox
@@ -25,9 +26,12 @@ def measure() -> Iterator[Row]:
         costs = json.load(output)
     row = partial(Row, "tune(): the cost of one more trial", costs["rungwise"], "ms")
     yield row("Ray", costs["ray"], at_most=0.1)
-    yield row("Ray, reuse_actors", costs["ray_reused"])
+    yield row("Ray, reuse_actors", costs["ray_reused"], at_most=2)
     yield row("Optuna", costs["optuna"])
     yield Row(f"tune(): trial {LATE:,} of a search", costs["late"], "ms", f"trial {EARLY}", costs["early"], at_most=1.5)
+    yield Row(
+        "tune(): memory of 4 trials at once, besides the caller", costs["memory"], "MB", "their data", 1000, at_most=1.5
+    )
 
 
 def _rungwise(trials: int) -> None:
@@ -54,6 +58,28 @@ def _early_and_late() -> dict[str, float]:
     }
 
 
+def _memory() -> dict[str, float]:
+    """Each trial reads all of the data. Shared pages count once, since each process is charged its part of them."""
+    import numpy as np
+    import psutil
+
+    import rungwise
+
+    data, caller = np.ones(125_000_000), os.getpid()
+
+    def objective(params: dict[str, Any]) -> float:
+        data.sum()
+        for stage in ("read", "measured"):
+            total = sum(each.memory_full_info().pss for each in psutil.Process(caller).children(recursive=True))
+            Path(f"{stage}-{params['x']}").touch()
+            while len(list(Path().glob(f"{stage}-*"))) < 4:
+                time.sleep(0.1)
+        return total / 1e6
+
+    results = rungwise.tune(objective, {"x": [1, 2, 3, 4]}, trials=4, parallelism=4, mode="max", quiet=True)
+    return {"memory": results.best.value}
+
+
 def _ray(trials: int, **options: Any) -> None:
     from ray import tune
 
@@ -73,14 +99,14 @@ def _optuna(trials: int) -> None:
     optuna.create_study().optimize(lambda trial: trial.suggest_float("x", 0, 1), trials)
 
 
-def _cost(search: Callable[[int], None]) -> float:
+def _cost(search: Callable[[int], None], many: int = MANY) -> float:
     """The difference between a long search and a short one, so that starting up does not count."""
     seconds = {}
-    for trials in (1, FEW, MANY):
+    for trials in (1, FEW, many):
         began = time.perf_counter()
         search(trials)
         seconds[trials] = time.perf_counter() - began
-    return 1000 * (seconds[MANY] - seconds[FEW]) / (MANY - FEW)
+    return 1000 * (seconds[many] - seconds[FEW]) / (many - FEW)
 
 
 def main() -> None:
@@ -88,12 +114,14 @@ def main() -> None:
     import ray
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        costs = {"rungwise": _cost(_rungwise), "optuna": _cost(_optuna)} | _early_and_late()
+        costs = {"optuna": _cost(_optuna)} | _early_and_late() | _memory()
         ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
         try:
-            costs |= {"ray": _cost(_ray), "ray_reused": _cost(partial(_ray, reuse_actors=True))}
+            reused = partial(_ray, reuse_actors=True)
+            costs |= {"ray": _cost(_ray), "ray_reused": median(_cost(reused, 205) for _ in range(3))}
         finally:
             ray.shutdown()
+        costs["rungwise"] = median(_cost(_rungwise, 205) for _ in range(3))
     Path(sys.argv[1]).write_text(json.dumps(costs))
 
 

@@ -25,7 +25,7 @@ def begin(*, forked_by_supervisor: bool = False) -> None:
     _set_default_variables()
     if os.environ.get("RUNGWISE_REPORT_URL") and (forked_by_supervisor or not _started_as_child()):
         _main_pid = os.getpid()
-        _stacks.arm()
+        _stacks.arm(delay=0.25 * forked_by_supervisor)
 
 
 def reporter() -> Reporter | None:

@@ -32,7 +32,8 @@ _muted = _printed = False
 _death_delay = 0.0
 
 
-def arm() -> None:
+def arm(delay: float = 0) -> None:
+    """`_lock_watch` is an interpreter of its own, and starts only after `delay`, which spares it a short trial."""
     handler = _get_handler(_SIGTERM)
     if _script_handler is not None or handler is None or not hasattr(faulthandler, "register"):
         return
@@ -47,7 +48,7 @@ def arm() -> None:
     for number in _interruption.SIGNALS:
         if callable(own := _getsignal_behind_ours(number)):
             _signal_behind_ours(number, own)
-    _start_watchers()
+    _start_watchers(delay)
 
 
 def mute(muted: bool) -> None:
@@ -125,7 +126,7 @@ def _on_sigterm(number: int, frame: object) -> None:
         os.kill(os.getpid(), number)
 
 
-def _start_watchers() -> None:
+def _start_watchers(delay: float) -> None:
     global _wakeup
     reader, writer = _socket.socketpair()
     writer.setblocking(False)
@@ -135,6 +136,17 @@ def _start_watchers() -> None:
         writer.close()
         return
     _wakeup = reader, writer
+    if not delay:
+        _start_lock_watch(reader)
+    # The thread inherits this mask. A SIGTERM that it took would not interrupt the main thread's blocking call.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_SIGTERM])
+    try:
+        _thread.start_new_thread(_watch, (reader, delay))
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _start_lock_watch(reader: _socket.socket) -> None:
     if _DUMP and sys.executable and not getattr(sys, "frozen", False):  # a frozen program would start itself again
         script = os.path.join(os.path.dirname(__file__), "_lock_watch.py")
         with contextlib.suppress(OSError):
@@ -146,16 +158,17 @@ def _start_watchers() -> None:
                 setsigmask=[_signal.SIGINT, _SIGTERM],
             )
             os.waitpid(helper, 0)  # it goes on in an orphan, which the script's own waits do not see
-    # The thread inherits this mask. A SIGTERM that it took would not interrupt the main thread's blocking call.
-    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_SIGTERM])
-    try:
-        _thread.start_new_thread(_watch, (reader,))
-    finally:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
-def _watch(signals: _socket.socket) -> None:
+def _watch(signals: _socket.socket, delay: float) -> None:
     with contextlib.suppress(OSError):
+        if delay:
+            import select
+
+            waiting = select.poll()
+            waiting.register(signals, select.POLLIN)
+            waiting.poll(delay * 1000)
+            _start_lock_watch(signals)
         # A signal is taken only once this thread has the interpreter lock: that is what `_lock_watch` goes by.
         while signals.recv(1, _socket.MSG_PEEK):
             handler = _script_handler  # first, since a handler that has begun may put the default back

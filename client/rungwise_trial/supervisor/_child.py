@@ -35,8 +35,9 @@ def run(assignment: Assignment) -> None:
 
 def _enter_environment(assignment: Assignment) -> None:
     env = assignment.env
-    os.environ.clear()
-    os.environ.update(env)
+    for name in os.environ.keys() - env.keys():
+        del os.environ[name]
+    os.environ.update(env.items() - os.environ.items())
     tempfile.tempdir = None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # a killed trial's last lines belong in its log

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import http.client
 import json
 import os
+import pickle
 import select
 import signal
+import socket
 import sys
 import threading
 import time
 from math import inf
+from typing import NamedTuple
 
 from rungwise_trial._sender import say
 from rungwise_trial._transport import Reply, Transport
@@ -42,6 +46,14 @@ class _Poll(threading.Thread):
             os.write(self._wake, b"\0")
 
 
+class _Spare(NamedTuple):
+    """The next trial's process. It is forked while the operator decides, and waits for its assignment."""
+
+    pid: int
+    log: int
+    orders: int
+
+
 class Supervisor:
     def __init__(self, url: str, slot: int | None = None) -> None:
         self._slot = slot
@@ -50,6 +62,7 @@ class Supervisor:
         self._next_poll_at = 0.0
         self._retry_delay = _LEAST_POLL_INTERVAL
         self._trial: RunningTrial | None = None
+        self._spare: _Spare | None = None
         self._finished: dict[str, object] | None = None
         self._terminating = False
         self._dismissed = False
@@ -67,11 +80,12 @@ class Supervisor:
             if self._poll is not None and self._poll.reply is not None:
                 poll, self._poll = self._poll, None
                 poll.join()
-                assignment = None if self._transport.aborted else self._obey(poll)
-                if assignment is not None and self._fork(assignment):
-                    return assignment
+                if assignment := None if self._transport.aborted else self._obey(poll):
+                    self._start(assignment)
                 continue
             if self._poll is None and time.monotonic() >= self._next_poll_at:
+                if not (self._trial or self._spare) and (assignment := self._fork()):
+                    return assignment
                 state = {"running": self._trial.id if self._trial else None, "finished": self._finished}
                 state |= {} if self._slot is None else {"slot": self._slot}
                 self._poll = _Poll(self._transport, state, self._wake)
@@ -135,24 +149,37 @@ class Supervisor:
             return Assignment(reply.body)
         return None
 
-    def _fork(self, assignment: Assignment) -> bool:
-        """True in the trial's process."""
-        say(f"starting trial {assignment.env.get('RUNGWISE_TRIAL', assignment.id)}")
+    def _fork(self) -> Assignment | None:
+        """Returns the assignment in the new process, once there is one."""
         sys.stdout.flush()
         sys.stderr.flush()
-        oom_kills = _tree.oom_kills()
-        log, output = os.pipe()
+        (log, output), (inbox, orders) = os.pipe(), os.pipe()
         # A signal meant for the trial must wait until the trial has dropped the supervisor's handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        pid = os.fork()
-        if pid == 0:
-            self._let_go(log, output)
+        if pid := os.fork():
+            self._spare = _Spare(pid, log, orders)
         else:
-            os.close(output)
-            self._trial = RunningTrial(assignment, pid, log, oom_kills, has_neighbours=self._slot is not None)
-            self._finished, self._next_poll_at = None, 0.0
+            self._let_go(log, output)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return pid == 0
+        for descriptor in (output, inbox) if pid else (orders,):
+            os.close(descriptor)
+        if pid:
+            return None
+        _warm_up()
+        with open(inbox, "rb") as pipe:
+            if not (order := pipe.read()):  # The supervisor has ended.
+                os._exit(0)
+        assignment: Assignment = pickle.loads(order)
+        return assignment
+
+    def _start(self, assignment: Assignment) -> None:
+        spare, self._spare = self._spare, None
+        assert spare is not None
+        say(f"starting trial {assignment.env.get('RUNGWISE_TRIAL', assignment.id)}")
+        self._trial = RunningTrial(assignment, spare.pid, spare.log, _tree.oom_kills(), self._slot is not None)
+        with contextlib.suppress(BrokenPipeError), open(spare.orders, "wb") as pipe:  # If it has died, that will show.
+            pipe.write(pickle.dumps(assignment))
+        self._finished, self._next_poll_at = None, 0.0
 
     def _let_go(self, log: int, output: int) -> None:
         os.setsid()
@@ -164,3 +191,17 @@ class Supervisor:
         for descriptor in (log, output, self._woken, self._wake):
             os.close(descriptor)
         self._transport.close()
+
+
+def _warm_up() -> None:
+    """A fork copies each page as it is first touched, which takes longer than a short trial's own work."""
+    pickle.loads(pickle.dumps(dict(os.environ)))
+    compile("import json\nif __name__: json.dumps([1.5])", "", "exec")
+    (thread := threading.Thread()).start()
+    thread.join()
+    client, server = socket.socketpair()
+    with client, server:
+        server.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
+        (connection := http.client.HTTPConnection("localhost")).sock = client
+        connection.request("POST", "/", json.dumps({"step": 1.5}).encode())
+        json.loads(connection.getresponse().read())

@@ -20,6 +20,7 @@ from rungwise_trial.supervisor import _tree
 # Opened when CUDA or ROCm starts, whichever library starts it, and not by a mere query through NVML.
 _GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
 _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
+_NEEDED_TO_THE_END = ("sys", "builtins", "__main__", "__mp_main__", "encodings")
 _THREAD_EXIT_SECONDS = 1.0
 
 
@@ -48,8 +49,8 @@ def preload(listed: list[str], guessed: list[str]) -> None:
         if len(sys.modules) != count and (cause := _fork_hazard()):
             raise Refused(module, cause)
     _preloading.is_under_way = False
-    shared += sys.modules.keys() - earlier
-    if shared:
+    shared += (name for name in sys.modules if not name.startswith(_NEEDED_TO_THE_END))
+    if sys.modules.keys() - earlier:
         _skip_native_destructors()
     # Otherwise each trial's garbage collector would walk, and so copy, every page of the shared modules.
     gc.collect()
@@ -57,7 +58,7 @@ def preload(listed: list[str], guessed: list[str]) -> None:
 
 
 def _spare_from_teardown(names: list[str]) -> None:
-    """Taking PyTorch apart would be two thirds of a trial's exit. The script's own objects are finalised as usual."""
+    """Taking the shared modules apart would be most of a trial's exit. The script's own objects end as usual."""
     modules = [sys.modules.pop(name, None) for name in names]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
 

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pydantic import ValidationError
 
@@ -28,6 +28,12 @@ class _Edit(Model):
     changes: Manifest
 
 
+class _Known(NamedTuple):
+    version: tuple[int, ...] | None
+    content_hash: int
+    loaded: tuple[Manifest, object]
+
+
 class Folder:
     def __init__(self, root: Path, name: str) -> None:
         self.name = name
@@ -42,7 +48,7 @@ class Folder:
         self._edits = self.path / "edits"
         pattern = rf'("(?:checkpoint|restoreFrom)": ")/[^"]*/{re.escape(name)}/checkpoints/(?=[0-9a-f-]{{36}}/)'
         self._checkpoint_root = re.compile(pattern.encode(errors="replace"))
-        self._cache: dict[str, tuple[tuple[int, ...], tuple[Manifest, object]]] = {}
+        self._cache: dict[str, _Known] = {}
 
     def create(self) -> None:
         for folder in (self._trials, self._edits, self.path / "logs"):
@@ -70,11 +76,12 @@ class Folder:
         return [self._load(file, Kind.TRIAL)[0] for file in self._trial_files()]
 
     def trial_models(self) -> list[Trial]:
-        loaded = (self._load(file, Kind.TRIAL)[1] for file in self._trial_files())
-        return [each for each in loaded if isinstance(each, Trial)]
+        loaded = (self._load(file, Kind.TRIAL) for file in self._trial_files())
+        return [model if isinstance(model, Trial) else Trial.model_validate(manifest) for manifest, model in loaded]
 
     def save(self, manifest: Manifest) -> None:
-        _write(self._file(manifest["kind"], manifest["metadata"]["name"]), manifest)
+        content = _write(file := self._file(manifest["kind"], manifest["metadata"]["name"]), manifest)
+        self._cache[str(file)] = _Known(None, hash(content), (manifest, None))
 
     def try_lock(self, shared: bool = False) -> IO[bytes] | None:
         """Close the file to let go. The kernel does so when the process dies."""
@@ -120,7 +127,7 @@ class Folder:
         """For the holder of the lock. Returns the objects that changed."""
         changed = []
         for file in sorted(self._edits.glob("*.json")):
-            edit = _read(str(file), _Edit.model_validate)[0]
+            edit = _parse(str(file), file.read_bytes(), _Edit.model_validate)[0]
             if old := self.read(edit["kind"], edit["name"]):
                 spec = {key: value for key, value in (old["spec"] | edit["changes"]).items() if value is not None}
                 changed.append(revised(old, spec=spec))
@@ -138,18 +145,21 @@ class Folder:
 
     def _load(self, file: str, kind: str) -> tuple[Manifest, object]:
         stat = os.stat(file)
-        version = stat.st_ino, stat.st_mtime_ns, stat.st_size
-        just_written = time.time() - stat.st_mtime < 2  # File times are coarse, and inodes are reused.
-        if not just_written and file in self._cache and self._cache[file][0] == version:
-            return self._cache[file][1]
-        if kind == Kind.TRIAL:
-            loaded = _read(file, _check_trial, self._moved_here)
+        # File times are coarse, and inodes are reused, so a young file is known only by its content.
+        version = (stat.st_ino, stat.st_mtime_ns, stat.st_size) if time.time() - stat.st_mtime > 2 else None
+        known = self._cache.get(file)
+        if known and version and known.version == version:
+            return known.loaded
+        with open(file, "rb") as opened:
+            content = opened.read()
+        if known and known.content_hash == hash(content):
+            loaded = known.loaded
+        elif kind == Kind.TRIAL:
+            loaded = _parse(file, self._moved_here(content), _check_trial)
         else:
-            loaded = _read(
-                file, _check_tuning, self._moved_here, f"Fix it, or remove {self.path} with all its results."
-            )
-        if not just_written:
-            self._cache[file] = version, loaded
+            advice = f"Fix it, or remove {self.path} with all its results."
+            loaded = _parse(file, self._moved_here(content), _check_tuning, advice)
+        self._cache[file] = _Known(version, hash(content), loaded)
         return loaded
 
     def _moved_here(self, content: bytes) -> bytes:
@@ -176,16 +186,12 @@ def revised(old: Manifest, **parts: Manifest) -> Manifest:
     return new | {"metadata": new["metadata"] | counters}
 
 
-def _read(
-    file: str,
-    check: Callable[[Manifest], object],
-    mend: Callable[[bytes], bytes] = bytes,
-    advice: str = "Remove it to carry on without it.",
+def _parse(
+    file: str, text: bytes, check: Callable[[Manifest], object], advice: str = "Remove it to carry on without it."
 ) -> tuple[Manifest, object]:
-    """The content, and what `check` made of it."""
+    """Returns the content, and what `check` made of it."""
     try:
-        with open(file, "rb") as opened:
-            content = json.loads(mend(opened.read()))
+        content = json.loads(text)
         if not isinstance(content, dict):
             raise ValueError("it holds no JSON object")
         return content, check(content)
@@ -220,7 +226,8 @@ def _check_identity(manifest: Manifest, kind: Kind) -> None:
     int(metadata["resourceVersion"])
 
 
-def _write(file: Path, content: Manifest) -> None:
+def _write(file: Path, manifest: Manifest) -> bytes:
     unfinished = file.with_suffix(".tmp")
-    unfinished.write_text(json.dumps(content))
+    unfinished.write_bytes(content := json.dumps(manifest).encode())
     unfinished.replace(file)
+    return content
