@@ -1,4 +1,4 @@
-"""`SearchCV` beside `RandomizedSearchCV` and Optuna: the best cross-validated score that each has after a given time."""
+"""`SearchCV` beside `RandomizedSearchCV` and Optuna: the best cross-validated score against time."""
 
 import contextlib
 import tempfile

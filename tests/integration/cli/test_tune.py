@@ -14,6 +14,7 @@ from nbclient import NotebookClient
 import rungwise
 from rungwise.sdk import FunctionError, NoResult, SpecError
 from tests.e2e.harness import run, wait
+from tests.pages import DOCS
 
 pytestmark = pytest.mark.usefixtures("project")
 X = {"x": rungwise.uniform(0, 1)}
@@ -121,6 +122,28 @@ def test_cells_of_a_real_notebook_travel_and_progress_shows_in_place():
     assert "3/3 trials" in board["text/html"]
     assert "ZeroDivisionError" in "".join(each.get("text", "") for each in outputs)
     assert "best value 2.5 with {'n': 2}" in outputs[-1].data["text/plain"]
+
+
+def test_the_manuals_notebook_goes_from_data_to_a_model_and_plots():
+    notebook = nbformat.read(DOCS / "notebook.ipynb", as_version=4)
+    views = ["curves", "progress", "parameters", "parallel", "importance", "timeline"]
+    checks = f"""
+assert model.score(X_valid, y_valid) == results.best.value == objective(results.best.params)
+figures = {{view: results.plot(view) for view in {views}}}
+dots = sorted(pair for trace in results.plot("parameters", parameter="C").data for pair in zip(trace.x, trace.y))
+assert dots == sorted((row["params.C"], row["value"]) for row in results.rows())
+assert figures["progress"].data[0].y[-1] == results.best.value and len(figures["timeline"].data[0].x) == 12
+assert set(figures["importance"].data[0].y) >= {{"kernel", "C"}}
+assert search.results_.plot().data[-2].y[-2] == float(f"{{search.best_score_:.6g}}")
+"""
+    notebook.cells.append(nbformat.v4.new_code_cell(checks))
+    cells = NotebookClient(notebook, timeout=120).execute().cells
+    shown = [each.data for cell in cells for each in cell.get("outputs", ()) if "data" in each]
+    assert sum("application/vnd.plotly.v1+json" in each for each in shown) == 3
+    assert any("<th>kernel</th>" in each.get("text/html", "") for each in shown)
+    assert [float(each["text/plain"]) > 0.95 for each in shown if each.get("text/plain", "").startswith("0.")] == [
+        True
+    ] * 2
 
 
 def test_the_import_loads_nothing():
