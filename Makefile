@@ -100,6 +100,7 @@ bench: tools venv-bench deploy trainer-image ## Every benchmark; the replay need
 	$(BIN)/python -m benchmarks.speed
 	$(if $(CURVES),$(MAKE) bench-search,@echo "==> Skipping the replay benchmark: CURVES is not set")
 
-bench-search: venv-bench ## The replay benchmark alone, on the learning curves in CURVES=DIR
+bench-search: venv-bench ## The search benchmarks alone, on the learning curves in CURVES=DIR
 	$(if $(CURVES),,$(error set CURVES to a folder of learning curves))
 	@$(BIN)/python -m benchmarks.search '$(CURVES)'
+	@$(BIN)/python -m benchmarks.search.functions --curves '$(CURVES)'

@@ -164,6 +164,10 @@ spec:
                         log:
                           description: 'Search on a log scale. Default: false.'
                           type: boolean
+                        near:
+                          pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where you expect the best value. The search looks there first, and goes by its results.
                       required:
                       - min
                       - max
@@ -186,6 +190,10 @@ spec:
                         log:
                           description: 'Search on a log scale. Default: false.'
                           type: boolean
+                        near:
+                          pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where you expect the best value. The search looks there first, and goes by its results.
                       required:
                       - min
                       - max
@@ -250,10 +258,13 @@ spec:
               search:
                 properties:
                   algorithm:
-                    description: 'How the next parameters are chosen. tpe and gp are Bayesian optimisation. Default: tpe.'
+                    description: 'How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation. Default:
+                      tpe.'
                     enum:
                     - tpe
+                    - auto
                     - gp
+                    - cmaes
                     - random
                     - sobol
                     - grid

@@ -115,6 +115,8 @@ class FloatRange(UserModel):
     """Allow only min, min + step, and so on."""
     log: bool = False
     """Search on a log scale."""
+    near: Number | None = None
+    """Where you expect the best value. The search looks there first, and goes by its results."""
 
 
 class IntRange(UserModel):
@@ -126,6 +128,8 @@ class IntRange(UserModel):
     """Allow only min, min + step, and so on."""
     log: bool = False
     """Search on a log scale."""
+    near: Number | None = None
+    """Where you expect the best value. The search looks there first, and goes by its results."""
 
 
 class Parameter(UserModel):
@@ -184,8 +188,8 @@ class Parameter(UserModel):
 
 
 class SearchSpec(UserModel):
-    algorithm: Literal["tpe", "gp", "random", "sobol", "grid"] = "tpe"
-    """How the next parameters are chosen. tpe and gp are Bayesian optimisation."""
+    algorithm: Literal["tpe", "auto", "gp", "cmaes", "random", "sobol", "grid"] = "tpe"
+    """How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation."""
     seed: int | None = Field(default=None, ge=0, le=2**53)
     """Repeats a search. Default: drawn from the Tuning's UID."""
 

@@ -211,6 +211,8 @@ def _range(bounds: FloatRange | IntRange, path: str) -> Domain:
         raise SpecError(path, f"min, max and step must lie within ±{limit}.")
     if low > high:
         raise SpecError(path, f"min ({low}) is above max ({high}).")
+    if bounds.near is not None and not low <= bounds.near <= high:
+        raise SpecError(f"{path}.near", f"{show(bounds.near)} is outside the range from {show(low)} to {show(high)}.")
     if bounds.log and low <= 0:
         raise SpecError(path, f"a log scale needs min > 0, got {show(low)}.")
     if bounds.log and low < 1 / MAX_FLOAT:

@@ -91,6 +91,11 @@ class History:
         """Returns the latest of the running trials that have no loss yet."""
         return self._pending.by_number[-RECENT_PENDING:]
 
+    def ended(self, first: int, count: int) -> list[Record]:
+        """Returns the trials with these numbers, or nothing while one of them has yet to end."""
+        found = [self._records.get(number) for number in range(first, first + count)]
+        return list(filter(None, found)) if all(each and each.result.state != "running" for each in found) else []
+
     def model(self) -> "Model":
         """Returns the model of the results, and after them of the pending trials."""
         from rungwise.search.forecast.model import fit  # It needs numpy.

@@ -11,7 +11,7 @@ from rungwise.api.values import Params
 from rungwise.results.record import TrialResult
 from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps
 from rungwise.search.history import History
-from rungwise.search.samplers import Sampler, load_sampler
+from rungwise.search.samplers import Plan, Sampler, load_sampler
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import SUGGESTION_WORK, Refusal, Space
 
@@ -24,7 +24,7 @@ class Search:
     def __init__(self, spec: TuningSpec, space: Space, seed: int, rung_steps: RungSteps | None = None) -> None:
         """With `rung_steps` it can forecast, and samplers rank the trials by that."""
         self._algorithm = spec.search.algorithm
-        self._space = space
+        self._space, self._plan = space, Plan.of(spec)
         self._seed = seed
         self._first: list[Params] = []
         self._history = History(space, rung_steps, weighs_paces=bool(spec.budget and spec.budget.gpu_time))
@@ -66,7 +66,7 @@ class Search:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return load_sampler(self._algorithm)(self._space, self._seed)
+        return load_sampler(self._algorithm)(self._space, self._seed, self._plan)
 
     def _initial(self) -> Iterator[Params]:
         waiting = self._history.backlog.points

@@ -44,6 +44,9 @@ class Space:
         counts = [domain.count for domain in self.searched.values()]
         self.size = None if None in counts else math.prod(filter(None, counts))
         """An upper bound on the number of points; None if there is a continuous range."""
+        near = {each.name: bounds.near for each in spec.parameters if (bounds := each.float or each.int)}
+        self.beliefs = [domain.to_unit(near.get(name), beyond=True) for name, domain in self.searched.items()]
+        """For each searched parameter, this is where the user expects its best value, from 0 to 1."""
         self.initial_points = [
             read_point(point, spec.parameters, f"spec.initialPoints[{place}]")
             for place, point in enumerate(spec.initial_points)

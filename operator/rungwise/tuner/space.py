@@ -30,6 +30,7 @@ class Range:
     step: float | None = None
     log: bool = False
     when: When = None
+    near: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,23 @@ class Choice:
     when: When = None
 
 
-def uniform(low: float, high: float, step: float | None = None, *, when: When = None) -> Range:
+def uniform(
+    low: float, high: float, step: float | None = None, *, when: When = None, near: float | None = None
+) -> Range:
     """Real numbers from `low` to `high`. With `when`, such as {"kernel": "rbf"}, it is left out of the other points."""
-    return Range("float", low, high, step, when=when)
+    return Range("float", low, high, step, when=when, near=near)
 
 
-def log_uniform(low: float, high: float, *, when: When = None) -> Range:
+def log_uniform(low: float, high: float, *, when: When = None, near: float | None = None) -> Range:
     """Real numbers on a log scale, as for a learning rate."""
-    return Range("float", low, high, log=True, when=when)
+    return Range("float", low, high, log=True, when=when, near=near)
 
 
-def integer(low: int, high: int, step: int | None = None, log: bool = False, *, when: When = None) -> Range:
+def integer(
+    low: int, high: int, step: int | None = None, log: bool = False, *, when: When = None, near: float | None = None
+) -> Range:
     """Whole numbers from `low` to `high`, both included."""
-    return Range("int", low, high, step, log, when)
+    return Range("int", low, high, step, log, when, near)
 
 
 def choice(options: Iterable[Any], *, when: When = None) -> Choice:
@@ -116,7 +121,7 @@ class SearchSpace:
             ascending = given if given.step > 0 else given[::-1]
             return {"int": {"min": ascending[0], "max": ascending[-1], "step": ascending.step}}
         if isinstance(given, Range):
-            bounds = {"min": given.low, "max": given.high, "step": given.step, "log": given.log}
+            bounds = {"min": given.low, "max": given.high, "step": given.step, "log": given.log, "near": given.near}
             if any(_as_json(each) is _NO_JSON for each in bounds.values()):
                 raise SpecError(path, f"needs finite numbers, got {given.low!r} and {given.high!r}.")
             return {given.kind: {key: _as_json(value) for key, value in bounds.items() if value is not None}}

@@ -23,6 +23,7 @@ def test_the_pages_work_as_written(project):
     for script, words in {
         "tune.py": "Succeeded",
         "function.py": "{'lr': ",
+        "search_cv.py": "SVC(C=",
         "pruned.py": "<Results of train-1 (Succ",
     }.items():
         assert words in run(sys.executable, script).stdout

@@ -1,9 +1,10 @@
-"""That tpe and gp learn, in seeded runs."""
+"""That the samplers learn, in seeded runs."""
 
 from statistics import mean, median
 
 import pytest
 
+from rungwise.api.errors import SpecError
 from rungwise.results.record import TrialResult
 from rungwise.search.ranking import places
 from rungwise.search.records import Record
@@ -111,3 +112,36 @@ def test_under_a_budget_of_gpu_time_the_cheaper_of_equal_points_is_preferred(alg
         return mean(point["y"] for point in next_points(search, 40))
 
     assert mean_cost({"gpuTime": "1h"}) < mean_cost({"steps": 99}) - 0.1
+
+
+def test_auto_finds_an_optimum_near_an_edge_in_ten_trials():
+    def best(sampler):
+        return median(
+            min(map(bowl, run(search_of(SQUARE, sampler, seed, maxTrials=10), 10, bowl))) for seed in range(7)
+        )
+
+    assert best("auto") < best("random") / 2
+
+
+def test_a_small_auto_search_tries_each_value_of_a_short_range():
+    assert {point["n"] for point in run(search_of({**SQUARE, "n": ints(1, 4)}, "auto", maxTrials=8), 4)} == {1, 2, 3, 4}
+
+
+def test_cmaes_closes_in_on_the_optimum():
+    assert min(map(bowl, run(search_of(SQUARE, "cmaes"), 200, bowl))) < 1e-5
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp"])
+def test_the_first_trial_is_where_the_user_expects_the_best(sampler):
+    parameters = {"lr": floats(1e-5, 1, log=True, near=3e-4), "depth": ints(1, 50, near=40)}
+    assert search_of(parameters, sampler).suggest(0) == {"lr": 3e-4, "depth": 40}
+
+
+def test_results_overrule_a_wrong_near():
+    wrong = {"x": floats(0, 1, near=0.2), "y": floats(0, 1, near=0.8)}
+    assert min(map(bowl, run(search_of(wrong, "auto"), 25, bowl))) < 1e-3
+
+
+def test_near_must_lie_in_the_range():
+    with pytest.raises(SpecError, match=r"near: 2 is outside the range from 0 to 1"):
+        search_of({"x": floats(0, 1, near=2)})

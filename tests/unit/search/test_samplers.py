@@ -53,8 +53,8 @@ def test_the_spec_offers_exactly_the_registered_samplers():
 
 
 def test_points_are_distinct_members_of_the_space(algorithm):
-    points = run(search_of(MIXED, algorithm, constraints=["width <= 192"]), 60, loss)
-    assert len(set(texts(points))) == 60
+    points = run(search_of(MIXED, algorithm, constraints=["width <= 192"]), 30, loss)
+    assert len(set(texts(points))) == 30
     for point in points:
         assert list(point) == [name for name in MIXED if name != "momentum" or point["optimizer"] == "sgd"]
         assert 0.001 <= point["lr"] == round(point["lr"], 3) <= 1

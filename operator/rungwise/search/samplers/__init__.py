@@ -2,28 +2,51 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from random import Random
 
+from rungwise.api.spec import TuningSpec
 from rungwise.api.values import Params
 from rungwise.search.history import History
 from rungwise.search.space import Space
 
 # Named, not imported, so that numpy and scipy load only when a Tuning needs them.
 SAMPLERS = {
+    "auto": "auto:AutoSampler",
     "tpe": "tpe:TpeSampler",
+    "cmaes": "cmaes:CmaesSampler",
     "gp": "gp:GpSampler",
     "random": "uniform:RandomSampler",
     "sobol": "sobol:SobolSampler",
     "grid": "grid:GridSampler",
 }
-LEARNERS = ("tpe", "gp")
+LEARNERS = ("auto", "tpe", "gp")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What kind of search it is."""
+
+    trials: int | None
+    """This is None if a budget ends it."""
+    parallelism: int
+    is_plain: bool
+    """True if each trial gives one number, and none is stopped early."""
+    is_unconditional: bool
+
+    @classmethod
+    def of(cls, spec: TuningSpec) -> "Plan":
+        is_plain = spec.objective.is_plain and spec.scheduler_name == "none"
+        is_unconditional = not spec.constraints and not any(each.when for each in spec.parameters)
+        return cls(spec.max_trials, spec.parallelism, is_plain, is_unconditional)
 
 
 class Sampler(ABC):
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Space, seed: int, plan: Plan) -> None:
         self.space = space
         self.seed = seed
+        self.plan = plan
 
     @abstractmethod
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:

@@ -7,13 +7,13 @@ from scipy.stats import qmc
 
 from rungwise.api.values import Params
 from rungwise.search.history import History
-from rungwise.search.samplers import Sampler
+from rungwise.search.samplers import Plan, Sampler
 from rungwise.search.space import Space
 
 
 class SobolSampler(Sampler):
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def __init__(self, space: Space, seed: int, plan: Plan) -> None:
+        super().__init__(space, seed, plan)
         self._sequence = qmc.Sobol(len(space.searched), rng=abs(seed))
 
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:

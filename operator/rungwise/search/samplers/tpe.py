@@ -19,7 +19,7 @@ from rungwise.search.domains import Choice
 from rungwise.search.history import History
 from rungwise.search.ranking import places
 from rungwise.search.records import Record
-from rungwise.search.samplers import Sampler
+from rungwise.search.samplers import Plan, Sampler
 from rungwise.search.samplers.objectives import log_chance_feasible, places_for_all
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import CHECK_WORK, Refusal, Space
@@ -27,6 +27,8 @@ from rungwise.search.space import CHECK_WORK, Refusal, Space
 STARTUP_RESULTS = 10
 STARTUP_SPAN = 0.5
 """The share of each range that the first points keep to."""
+SHORT_RANGE = 6
+BELIEF_WIDTH, BELIEF_FLOOR, BELIEF_RESULTS = 0.15, 0.1, 2
 CANDIDATES = 20
 CANDIDATE_BATCHES = 16
 CANDIDATE_REACH = 1.5
@@ -85,14 +87,34 @@ class Estimator:
 class TpeSampler(Sampler):
     candidates, repulsion = CANDIDATES, REPULSION
 
-    def __init__(self, space: Space, seed: int) -> None:
-        super().__init__(space, seed)
+    def __init__(self, space: Space, seed: int, plan: Plan) -> None:
+        super().__init__(space, seed, plan)
         self.cube = Cube(list(space.searched.values()))
+        self._beliefs = np.array(space.beliefs, dtype=float)
+
+    @property
+    def startup_results(self) -> int:
+        return STARTUP_RESULTS
+
+    @property
+    def startup_span(self) -> float:
+        return STARTUP_SPAN
+
+    @property
+    def lists_short_ranges(self) -> bool:
+        """True if the first points try each value of a short range, as they do for a choice."""
+        return False
+
+    def log_belief(self, candidates: Array, results: int) -> Array:
+        """Favours points near the user's `near`, less with each result (after Hvarfner et al. 2022)."""
+        gaps = np.nan_to_num((candidates - self._beliefs) / BELIEF_WIDTH)
+        found: Array = np.log(np.exp(-(gaps**2) / 2) + BELIEF_FLOOR).sum(axis=1) * BELIEF_RESULTS / (results + 1)
+        return found
 
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         generator = np.random.default_rng(rng.getrandbits(64))
         results, earlier, pending = history.results(), history.earlier_results(), history.pending()
-        if len(results) + len(earlier) < STARTUP_RESULTS:
+        if len(results) + len(earlier) < self.startup_results:
             yield self.at(self._startup_point(number))
             return
         own = self._fit(results, places_for_all(_places(history, results), results, generator), pending)
@@ -113,6 +135,7 @@ class TpeSampler(Sampler):
         for estimator, share in zip(estimators, shares, strict=True):
             scores += share * self.score(estimator, candidates)
         scores += log_chance_feasible(self.cube, [*earlier, *results], candidates)
+        scores += self.log_belief(candidates, len(results))
         if history.weighs_paces:
             scores -= THRIFT * self._log_paces(results, candidates)
         yield found[scores.argmax()][1]
@@ -132,20 +155,26 @@ class TpeSampler(Sampler):
 
     def _startup_point(self, number: int) -> Array:
         """Latin hypercubes, one after another."""
-        block, row = divmod(number, STARTUP_RESULTS)
+        block, row = divmod(number, size := self.startup_results)
         rng = np.random.default_rng([abs(self.seed), block])
-        strata = rng.random((STARTUP_RESULTS, self.cube.size)).argsort(axis=0)
-        units = (strata + rng.random(strata.shape))[row] / STARTUP_RESULTS
+        strata = rng.random((size, self.cube.size)).argsort(axis=0)
+        units = (strata + rng.random(strata.shape))[row] / size
         # Later blocks serve a large parallelism, or a middle in which every trial fails.
-        span = STARTUP_SPAN if block < 2 else 1
+        span = self.startup_span if block < 2 else 1
         point: Array = np.where(self.cube.ordered, 0.5 + (units - 0.5) * span, units)
         # Whoever lists a few values wants each of them tried, however few trials there are.
         drawn = max(0, number - len(self.space.initial_points))
         for axis, domain in enumerate(self.space.searched.values()):
-            if isinstance(domain, Choice) and domain.count and domain.count <= STARTUP_RESULTS:
+            is_listed = isinstance(domain, Choice) or (
+                self.lists_short_ranges and (domain.count or math.inf) <= SHORT_RANGE
+            )
+            if is_listed and domain.count and domain.count <= STARTUP_RESULTS:
                 turn, place = divmod(drawn, domain.count)
                 order = np.random.default_rng([abs(self.seed), axis, turn]).permutation(domain.count)
-                point[axis] = (order[place] + 0.5) / domain.count
+                point[axis] = domain.to_unit(list(domain.landmarks())[order[place]])
+        if drawn % 2 == 0:  # The others are there in case the belief is wrong.
+            believed = np.clip(self._beliefs + (units - 0.5) * 2 * BELIEF_WIDTH * bool(drawn), 0, 1)
+            point = np.where(np.isnan(believed), point, believed)
         return point
 
     def _fit(self, results: Sequence[Record], places: Array, pending: Sequence[Record]) -> Estimator:
