@@ -13,11 +13,16 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from rungwise_trial import _libraries, _returns
+from rungwise_trial import _libraries, _returns, _state
 
 ARRAYS = "rungwise-arrays"
 ALIGNMENT = 64
 _CANNOT_LOAD = 86
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, value: object) -> object:
+        return value
 
 
 def run(script: str) -> None:
@@ -33,10 +38,13 @@ def load(script: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     theirs, ours = ("{}.{}".format(*version) for version in (settings["python"], sys.version_info))
     if theirs != ours:
         _give_up(f"The function comes from Python {theirs}, but the image has {ours}. Use an image with {theirs}.")
+    for name in (each for each in settings.get("withheld", ()) if each not in os.environ):
+        remedy = "Set it in `template`, or unset it before you call `tune`."
+        _give_up(f"The function reads ${name}, which was not sent since its name looks secret. {remedy}")
     try:
         _take_callers_place(settings, folder)
         with open(os.path.join(folder, "function.pickle"), "rb") as file:
-            stream = pickle.Unpickler(file, buffers=_buffers(folder, settings.get("buffers", ())))
+            stream = _Unpickler(file, buffers=_buffers(folder, settings.get("buffers", ())))
             function, choices = stream.load(), stream.load() if "patches" in settings else {}
             for _ in range(settings.get("patches", 0)):
                 _patch(*stream.load())
@@ -117,7 +125,9 @@ def _buffers(folder: str, sizes: list[int]) -> Iterator[memoryview]:
 
 
 def _patch(holder: Any, name: str | int, value: object) -> None:
-    if isinstance(name, int):
+    if name in _state.RESTORE:
+        _state.RESTORE[name](holder, value)
+    elif isinstance(name, int):
         holder.__closure__[name].cell_contents = value
     elif isinstance(holder, type):
         with contextlib.suppress(TypeError):  # Its metaclass is written in C.

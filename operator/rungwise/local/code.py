@@ -35,6 +35,7 @@ _MAX_CODE_BYTES, _MAX_MENTIONING, _MAX_HASHED_BYTES, _MAX_DATA_FILES = 1 << 20, 
 class Code:
     def __init__(self, store: Path, workdir: Path, command: Sequence[str]) -> None:
         self._store, self._workdir, self._command = store, workdir.resolve(), " ".join(command[1:])
+        self._scripts = {word for word in command[1:] if word.endswith(".py")}
         self._is_python = bool(re.search(r"python|torchrun|accelerate|deepspeed", Path(command[0]).name))
 
     def fingerprints(self, stored: Mapping[str, str]) -> dict[str, str]:
@@ -120,7 +121,7 @@ class Code:
 
     def _mentioned(self, code: set[str]) -> set[str]:
         texts = {"": self._command}
-        for name in code:
+        for name in code | self._scripts:
             with contextlib.suppress(OSError):
                 source = copy if (copy := self._copy(name)).exists() else self._workdir / name
                 texts[name] = source.read_text(errors="replace") if source.stat().st_size <= _MAX_MENTIONING else ""

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-_QUOTED = re.compile(r"""["']([\w./~@+ *-]{2,200})["'{]""")
+_QUOTED = re.compile(r"""["']([\w./~@+ *-]{2,200})["'{?]""")
 _WORD = re.compile(r"[\w./~@+*-]{2,200}")
 _VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv)[\[(]\s*["'](\w+)["']|\$\{?(?:oc\.env:)?([A-Z]\w+)""")
+_SECRET = re.compile(r"TOKEN(?!S|IZ)|KEY|SECRET|PASS(?!ES)|CREDENTIAL|_PWD")
 # These say where, or as whom, a run happens.
 _OF_THE_SESSION = re.compile(
-    r"TOKEN|KEY|SECRET|PASS|CREDENTIAL|^(RUNGWISE|SLURM|CUDA|NCCL|MASTER|SSH|XDG|WANDB|MLFLOW)_"
+    r"^(RUNGWISE|SLURM|CUDA|NCCL|MASTER|SSH|XDG|WANDB|MLFLOW)_"
     r"|^((PYTHON)?PATH|HOME|USER|(OLD)?PWD|TMPDIR|TERM|DISPLAY|HOSTNAME|COLUMNS)$"
 )
 _MAX_ENTRIES = 2000
@@ -26,7 +27,11 @@ def variables(text: str) -> set[str]:
 
 
 def may_decide_results(variable: str) -> bool:
-    return not _OF_THE_SESSION.search(variable)
+    return not (_OF_THE_SESSION.search(variable) or looks_secret(variable))
+
+
+def looks_secret(variable: str) -> bool:
+    return bool(_SECRET.search(variable))
 
 
 def paths(text: str, is_python: bool, workdir: Path) -> set[str]:

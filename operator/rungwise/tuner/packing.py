@@ -69,7 +69,7 @@ def pack(
 ) -> Packed:
     """`settings` may have `isSeeded`, and `givenVariables`, which the template sets. Raises FunctionError."""
     choices = choices or Choices()
-    reach = Reach(choices.texts)
+    reach = Reach(choices.texts, is_sparing=for_cluster)
     try:
         bundle = pickling.Bundle(function, dict(choices), reach, for_cluster)
     except Exception as error:
@@ -92,6 +92,7 @@ def pack(
         "argv": ["python"] if for_cluster else sys.argv,
         **settings,
         **set_up,
+        "withheld": sorted(filter(mentions.looks_secret, names)) if for_cluster else [],
         "python": sys.version_info[:2],
         "generators": dict.fromkeys(generators) if settings.get("isSeeded") else generators,
         "modules": bundle.rebuilt,
@@ -105,6 +106,9 @@ def pack(
     wanted = {*reach.libraries, *libraries, *(name for module in imported for name in libraries_of(module))}
     needed = [name for name in list(sys.modules) if name in wanted and _is_importable(name)]
     script = _SCRIPT.format(imports="\n".join(f"    import {name}" for name in needed) or "    pass")
+    if not for_cluster:  # A local run looks in its script for the files that compiled code may read.
+        named = mentions.paths("\n".join(f'"{each}"' for each in reach.texts | reach.paths), True, Path.cwd())
+        script += "".join(f'# The function names "{path}"\n' for path in sorted(named))
     packed = Packed(
         {SCRIPT: script.encode(), "function.pickle": bundle.content, "function.json": json.dumps(about).encode()}
     )

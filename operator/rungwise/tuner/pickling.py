@@ -6,15 +6,20 @@ modules where it can, and otherwise starts with empty ones. The patches make eit
 
 import contextlib
 import functools
+import gc
 import hashlib
 import importlib
 import io
+import logging
 import operator
 import os
 import pickle
+import pkgutil
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from enum import Enum
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,6 +30,12 @@ from rungwise.tuner.reach import Reach, asks_for_its_trial, is_own, locate
 Patch = tuple[object, str | int, object]
 _SMALLEST_MAPPED = 1 << 16
 _PLACES = {"__file__", "__path__", "__firstlineno__", "__cached__", "__spec__", "__loader__"}
+_COMPILED_BY_PYDANTIC = {f"__pydantic_{each}__" for each in ("core_schema", "validator", "serializer")}
+_LONGEST_NAME = 200
+_OUR_CALLS = (importlib.import_module, pkgutil.resolve_name)
+"""The pickle itself has these, so they say nothing of the function."""
+_REGISTRY = threading.RLock()
+"""All threads share cloudpickle's list of the modules that go by value."""
 _CACHED = functools._lru_cache_wrapper
 _NOWHERE = SimpleNamespace(write=lambda _: None)
 
@@ -58,8 +69,11 @@ class Bundle(_Pickler):
         self._met: dict[int, Any] = {}
         self._done: set[tuple[int, str | int]] = set()
         self._asking: dict[str, bool] = {}
+        self._sets: dict[int, tuple[object, _Call]] = {}
         self.patches: list[Patch] = []
-        self._rebuilt = {name for name, each in list(sys.modules.items()) if is_own(each) and self._is_rebuilt(each)}
+        self._rebuilt = {
+            each.__name__ for each in list(sys.modules.values()) if is_own(each) and self._is_rebuilt(each)
+        }
         with self.by_value():
             self.dump(function)
             self.dump(choices)
@@ -82,13 +96,27 @@ class Bundle(_Pickler):
 
     @contextlib.contextmanager
     def by_value(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
+        with _REGISTRY, contextlib.ExitStack() as stack:
             for name in self._rebuilt - cloudpickle.list_registry_pickle_by_value() - {"__main__"}:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             yield
 
+    def persistent_id(self, thing: Any) -> object:
+        """It sees texts and sets too, which `reducer_override` does not. The client takes an id for the value."""
+        if (kind := type(thing)) is str and len(thing) <= _LONGEST_NAME and ("." in thing or "/" in thing):
+            self._reach.note_text(thing)
+        elif kind is set and len(thing) > 1 and all(type(each) is str for each in thing):
+            return self._sets.setdefault(id(thing), (thing, _Call(operator.call, _KEPT_ORDER, list(thing))))[1]
+        return None
+
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, logging.Logger):
+            return logging.getLogger, (thing.name,), thing.level, None, None, logging.Logger.setLevel
+        if isinstance(thing, PurePath):
+            self._reach.note_text(str(thing))
+        elif isinstance(thing, _CACHED) and is_own(sys.modules.get(thing.__module__)):
+            self._met[id(thing)] = thing
         if isinstance(thing, ModuleType):
             self._reach.hold(thing) if is_own(thing) else self._reach.libraries.add(thing.__name__)
         elif isinstance(thing, type | FunctionType):
@@ -112,7 +140,7 @@ class Bundle(_Pickler):
     def _meet(self, thing: Any) -> None:
         """What goes by name is not pickled, so its parts are looked at here."""
         module = sys.modules.get(thing.__module__ or "")
-        if id(thing) in self._met:
+        if id(thing) in self._met or thing in _OUR_CALLS:
             return
         if isinstance(thing, FunctionType) and (_home(thing) or module is None or is_own(module)):
             self._reach.note_function(thing)
@@ -133,13 +161,16 @@ class Bundle(_Pickler):
 
     def _candidates(self) -> Iterator[Patch]:
         reach = self._reach
+        reach.follow_texts()
+        names = reach.names | reach.words
         for name, module in list(reach.modules.items()):
             wanted = reach.wanted(name)
             if name not in self._rebuilt and reach.looks_up_names:
                 wanted += [key for key, value in vars(module).items() if _is_plain(value) and key[:2] != "__"]
             yield from ((module, key, vars(module)[key]) for key in wanted)
         for thing in list(self._met.values()):
-            if not _is_named(thing):
+            yield from _hidden_state(thing, names)
+            if isinstance(thing, _CACHED) or not _is_named(thing):
                 continue
             if thing.__module__ in self._rebuilt:  # So that the trial can pickle it, and its instances.
                 module, top = sys.modules[thing.__module__], thing.__qualname__.partition(".")[0]
@@ -147,10 +178,10 @@ class Bundle(_Pickler):
             elif isinstance(thing, FunctionType):
                 yield from ((thing, key, getattr(thing, key)) for key in ("__code__", "__defaults__", "__kwdefaults__"))
                 yield from ((thing, at, value) for at, value in _cells(thing) if not callable(value))
-                yield from ((thing, key, value) for key, value in vars(thing).items() if key in reach.names)
+                yield from ((thing, key, value) for key, value in vars(thing).items() if key in names)
             elif not issubclass(thing, Enum):
                 for key, value in vars(thing).items():
-                    is_data = not hasattr(value, "__get__") and (key in reach.names or _is_plain(value))
+                    is_data = not hasattr(value, "__get__") and (key in names or _is_plain(value))
                     if key[:2] != "__" and (is_data or (isinstance(value, FunctionType) and value.__name__ != key)):
                         yield thing, key, value
 
@@ -160,7 +191,7 @@ class Bundle(_Pickler):
             return
         self._done.add((id(holder), name))
         home = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
-        if home not in self._rebuilt and not self._can_replace(value):
+        if (home not in self._rebuilt or name == "<cache>") and not self._can_replace(value):
             return
         self.patches.append(patch)
         # A module that is only the holder must not count as one whose attributes the code reads.
@@ -192,6 +223,10 @@ class _Call:
         return self._call
 
 
+# Named, since this process may have the client under another name.
+_KEPT_ORDER = _Call(pkgutil.resolve_name, "rungwise_trial._state:KeptOrder")
+
+
 class _Fingerprinter(_Pickler):
     """Leaves out what differs between two runs of the same program: places in files, the order of sets, addresses."""
 
@@ -206,6 +241,8 @@ class _Fingerprinter(_Pickler):
             return "".join(
                 sorted(repr(each) if type(each) in (str, int) else fingerprint(each) for each in thing)
             ).encode()
+        if type(thing) is dict and "__pydantic_core_schema__" in thing:  # These follow from its fields.
+            return [[key, value] for key, value in thing.items() if key not in _PLACES | _COMPILED_BY_PYDANTIC]
         if type(thing) is dict and thing.keys() & _PLACES:
             return [[key, value] for key, value in thing.items() if key not in _PLACES]
         if type(thing).__module__ == "torch.storage":
@@ -236,6 +273,35 @@ def _home(function: FunctionType) -> ModuleType | None:
     """Returns the user's module whose variables the function has."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     return module if is_own(module) and vars(module) is function.__globals__ else None
+
+
+def _hidden_state(thing: Any, names: set[str]) -> Iterator[Patch]:
+    """Returns what Python keeps for a function or class outside its variables. The client knows these names."""
+    if isinstance(thing, _CACHED) and isinstance(thing.__wrapped__, FunctionType) and thing.cache_info().currsize:
+        yield thing, "<cache>", _cached_calls(thing)
+    elif isinstance(thing, FunctionType) and {"registry", "dispatch"} <= vars(thing).keys():
+        yield thing, "<registry>", dict(vars(thing)["registry"])
+    elif isinstance(thing, type) and "__subclasses__" in names:
+        yield thing, "<subclasses>", type.__subclasses__(thing)
+
+
+def _cached_calls(cached: Any) -> list[tuple[tuple[object, ...], dict[str, object], object]]:
+    """Returns the arguments and the result of each call. Only the garbage collector can see them."""
+    held, settings = gc.get_referents(cached), cached.cache_parameters()
+    if settings["maxsize"] is None:
+        entries = list(next(each for each in held if type(each) is dict and each is not vars(cached)).items())
+    else:
+        links = [place for place, each in enumerate(held) if getattr(each, "__name__", "") == "_lru_list_elem"]
+        entries = [(held[place - 2], held[place - 1]) for place in links]
+    calls = []
+    for key, result in entries:  # A key is the arguments, a bare object, names and values in turn, and perhaps types.
+        parts = key if type(key) is tuple else (key,)
+        mark = next((place for place, each in enumerate(parts) if type(each) is object), None)
+        count = len(parts) // (1 + settings["typed"]) if mark is None else mark
+        named = parts[count + 1 :] if mark is not None else ()
+        named = named[: (len(named) - count) // 3 * 2] if settings["typed"] else named
+        calls.append((parts[:count], dict(zip(named[::2], named[1::2], strict=True)), result))
+    return calls
 
 
 def _goes_by_value(module: str) -> bool:

@@ -1,5 +1,6 @@
 """A trial gives what calling the function would."""
 
+import json
 import os
 import random
 import sys
@@ -184,3 +185,82 @@ def test_two_calls_at_once_get_a_tuning_each():
             print(list(pool.map(search, [10, 20, 30])))
     """
     assert script(program) == "[11.0, 21.0, 31.0]\n"
+
+
+def test_state_that_no_variable_of_the_function_shows():
+    Path("parts.py").write_text("WIDTH = 1\ndef build(): return WIDTH")
+    Path("blocks.py").write_text(Path("parts.py").read_text())
+    Path("conf.py").write_text(
+        "import functools\nclass Base:\n    class Inner: depth = 1\n"
+        "@functools.lru_cache(typed=True)\ndef settings(kind, size=0): return {'lr': 1}\n"
+        "@functools.singledispatch\ndef size(x): return 1"
+    )
+    script("""
+        import functools, importlib, operator, pkgutil, sys
+        import pandas, rungwise, blocks, conf, parts
+
+        class Mine(conf.Base): pass
+
+        @functools.cache
+        def own(name): return [1]
+
+        def loss_a(): return 9
+
+        def objective(params):
+            return {
+                "value": pkgutil.resolve_name(config["target"])(),
+                "imported": importlib.import_module("blo" + params["rest"]).build(),
+                "cached": conf.settings("a", size=2)["lr"] + conf.settings(3)["lr"] + len(own("b")),
+                "dispatched": conf.size(1) + len(conf.Base.__subclasses__()),
+                "in_order": sum(ids[word] == place for place, word in enumerate(words)),
+                "nested": operator.attrgetter("Base.Inner.depth")(conf),
+                "queried": len(pandas.DataFrame({"a": [1, 2, 3]}).query("a > @limit")),
+                "looked_up": getattr(sys.modules[__name__], "loss_" + "cksa"[3:])(),
+            }
+
+        config, limit, words = {"target": "parts.build"}, 1, {f"w{number}" for number in range(50)}
+        ids = {word: place for place, word in enumerate(words)}
+        parts.WIDTH, blocks.WIDTH, conf.Base.Inner.depth = 64, 32, 8
+        conf.settings("a", size=2)["lr"], conf.settings(3)["lr"] = 5, 7
+        own("b").append(2)
+        conf.size.register(int, lambda x: 15)
+        results = rungwise.tune(objective, {"rest": ["cks"]}, trials=1)
+        direct, [row] = objective(results.best.params), results.rows()
+        assert {name: row.get(f"metrics.{name}", row["value"]) for name in direct} == direct, row
+    """)
+
+
+def test_a_pydantic_class_is_no_change_but_a_file_that_compiled_code_reads_is():
+    program = """
+        import sqlite3, sys, pydantic, rungwise, rungwise.sdk
+        class Config(pydantic.BaseModel):
+            path: str = "rows.db"
+        config = Config()
+        if sys.argv[1] == "add":
+            with sqlite3.connect("rows.db") as rows:
+                rows.executescript("create table if not exists t(a); insert into t values(1)")
+        count = lambda params: len(sqlite3.connect(config.path).execute("select * from t").fetchall())
+        try:
+            print(rungwise.tune(count, {"x": [1]}, trials=1, name="rows", quiet=True).best.value)
+        except rungwise.sdk.RevisionChanged as error:
+            print(error)
+    """
+    assert float(script(program, "add")) == float(script(program, "leave")) == 1
+    assert "rows.db" in script(program, "add")
+
+
+def test_a_name_that_only_happens_to_match_sends_no_secret(monkeypatch):
+    Path("chance.py").write_text("BATCH, URL = 4, 'made-up-password'")
+    Path("uses_chance.py").write_text(
+        "import os, chance\ndef f(p): return chance.BATCH + p.URL + getattr(p, 'URL')"
+        " + p['MYSQL_PWD'] + os.getenv('MAX_TOKENS')"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("MYSQL_PWD", "made-up-too")
+    monkeypatch.setenv("MAX_TOKENS", "512")
+    import uses_chance
+
+    packed = packing.pack(uses_chance.f, {}, for_cluster=True)
+    assert not any(b"made-up" in each for each in packed.values())
+    about = json.loads(packed["function.json"])
+    assert (about["variables"], about["withheld"]) == ({"MAX_TOKENS": "512"}, ["MYSQL_PWD"])
