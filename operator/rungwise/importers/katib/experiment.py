@@ -15,7 +15,7 @@ from rungwise.pods.placeholders import as_text
 
 _KATIB_PARALLELISM = 3
 _TRIALS_IF_UNBOUNDED = 100
-_SEARCHES = {name: name for name in ("random", "grid", "sobol", "tpe")}
+_SEARCHES = {name: name for name in ("random", "grid", "sobol", "tpe", "cmaes")}
 _SEARCHES |= {"multivariate-tpe": "tpe", "bayesianoptimization": "gp"}
 # Katib reads nothing else by default, while Rungwise would read `name: value` too, such as Keras' training accuracy.
 _NAME_EQUALS_VALUE = r"([\w|-]+)\s*=\s*([-+]?[\d.]+(?:[eE][-+]?\d+)?)"
