@@ -120,7 +120,7 @@ def test_a_template_in_a_config_map_is_found_in_the_same_file(convert, experimen
 def test_whatever_is_lost_is_named(convert, experiment):
     source = experiment["spec"]
     del source["maxTrialCount"]
-    source["algorithm"] = {"algorithmName": "cmaes", "algorithmSettings": [{"name": "sigma", "value": "1"}]}
+    source["algorithm"] = {"algorithmName": "dragonfly", "algorithmSettings": [{"name": "sigma", "value": "1"}]}
     source["earlyStopping"] = {"algorithmName": "medianstop"}
     source["metricsCollectorSpec"] = {"collector": {"kind": "File"}, "source": {"fileSystemPath": {"path": "/log"}}}
     source["parameters"][0]["feasibleSpace"]["distribution"] = "normal"
@@ -131,7 +131,7 @@ def test_whatever_is_lost_is_named(convert, experiment):
     )
     source["fromTheFuture"] = 1
     _, notes = convert(experiment)
-    lost = "maxTrialCount cmaes sigma earlyStopping File fileSystemPath normal batch_size retain successCondition"
+    lost = "maxTrialCount dragonfly sigma earlyStopping File fileSystemPath normal batch_size retain successCondition"
     for word in [*lost.split(), "${trialParameters.layers}", "spec.fromTheFuture"]:
         assert word in notes
 
