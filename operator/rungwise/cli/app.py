@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rungwise import __version__
-from rungwise.cli import authoring, backups, exporting, installing, reading, running, serving, steering
+from rungwise.cli import authoring, backups, exporting, importing, installing, reading, running, serving, steering
 from rungwise.cli.options import ExitCode, with_target
 
 _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir", "--archive")
@@ -22,8 +22,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-importers = typer.Typer(help="Convert another tool's manifest.", no_args_is_help=True, rich_markup_mode=None)
-importers.command()(authoring.katib)
+importers = typer.Typer(help="Convert another tool's manifest or results.", no_args_is_help=True, rich_markup_mode=None)
+importers.command()(importing.katib)
+importers.command()(importing.wandb)
+importers.command()(with_target(importing.optuna))
+importers.command()(with_target(importing.results))
 
 app.command()(authoring.init)
 app.command()(authoring.validate)

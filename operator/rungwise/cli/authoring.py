@@ -76,27 +76,3 @@ def _validate_log(tunings: list[dict[str, Any]], log: str, output: Format | None
     if preview.problem:
         terminal.complain(f"The trial would fail. {preview.problem}")
         raise typer.Exit(ExitCode.FAILED)
-
-
-def katib(file: File, output: Output = None) -> None:
-    """Print a Katib Experiment as a Tuning, and name what cannot be carried over."""
-    from rungwise.cli import terminal
-    from rungwise.importers.katib.experiment import convert
-    from rungwise.sdk import ManifestError, manifests
-
-    objects = manifests.read_objects(file)
-    experiments = [each for each in objects if each["kind"] == "Experiment"]
-    if not experiments:
-        raise ManifestError(f"{file} holds no Katib Experiment.")
-    converted = [convert(experiment, objects) for experiment in experiments]
-    for place, (tuning, notes) in enumerate(converted):
-        for each in notes:
-            terminal.note(f"Note: {each}")
-        if output is not Format.JSON:
-            terminal.say(*["---"] * bool(place), *(f"# {each}" for each in notes))
-            terminal.emit(tuning, Format.YAML)
-    if output is Format.JSON:
-        tunings = [tuning for tuning, _ in converted]
-        terminal.emit(tunings[0] if len(tunings) == 1 else terminal.as_list(tunings), output)
-    for tuning, _ in converted:
-        manifests.check(tuning)  # After printing it, so that what is left to repair can be repaired by hand.

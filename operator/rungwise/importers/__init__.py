@@ -1,1 +1,1 @@
-"""Converts the manifests of other tuners."""
+"""Converts the manifests and the results of other tuners."""

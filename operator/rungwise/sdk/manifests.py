@@ -50,16 +50,20 @@ def default_claim(name: str) -> str:
     return OWN_CLAIMS + names.label_value(name)
 
 
-def read_objects(file: str | PathLike[str], keep_floats: bool = False) -> list[Manifest]:
-    """Every object in a YAML or JSON file; `-` is standard input."""
+def read_documents(file: str | PathLike[str], keep_floats: bool = False) -> list[Any]:
+    """Every document in a YAML or JSON file; `-` is standard input."""
     try:
-        documents = kubeyaml.parse(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), keep_floats)
+        return kubeyaml.parse(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), keep_floats)
     except OSError as error:
         raise ManifestError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
         raise ManifestError(f"{file}: {error}{_script_hint(file)}") from None
+
+
+def read_objects(file: str | PathLike[str], keep_floats: bool = False) -> list[Manifest]:
+    """Every Kubernetes object in such a file."""
     objects: list[Manifest] = []
-    for number, document in enumerate(documents, 1):
+    for number, document in enumerate(read_documents(file, keep_floats), 1):
         is_list = isinstance(document, dict) and document.get("kind") == "List"
         for item in (document.get("items") or []) if is_list else [document]:
             if not isinstance(item, dict) or not all(isinstance(item.get(key), str) for key in ("apiVersion", "kind")):

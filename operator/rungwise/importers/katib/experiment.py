@@ -8,7 +8,7 @@ from rungwise.api import API_VERSION
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import PARAMETER_NAME_PATTERN
-from rungwise.importers.katib.fields import Fields, as_number
+from rungwise.importers.fields import Fields, as_number
 from rungwise.importers.katib.shell import run_as_katib_does
 from rungwise.importers.katib.workload import convert_workload
 from rungwise.pods.placeholders import as_text

@@ -5,7 +5,7 @@ from typing import Any
 
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
-from rungwise.importers.katib.fields import Fields
+from rungwise.importers.fields import Fields
 from rungwise.pods import template
 
 _NODE = "node"

@@ -6,7 +6,7 @@ from typing import Any
 
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, did_you_mean
-from rungwise.importers.katib.fields import Fields
+from rungwise.importers.fields import Fields
 from rungwise.importers.katib.train_job import from_train_job
 from rungwise.pods import template
 from rungwise.sdk import kubeyaml

@@ -1,4 +1,4 @@
-"""Reads an Experiment, and keeps track of what has been read, so that nothing is dropped in silence."""
+"""Reads another tool's manifest, and keeps track of what has been read, so that nothing is dropped in silence."""
 
 import re
 from collections.abc import Iterator

@@ -1,0 +1,116 @@
+"""Reads results from a CSV file, with one trial in each row."""
+
+import csv
+import re
+from collections.abc import Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from rungwise.api.base import NUMBER_PATTERN, Manifest
+from rungwise.api.errors import did_you_mean
+from rungwise.api.reasons import TrialPhase
+from rungwise.importers.history import MOST_TRIALS, PastSearch, PastTrial, parameter_names
+from rungwise.sdk import ManifestError
+
+# As Optuna, Rungwise, MLflow, scikit-learn and Ray Tune mark their parameters.
+_PREFIX = re.compile(r"params?[._]|config/")
+_STATE_COLUMNS = ("state", "phase", "status")
+_PHASES = {
+    **dict.fromkeys(
+        ("complete", "completed", "finished", "succeeded", "terminated", "done", "ok", ""), TrialPhase.SUCCEEDED
+    ),
+    **dict.fromkeys(("fail", "failed", "error", "crashed"), TrialPhase.FAILED),
+    **dict.fromkeys(("running", "pending", "waiting", "paused", "killed", "cancelled"), TrialPhase.CANCELLED),
+    "pruned": TrialPhase.PRUNED,
+}
+_MISSING = ("", "-", "nan", "na", "n/a", "#n/a")
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_DOTTED = re.compile(r"[-+]?\d+\.\d+(,\d+|[eE][-+]?\d+)?")
+
+
+def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str]) -> PastSearch:
+    """`column` has the objective, which is then called `metric`. `chosen` are the columns of the parameters."""
+    header, rows, has_commas = _rows(file)
+    for name in (column, *chosen):
+        if header.count(name) != 1:
+            problem = "two columns" if name in header else "no column"
+            raise ManifestError(f"{file} has {problem} {name!r}.{did_you_mean(name, set(header) - {name})}")
+    state = next((each for each in header if each.lower() in _STATE_COLUMNS and each not in chosen), None)
+    others = [each for each in header if each not in ("", column, state)]
+    columns = chosen or [each for each in others if _PREFIX.match(each)] or others
+    if len(bare := [_PREFIX.sub("", each, 1) if _PREFIX.match(each) else each for each in columns]) > len(set(bare)):
+        raise ManifestError(f"{file} has two columns for one parameter. Rename one of them.")
+    names = dict(zip(columns, parameter_names(bare).values(), strict=True))
+    trials = []
+    for line, cells in rows:
+        row, place = dict(zip(header, cells, strict=False)), f"{file}, line {line}"
+        if any(cells[len(header) :]):
+            raise ManifestError(f"{place} has more cells than the header. Put quotes around a cell with a separator.")
+        if (phase := _PHASES.get(row.get(state, "").lower() if state else "")) is None:
+            raise ManifestError(f"{place}: cannot tell whether a trial that is {row[state or '']!r} has finished.")
+        given = {
+            key: _value(row[key], has_commas, place)
+            for key in (*columns, column)
+            if row.get(key, "").lower() not in _MISSING
+        }
+        if re.fullmatch(r"(?i)[-+]?inf(inity)?", row.get(column, "")):  # It diverged.
+            del given[column]
+        if type(result := given.pop(column, None)) not in (int, float, type(None)):
+            raise ManifestError(f"{place}: {column} is {row[column]!r}, which is no number.")
+        results = {} if result is None else {metric: float(result)}
+        trials.append(PastTrial({names[key]: value for key, value in given.items()}, phase, results))
+    parameters = (
+        _parameter(name, [each.params[name] for each in trials if name in each.params]) for name in names.values()
+    )
+    return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials)
+
+
+def _rows(file: Path) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
+    """Returns the header, the rows with their lines, and whether a comma may be a decimal mark."""
+    try:
+        with file.open(encoding="utf-8-sig", newline="") as lines:
+            starts = (each for each in enumerate(lines) if not re.fullmatch(r"(sep=.)?\s*", each[1]))
+            skipped, first = next(starts, (0, ""))
+            separator = max(",;\t", key=re.sub(r'"[^"]*"', "", first).count)
+            reader = csv.reader(chain([first], lines), delimiter=separator, skipinitialspace=True, strict=True)
+            filled = (
+                (skipped + reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()
+            )
+            rows = list(islice(filled, MOST_TRIALS + 2))
+    except UnicodeDecodeError:
+        raise ManifestError(f"{file} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.") from None
+    except csv.Error as error:
+        raise ManifestError(f"{file}, line {skipped + reader.line_num}: {error}.") from None
+    except OSError as error:
+        raise ManifestError(f"{file}: {error.strerror}.") from None
+    if len(rows) < 2:
+        raise ManifestError(f"{file} needs a header, and a row for each trial.")
+    cells = (cell for _, row in rows[1:] for cell in row)
+    return (
+        rows[0][1],
+        rows[1:],
+        separator != "," and any(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", each) for each in cells),
+    )
+
+
+def _value(cell: str, has_commas: bool, place: str) -> Any:
+    if has_commas and _DOTTED.fullmatch(cell):
+        raise ManifestError(f"{place}: {cell} is unclear beside decimal commas. Save numbers without separators.")
+    number = cell.replace("\u2212", "-").replace(",", "." if has_commas else ",")
+    if re.fullmatch(r"[-+]?\d{1,15}", number):
+        return int(number)
+    is_number = re.fullmatch(NUMBER_PATTERN, number) and abs(float(number)) <= 1e300
+    return float(number) if is_number else _WORDS.get(cell.lower(), cell)
+
+
+def _parameter(name: str, values: list[Any]) -> Manifest | None:
+    kinds, distinct = set(map(type, values)), list({repr(each): each for each in values}.values())
+    if not values:
+        return None
+    if not kinds <= {int, float}:
+        return {"name": name, "choice": distinct} | ({"type": "mixed"} if float in kinds else {})
+    low, high = min(values), max(values)
+    is_whole = all(each == int(each) and abs(each) < 2**53 for each in values)  # pandas writes 4.0 beside a gap.
+    bounds = {"min": int(low), "max": int(high)} if is_whole else {"min": low, "max": high}
+    return {"name": name, "int" if is_whole else "float": bounds | {"log": 0 < 100 * low <= high}}

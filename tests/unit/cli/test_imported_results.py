@@ -1,0 +1,103 @@
+"""Optuna's own answers are the truth here."""
+
+import math
+from pathlib import Path
+
+import optuna
+import pytest
+
+from rungwise import tune, uniform
+from rungwise.sdk import Local
+
+
+def objective(trial):
+    rate, kind = (
+        trial.suggest_float("learning rate", 1e-4, 1, log=True),
+        trial.suggest_categorical("kind", ["a", 1.5, None]),
+    )
+    depth = trial.suggest_int("depth", 1, 3 + trial.number) if kind == "a" else 0
+    for step in range(3):
+        trial.report(math.nan if trial.number == 4 else rate + step, step)
+        if trial.number % 4 == 2:
+            trial.report(99, step + 1)  # Better than any that finished.
+            raise optuna.TrialPruned
+    return math.nan if trial.number == 5 else rate + depth
+
+
+def study_in(storage, name="My study", **directions):
+    sampler = optuna.samplers.RandomSampler(0)
+    return optuna.create_study(storage=storage, study_name=name, sampler=sampler, **directions)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file", ["my study.db", "journal.log"])
+def test_a_study_keeps_its_trials_curves_and_winner(rungwise, file):
+    journal = optuna.storages.journal.JournalFileBackend
+    storage = f"sqlite:///{file}" if file.endswith(".db") else optuna.storages.JournalStorage(journal(file))
+    (study := study_in(storage, direction="maximize")).optimize(objective, n_trials=12)
+    study.ask()
+    before = Path(file).read_bytes()
+    rungwise("import", "optuna", file, "--metric", "score", "--local")
+    results = Local().results("my-study")
+    assert Path(file).read_bytes() == before and results.tuning.status.phase == "Succeeded"
+    assert (results.best.value, results.best.params["learning_rate"]) == (
+        study.best_value,
+        study.best_params["learning rate"],
+    )
+    phases = {"COMPLETE": "Succeeded", "PRUNED": "Pruned", "FAIL": "Failed", "RUNNING": "Cancelled"}
+    assert [each.status.phase for each in results.trials] == [phases[each.state.name] for each in study.trials]
+    assert [step for step, _ in results.trials[0].status.points()] == list(study.trials[0].intermediate_values)
+    rungwise("explain", "my-study/2", "--local")
+    rungwise("report", "my-study", "--local")
+    assert "already" in rungwise("import", "optuna", file, "--local", code=4).err
+
+
+def test_several_objectives_give_optunas_front(rungwise):
+    study = study_in("sqlite:///two.db", directions=["minimize", "maximize"])
+    study.optimize(lambda trial: (x := trial.suggest_float("x", 0, 1), x + trial.suggest_int("n", 0, 1)), n_trials=10)
+    study_in("sqlite:///two.db", "other")
+    assert "My study, other" in rungwise("import", "optuna", "two.db", "--local", code=2).err
+    rungwise("import", "optuna", "sqlite:///two.db", "--study", "My study", "--local")
+    front = Local().results("my-study").tuning.status.front
+    assert {int(each.trial.rpartition("-")[2]) for each in front} == {each.number for each in study.best_trials}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "style", [{}, {"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"}, {"sep": "\t"}]
+)
+def test_a_table_as_pandas_or_a_spreadsheet_saves_it(rungwise, style):
+    (study := study_in(None, direction="maximize")).optimize(objective, n_trials=12)
+    study.trials_dataframe().to_csv("Old runs.csv", **style)
+    done = rungwise(
+        "import", "results", "Old runs.csv", "--metric", "score", "--column", "value", "--mode", "max", "--local"
+    )
+    best = Local().results("old-runs").best
+    assert "depth, kind, learning_rate." in done.out
+    assert (best.value, best.params["learning_rate"]) == (study.best_value, study.best_params["learning rate"])
+
+
+def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
+    Path("old.csv").write_text("x, loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31)))
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
+    options = {"metric": "loss", "warm_start": {"tunings": ["old"]}, "search": {"seed": 0}, "quiet": True}
+    best = tune(lambda params: abs(params["x"] - 0.95), {"x": uniform(0, 1)}, trials=2, **options).best
+    assert 0 <= best.value < 0.15  # Its first points would otherwise lie below 0.75.
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"x,los\n1,2", "no column 'loss'"),
+        (b"x,loss\n1,2\n2,93%", "line 3: loss is '93%'"),
+        (b"x,loss\n1,0,5", "more cells than the header"),
+        (b"x;loss\n1.000;0,5", "1.000 is unclear"),
+        (b"x,loss,state\n1,2,odd", "'odd' has finished"),
+        (b"x,loss\n1,\n2,inf", "nothing to import"),
+        ("x,loss\n1,2".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_table_that_is_unclear_is_refused(rungwise, content, words):
+    Path("old.csv").write_bytes(content)
+    assert words in rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local", code=2).err
+    assert not Path(".rungwise/old").exists()
