@@ -78,11 +78,12 @@ def _keep(target: Target, name: str, search: "PastSearch") -> None:
     from rungwise.importers.history import as_backup
 
     backup = as_backup(name, search)
+    described = (each["name"] + " (a choice)" * ("choice" in each) for each in search.parameters)
     with target.open() as store:
         store.restore(backup)
         terminal.say(
             f"Imported {len(backup.trials)} trials as {name} {store.place}.",
-            f"Its parameters are {', '.join(each['name'] for each in search.parameters)}.",
+            f"Its parameters are {', '.join(described)}.",
             f"A search of {search.objective['metric']} learns from it with warmStart: {{tunings: [{name}]}}.",
         )
 

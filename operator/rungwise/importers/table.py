@@ -24,6 +24,7 @@ _PHASES = {
     **dict.fromkeys(("running", "pending", "waiting", "paused", "killed", "cancelled"), TrialPhase.CANCELLED),
     "pruned": TrialPhase.PRUNED,
 }
+_MOST_TITLE_LINES = 20
 _MISSING = ("", "-", "nan", "na", "n/a", "#n/a")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DOTTED = re.compile(r"[-+]?\d+\.\d+(,\d+|[eE][-+]?\d+)?")
@@ -31,7 +32,9 @@ _DOTTED = re.compile(r"[-+]?\d+\.\d+(,\d+|[eE][-+]?\d+)?")
 
 def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str]) -> PastSearch:
     """`column` has the objective, which is then called `metric`. `chosen` are the columns of the parameters."""
-    header, rows, has_commas = _rows(file)
+    header, rows, has_commas = _rows(file, column)
+    if column not in header:
+        column = next((each for each in header if each.lower() == column.lower()), column)
     for name in (column, *chosen):
         if header.count(name) != 1:
             problem = "two columns" if name in header else "no column"
@@ -66,14 +69,16 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials)
 
 
-def _rows(file: Path) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
+def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
     """Returns the header, the rows with their lines, and whether a comma may be a decimal mark."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
-            starts = (each for each in enumerate(lines) if not re.fullmatch(r"(sep=.)?\s*", each[1]))
-            skipped, first = next(starts, (0, ""))
+            top = list(islice(lines, _MOST_TITLE_LINES))
+            has_column = re.compile(rf'(?i)(^|[,;\t]) *"?{re.escape(column)}"? *([,;\t]|\r?$)').search
+            skipped = next((place for place, each in enumerate(top) if has_column(each)), 0)
+            first = "".join(top[skipped : skipped + 1])
             separator = max(",;\t", key=re.sub(r'"[^"]*"', "", first).count)
-            reader = csv.reader(chain([first], lines), delimiter=separator, skipinitialspace=True, strict=True)
+            reader = csv.reader(chain(top[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True)
             filled = (
                 (skipped + reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()
             )

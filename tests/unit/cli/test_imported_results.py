@@ -73,12 +73,14 @@ def test_a_table_as_pandas_or_a_spreadsheet_saves_it(rungwise, style):
         "import", "results", "Old runs.csv", "--metric", "score", "--column", "value", "--mode", "max", "--local"
     )
     best = Local().results("old-runs").best
-    assert "depth, kind, learning_rate." in done.out
+    assert "depth, kind (a choice), learning_rate." in done.out
     assert (best.value, best.params["learning_rate"]) == (study.best_value, study.best_params["learning rate"])
 
 
 def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
-    Path("old.csv").write_text("x, loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31)))
+    Path("old.csv").write_text(
+        "Runs of last week\nx, Loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31))
+    )
     rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
     options = {"metric": "loss", "warm_start": {"tunings": ["old"]}, "search": {"seed": 0}, "quiet": True}
     best = tune(lambda params: abs(params["x"] - 0.95), {"x": uniform(0, 1)}, trials=2, **options).best
