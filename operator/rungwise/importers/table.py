@@ -27,12 +27,13 @@ _PHASES = {
 _MOST_TITLE_LINES = 20
 _MISSING = ("", "-", "nan", "na", "n/a", "#n/a")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_DOTTED = re.compile(r"[-+]?\d+\.\d+(,\d+|[eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"[-+]?\d+([.,])\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
 def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str]) -> PastSearch:
     """`column` has the objective, which is then called `metric`. `chosen` are the columns of the parameters."""
-    header, rows, has_commas = _rows(file, column)
+    header, rows, marks = _rows(file, column)
     if column not in header:
         column = next((each for each in header if each.lower() == column.lower()), column)
     for name in (column, *chosen):
@@ -53,7 +54,7 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
         if (phase := _PHASES.get(row.get(state, "").lower() if state else "")) is None:
             raise ManifestError(f"{place}: cannot tell whether a trial that is {row[state or '']!r} has finished.")
         given = {
-            key: _value(row[key], has_commas, place)
+            key: _value(row[key], marks, place)
             for key in (*columns, column)
             if row.get(key, "").lower() not in _MISSING
         }
@@ -69,8 +70,8 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials)
 
 
-def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], bool]:
-    """Returns the header, the rows with their lines, and whether a comma may be a decimal mark."""
+def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], set[str]]:
+    """Returns the header, the rows with their lines, and the decimal marks that numbers have."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
             top = list(islice(lines, _MOST_TITLE_LINES))
@@ -91,18 +92,14 @@ def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]
         raise ManifestError(f"{file}: {error.strerror}.") from None
     if len(rows) < 2:
         raise ManifestError(f"{file} needs a header, and a row for each trial.")
-    cells = (cell for _, row in rows[1:] for cell in row)
-    return (
-        rows[0][1],
-        rows[1:],
-        separator != "," and any(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", each) for each in cells),
-    )
+    marks = {found[1] for _, row in rows[1:] for cell in row if (found := _DECIMAL.fullmatch(cell))}
+    return rows[0][1], rows[1:], marks - {separator}
 
 
-def _value(cell: str, has_commas: bool, place: str) -> Any:
-    if has_commas and _DOTTED.fullmatch(cell):
-        raise ManifestError(f"{place}: {cell} is unclear beside decimal commas. Save numbers without separators.")
-    number = cell.replace("\u2212", "-").replace(",", "." if has_commas else ",")
+def _value(cell: str, marks: set[str], place: str) -> Any:
+    if len(marks) > 1 and _GROUPED.fullmatch(cell):
+        raise ManifestError(f"{place}: {cell} is unclear, since numbers have both . and , in them. Use only one.")
+    number = cell.replace("\u2212", "-").replace(",", "." if "," in marks else ",")
     if re.fullmatch(r"[-+]?\d{1,15}", number):
         return int(number)
     is_number = re.fullmatch(NUMBER_PATTERN, number) and abs(float(number)) <= 1e300
