@@ -78,6 +78,11 @@ class Objective(UserModel):
         return not (self.subject_to or self.trade_offs)
 
     @property
+    def best_sign(self) -> float | None:
+        """If a trial's best report counts, this turns a value into a loss."""
+        return self.loss(1) if self.select == "best" else None
+
+    @property
     def conditions(self) -> list[MetricCondition]:
         return [condition for text in self.subject_to for condition in parse_conditions(text)]
 
@@ -419,6 +424,10 @@ class TuningSpec(UserModel):
     """Learn from earlier Tunings."""
     pod_reuse: PodReuse | None = None
     """Run several short Python trials in one pod, each in a new process."""
+
+    @property
+    def stops_early(self) -> bool:
+        return self.scheduler_name != "none"
 
     @property
     def scheduler_name(self) -> str:

@@ -144,12 +144,14 @@ class Code:
 
     def _log(self) -> tuple[list[str], set[str]]:
         """Returns the files that trials have read, and those that they have written."""
+        return self._noted("read"), set(self._noted("written"))
+
+    def _noted(self, use: str) -> list[str]:
         try:
             lines = [line.partition(" ") for line in os.fsdecode((self._store / "used").read_bytes()).splitlines()]
         except FileNotFoundError:
             lines = []
-        read = dict.fromkeys(name for use, _, name in lines if use == "read")
-        return list(read), {name for use, _, name in lines if use == "written"}
+        return list(dict.fromkeys(name for noted, _, name in lines if noted == use))
 
     def _used(self, known: Mapping[str, str]) -> set[str]:
         """Without a record, as after a restore or for another language, any script may have been used."""
@@ -167,7 +169,19 @@ class Code:
             known: dict[str, str] = json.loads((self._store / "known.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return {}
+        # What a file held before it changed in mid-run is not known, unless an earlier run had read it.
+        known = dict.fromkeys(self._changed_since_read(), "") | known
         return known | {name: found for name in self._used({}) - known.keys() if (found := self._signature(name))}
+
+    def _changed_since_read(self) -> Iterator[str]:
+        for name in set(self._noted("older")) - set(self._noted("written")):
+            with contextlib.suppress(OSError):
+                is_copied = self._copy(name).exists()
+                if (
+                    not is_copied
+                    and (self._workdir / name).stat().st_mtime >= (self._store / "running").stat().st_mtime
+                ):
+                    yield name
 
     def _write_known(self, known: Mapping[str, str]) -> None:
         (self._store / "known.json").write_text(json.dumps(known))

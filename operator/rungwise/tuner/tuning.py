@@ -163,7 +163,7 @@ def _pack(
         tunings.fix_hashes(manifest)
     settings = {
         "metric": spec.objective.metric,
-        "bestSign": spec.objective.loss(1) if spec.objective.select == "best" else None,
+        "bestSign": spec.objective.best_sign,
         "keys": space.keys,
         "isSeeded": spec.search.seed is not None,
         "givenVariables": tunings.given_variables(manifest),

@@ -81,6 +81,26 @@ def test_a_changed_file_that_trials_used_is_named_and_no_other(project, name, te
     assert old["revision"] != new["revision"] and name in old["changedSince"] and not old["competes"]
 
 
+@pytest.mark.parametrize("trials", [1, 2])
+def test_data_that_changes_in_mid_run_gives_no_result_and_is_asked_about(project, trials):
+    script = """
+        value = int(open("da" + "ta.txt").read())
+        while not os.path.exists("go"):
+            pathlib.Path("waiting").touch()
+            time.sleep(0.01)
+        trial.finish(loss=value + trial.params()["x"] * 0)
+    """
+    project.write(script, PYTHON, maxTrials=trials, parallelism=1)
+    Path("data.txt").write_text("100")
+    process = project.start("run", "tuning.yaml")
+    wait(Path("waiting").exists)
+    Path("data.txt").write_text("1")
+    Path("go").touch()
+    assert ("data.txt has changed" in process.communicate(timeout=60)[0]) == (trials == 2)
+    assert values(project) == [100, None][:trials]
+    assert "the file data.txt changed." in " ".join(project.run("run", "tuning.yaml", code=5).split())
+
+
 @pytest.mark.parametrize("exists", [True, False])
 @pytest.mark.parametrize(
     "writer", ['pathlib.Path("made.json").write_text(str(x))', 'os.system(f"echo {x} > made.json")']

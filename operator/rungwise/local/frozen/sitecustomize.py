@@ -25,7 +25,7 @@ _MAY_BE_GENERATED = os.environ.get("RUNGWISE_CODE_LAUNCHER") != "python"
 _FROZEN = (".py", ".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".ini")
 _NEVER_OWN = ("-packages/", "/rungwise_trial/", "/rungwise/local/", "/.rungwise/", "/.git/", "\n")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", os.path.dirname(os.path.dirname(os.__file__)) + "/")
-_MAX_NOTES, _MAX_COPIED_BYTES = 1000, 1 << 20
+_MAX_NOTES, _MAX_COPIED_BYTES = 2000, 1 << 20
 _real_open, _real_get_code = builtins.open, SourceFileLoader.get_code
 _noted: set[bytes] = set()
 
@@ -70,8 +70,10 @@ def _copy_to_read(file: Any) -> str | None:
     frozen = _version(copy) if may_freeze else None
     if live is None:
         return copy if frozen else None
+    if frozen is None:
+        _refuse_changed_data(path, live)
     is_source = path.endswith(".py") and not _MAY_BE_GENERATED
-    if frozen != live and _is_from_this_trial(live) and not (frozen and (is_source or _is_input(path))):
+    if frozen != live and _is_from_this_trial(live) and not (frozen and (is_source or _is_noted("read", path))):
         # A child or a library may have written it. If it was the user, later trials at least read the same.
         if frozen:
             _freeze(path, copy, live)
@@ -87,10 +89,19 @@ def _is_from_this_trial(version: tuple[int, int]) -> bool:
     return began is not None and version[1] >= began[1]
 
 
-def _is_input(path: str) -> bool:
-    """True if a trial has read the file as it found it."""
+def _refuse_changed_data(path: str, version: tuple[int, int]) -> None:
+    """Data is too large to copy, and results from before and after a change must not compete."""
+    if version[1] < (_version(f"{_STORE}/running") or (0, float("inf")))[1]:
+        _note("older", path)
+    elif _is_noted("older", path) and not _is_noted("written", path):
+        raise SystemExit(
+            f"{path} has changed since earlier trials read it. Run the search again, and it asks what to do."
+        )
+
+
+def _is_noted(use: str, path: str) -> bool:
     with _real_open(f"{_STORE}/used", "rb") as log:
-        return _line("read", path) in log
+        return _line(use, path) in log
 
 
 def _freeze(path: str, copy: str, version: tuple[int, int]) -> None:

@@ -37,7 +37,7 @@ class Plan:
 
     @classmethod
     def of(cls, spec: TuningSpec) -> "Plan":
-        is_plain = spec.objective.is_plain and spec.scheduler_name == "none"
+        is_plain = spec.objective.is_plain and not spec.stops_early
         is_unconditional = not spec.constraints and not any(each.when for each in spec.parameters)
         return cls(spec.max_trials, spec.parallelism, is_plain, is_unconditional)
 
