@@ -44,6 +44,14 @@ def test_the_clusters_flags_work_here_and_install_nothing_into_this_python(proje
     assert not list(Path("plots").iterdir()) and not Path(".rungwise/demo").exists() and folder.exists()
 
 
+def test_a_trial_cannot_overwrite_its_data(project):
+    project.write('pathlib.Path(trial.data_dir("d"), "rows").write_text("spoilt")', maxTrials=1)
+    Path("data").mkdir()
+    Path("data/rows").write_text("mine")
+    assert "which trials only read" in " ".join(project.run("run", "tuning.yaml", "--data", "d=data", code=1).split())
+    assert Path("data/rows").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     "move", [shutil.move, lambda old, new: shutil.copytree(old, new, symlinks=True)], ids=["moved", "copied"]
 )

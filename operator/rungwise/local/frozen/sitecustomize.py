@@ -119,12 +119,23 @@ def _freeze(path: str, copy: str, version: tuple[int, int]) -> None:
 def _note_writing(file: Any) -> None:
     """A file that trials write is no input, and they must read back what they wrote."""
     if path := _own(file):
+        _refuse_writing_data(path)
         _note("written", path)
         if path.endswith(_FROZEN):
             try:  # noqa: SIM105
                 os.unlink(f"{_STORE}/files{path}")
             except OSError:
                 pass
+
+
+def _refuse_writing_data(path: str) -> None:
+    """`--data` is read-only, as on a cluster, unless it holds the folder that trials work in."""
+    if given := os.environ.get("RUNGWISE_DATA"):
+        import json
+
+        for folder in (os.path.join(os.path.abspath(each), "") for each in json.loads(given).values()):
+            if f"{path}/".startswith(folder) and not _ROOT.startswith(folder):
+                raise PermissionError(f"{path} is data, which trials only read. Write to trial.output_dir().")
 
 
 class _Patched:
