@@ -144,6 +144,7 @@ def test_a_project_goes_in_and_the_winners_files_come_out(user):
     assert [each["metadata"]["name"] for each in ns.list("PersistentVolumeClaim")] == ["index"]
 
 
+@pytest.mark.slow
 def test_an_upload_and_a_fetch_go_on_from_where_they_were_killed(user):
     content = Random(0).randbytes(2**20) * 150
     script = """

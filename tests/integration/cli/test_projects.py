@@ -45,7 +45,8 @@ def test_the_clusters_flags_work_here_and_install_nothing_into_this_python(proje
 
 
 def test_a_trial_cannot_overwrite_its_data(project):
-    project.write('pathlib.Path(trial.data_dir("d"), "rows").write_text("spoilt")', maxTrials=1)
+    main = {"command": [sys.executable, "train.py"]}
+    project.write('pathlib.Path(trial.data_dir("d"), "rows").write_text("spoilt")', main)
     Path("data").mkdir()
     Path("data/rows").write_text("mine")
     assert "which trials only read" in " ".join(project.run("run", "tuning.yaml", "--data", "d=data", code=1).split())

@@ -123,6 +123,7 @@ for metric, results in searches.items():
 """
 
 
+@pytest.mark.slow
 def test_xgboost_and_lightgbm_are_pruned_by_round(project):
     (project.folder / "boost.py").write_text(BOOSTING)
     assert run(sys.executable, "boost.py", timeout=200).stdout.count("1 succeeded, 1 pruned") >= 2

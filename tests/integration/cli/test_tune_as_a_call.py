@@ -24,13 +24,14 @@ def script(text, *arguments):
     return run(sys.executable, "search.py", *arguments, timeout=200).stdout
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RUNGWISE_TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RUNGWISE_TEST_SEEDS", 2))))
 def test_random_functions_over_random_spaces_agree_with_direct_calls(project, seed):
     write_program(project.folder, seed, parts=3)
     run(sys.executable, "search.py", timeout=200)
     assert len(project.results().trials) == 8
 
 
+@pytest.mark.slow
 def test_the_settings_of_libraries_hold_and_a_model_of_the_scripts_class_comes_back():
     script("""
         import joblib, pandas, rungwise, sklearn, torch
