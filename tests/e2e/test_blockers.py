@@ -1,5 +1,7 @@
 """Whatever blocks work is named, and work resumes by itself when it goes."""
 
+import pytest
+
 from tests.e2e.cases import script, wait_blocked, wait_succeeded
 from tests.e2e.harness import tuning
 from tests.e2e.policy import dead_webhooks, pods_must
@@ -72,12 +74,14 @@ def test_a_quota_below_parallelism_only_slows_the_run(ns):
     assert [trial["status"]["attempts"] for trial in ns.trials("quota")] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_pods_are_made_although_admission_takes_long(ns):
     with dead_webhooks(ns, seconds=6):
         ns.apply(tuning("patient", QUICK))
         wait_succeeded(ns, "patient")
 
 
+@pytest.mark.slow
 def test_a_mount_warning_no_longer_counts_once_the_image_is_being_pulled(ns):
     """No registry is at hand, so the pull's Event is written here, while the pod goes on waiting."""
     volume = {"name": "keys", "secret": {"secretName": "late"}}

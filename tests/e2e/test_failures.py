@@ -193,6 +193,7 @@ def test_a_trial_on_a_lost_node_runs_again_while_its_old_pod_hangs_in_terminatin
     assert ns.trials("lost")[0]["status"]["disruptions"] >= 1
 
 
+@pytest.mark.slow
 def test_under_replacement_policy_gone_a_pod_that_hangs_in_terminating_is_named_and_waited_for(ns, lost_node):
     stuck = {"nodeName": lost_node, "terminationGracePeriodSeconds": 1}
     ns.apply(tuning("stuck", "", pod=stuck, maxTrials=2, replacementPolicy="Gone"))

@@ -65,6 +65,7 @@ def test_an_outage_of_the_api_server_longer_than_the_lease_kills_no_trial(ns, cl
     assert (status["attempts"], status["step"]) == (1, int(status["logTail"].split("holding")[-1].split()[0]))
 
 
+@pytest.mark.slow
 def test_throttling_by_the_api_server_only_delays_a_run(ns, cluster):
     def flow_control(kind, **spec):
         return {
@@ -145,6 +146,7 @@ def test_liveness_fails_when_the_operator_cannot_watch(cluster):
     wait(lambda: "cannot list" in run(*health, check=False).stdout, timeout=260)
 
 
+@pytest.mark.slow
 def test_a_short_chaos_run(ns):
     assert Chaos(ns, seed=1, trials=24, operator_kills=3, api_restarts=1, pod_deletions=5).run() == []
 
@@ -152,5 +154,6 @@ def test_a_short_chaos_run(ns):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("size", [{"nodes": 2}, {"gpus": {"trialsPerGpu": 2}}], ids=["gang", "shared"])
+@pytest.mark.slow
 def test_a_short_chaos_run_of_another_size(ns, size):
     assert Chaos(ns, seed=2, trials=24, operator_kills=3, api_restarts=1, pod_deletions=5, size=size).run() == []

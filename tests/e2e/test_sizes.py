@@ -36,6 +36,7 @@ def test_a_gang_meets_reports_from_any_pod_and_ends_together(ns):
 
 
 @pytest.mark.exclusive
+@pytest.mark.slow
 def test_two_tunings_whose_gangs_each_need_most_of_the_gpus_both_finish(ns):
     def placed():
         return [pod for pod in ns.pods() if pod["spec"].get("nodeName")]

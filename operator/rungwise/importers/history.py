@@ -28,7 +28,7 @@ _CANNOT_RUN = "echo These results were imported. To search on, name them in warm
 _ENDINGS = {
     TrialPhase.PRUNED: (Reason.BELOW_CUTOFF, "It was stopped early, before the import."),
     TrialPhase.FAILED: (Reason.ERROR, "It failed or gave no result, before the import."),
-    TrialPhase.CANCELLED: (Reason.STOPPED, "It had not finished at the import."),
+    TrialPhase.CANCELLED: (Reason.STOPPED, "It had no result that counts, at the import."),
 }
 
 

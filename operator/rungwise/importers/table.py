@@ -53,6 +53,8 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
             raise ManifestError(f"{place} has more cells than the header. Put quotes around a cell with a separator.")
         if (phase := _PHASES.get(row.get(state, "").lower() if state else "")) is None:
             raise ManifestError(f"{place}: cannot tell whether a trial that is {row[state or '']!r} has finished.")
+        if any(row.get(key, "").lower() == "false" for key in ("competes", "feasible")):  # As `export` marks them.
+            phase = TrialPhase.CANCELLED
         given = {
             key: _value(row[key], marks, place)
             for key in (*columns, column)

@@ -32,25 +32,17 @@ class Surrogate:
         options = [standardised(losses, each) for each in (0.1, 1, 100)]
         self.values = options[1][0]
         limits = [*[(-4, 4)] * size, (-9, 6), (math.log(_LEAST_NOISE), 1)]
-        found = optimize.minimize(
-            self._misfit,
-            found,
-            (coordinates, owners, self.values),
-            "L-BFGS-B",
-            True,
-            bounds=limits,
-            options={"maxfun": _FIT_STEPS},
-        ).x
+
+        def fit(start: Array, steps: int) -> Array:
+            given = coordinates, owners, self.values
+            best: Array = optimize.minimize(
+                self._misfit, start, given, "L-BFGS-B", True, bounds=limits, options={"maxfun": steps}
+            ).x
+            return best
+
+        found = fit(found, _FIT_STEPS)
         self.values = min(options, key=lambda each: self._misfit(found, coordinates, owners, each[0])[0] - each[1])[0]
-        found = optimize.minimize(
-            self._misfit,
-            found,
-            (coordinates, owners, self.values),
-            "L-BFGS-B",
-            True,
-            bounds=limits,
-            options={"maxfun": _FIT_STEPS // 2},
-        ).x
+        found = fit(found, _FIT_STEPS // 2)
         self._scales, self._amplitude, self._noise = np.exp(found[:-2]), math.exp(found[-2]), math.exp(found[-1])
         self._solved: tuple[int, Array, Array] | None = None
 

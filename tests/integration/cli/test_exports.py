@@ -41,6 +41,7 @@ def test_a_local_folder_keeps_every_report_and_trackers_get_names(project):
     assert "3 reports of" in project.run("export", "--history", "-f", "history.csv")
 
 
+@pytest.mark.slow
 def test_mlflow_follows_a_live_run_and_a_second_export_adds_nothing(project, monkeypatch):
     monkeypatch.setitem(os.environ, "MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setitem(os.environ, "MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")

@@ -120,6 +120,7 @@ def test_signals_that_are_the_scripts_own_business_interrupt_nothing(project):
 
 
 @pytest.mark.parametrize("cause", ["killed", "asleep"])
+@pytest.mark.slow
 def test_time_in_which_nothing_ran_spends_no_budget_and_trips_no_timeout(project, cause):
     script = """
         pathlib.Path("pid.tmp").write_text(str(os.getpid()))

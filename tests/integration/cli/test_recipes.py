@@ -60,6 +60,7 @@ def test_a_wider_search_with_a_front_and_repeats_carries_on_after_a_kill(project
     assert ([each.params["x"] for each in results.front], results.best.runs, results.warnings) == ([2, 1, 0], 2, [])
 
 
+@pytest.mark.slow
 def test_add_runs_a_point_once_and_refuses_one_that_cannot_run(project):
     parameters = [{"name": "x", "float": {"min": 0, "max": 9}}, {"name": "kind", "choice": ["1"]}]
     project.write(SCRIPT, parameters=parameters)

@@ -77,6 +77,12 @@ def test_a_table_as_pandas_or_a_spreadsheet_saves_it(rungwise, style):
     assert (best.value, best.params["learning_rate"]) == (study.best_value, study.best_params["learning rate"])
 
 
+def test_an_exported_row_that_could_not_win_still_cannot(rungwise):
+    Path("old.csv").write_text("params.x,loss,competes\n1,0.1,False\n2,0.5,True\n3,0.7,True")
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
+    assert Local().results("old").best.value == 0.5
+
+
 def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
     Path("old.csv").write_text(
         "Runs of last week\nx, Loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31))
