@@ -43,7 +43,7 @@ def test_a_plain_print_is_pruned_in_time_and_buffered_output_is_noticed(ns):
 
 
 @pytest.mark.exclusive
-@pytest.mark.parametrize("width", [400, pytest.param(0, marks=pytest.mark.slow)], ids=["long-lines", "short-lines"])
+@pytest.mark.parametrize("width", [400, 0], ids=["long-lines", "short-lines"])
 @pytest.mark.slow
 def test_a_log_of_4_megabytes_a_second_is_read_whole_or_said_to_have_a_gap(ns, width):
     """The kubelet cannot serve so many short lines."""

@@ -17,7 +17,9 @@ GROUPS = {
 }
 
 
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize(
+    "group", [pytest.param(name, marks=() if name == "requests" else pytest.mark.slow) for name in GROUPS]
+)
 def test_a_healthy_tuning_runs_beside_noisy_neighbours(cluster, new_namespace, group):
     def terms():
         return cluster.operator_logs(tail=None).count("Leading"), cluster.leader()["status"]["containerStatuses"]

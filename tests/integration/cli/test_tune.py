@@ -124,7 +124,6 @@ def test_cells_of_a_real_notebook_travel_and_progress_shows_in_place():
     assert "best value 2.5 with {'n': 2}" in outputs[-1].data["text/plain"]
 
 
-@pytest.mark.slow
 def test_the_manuals_notebook_goes_from_data_to_a_model_and_plots():
     notebook = nbformat.read(DOCS / "notebook.ipynb", as_version=4)
     views = ["curves", "progress", "parameters", "parallel", "importance", "timeline"]
