@@ -1,6 +1,5 @@
 """The commands under `rungwise import`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -51,7 +50,7 @@ def optuna(
     from rungwise.importers.optuna import read
 
     own_name, search = read(storage, study, metric)
-    _keep(target, name or _as_name(own_name), search)
+    _keep(target, name, own_name, search)
 
 
 def results(
@@ -66,17 +65,15 @@ def results(
     """Keep a table of results as a finished Tuning, to view and to learn from."""
     from rungwise.importers.table import read
 
-    _keep(target, name or _as_name(file.stem), read(file, column or metric, metric, mode, parameter or []))
+    _keep(target, name, file.stem, read(file, column or metric, metric, mode, parameter or []))
 
 
-def _as_name(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:50].strip("-") or "imported"
-
-
-def _keep(target: Target, name: str, search: "PastSearch") -> None:
+def _keep(target: Target, name: str | None, origin: str, search: "PastSearch") -> None:
     from rungwise.cli import terminal
     from rungwise.importers.history import as_backup
+    from rungwise.sdk.manifests import as_name
 
+    name = name or as_name(origin) or "imported"
     backup = as_backup(name, search)
     described = (each["name"] + " (a choice)" * ("choice" in each) for each in search.parameters)
     with target.open() as store:

@@ -10,6 +10,7 @@ from rungwise.api.errors import did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.importers.history import PastSearch, PastTrial, parameter_names
 from rungwise.sdk import ManifestError
+from rungwise.sdk.manifests import type_of
 
 _PHASES = {"COMPLETE": TrialPhase.SUCCEEDED, "PRUNED": TrialPhase.PRUNED, "FAIL": TrialPhase.FAILED}
 _MODES = {"MINIMIZE": "min", "MAXIMIZE": "max"}
@@ -71,8 +72,7 @@ def _values(name: str, distributions: list[Any]) -> Manifest:
     first, *others = distributions
     if hasattr(first, "choices"):
         values = list({repr(each): each for known in distributions for each in known.choices}.values())
-        kinds = set(map(type, values))
-        return {"choice": values} | ({"type": "mixed" if int in kinds else "float"} if float in kinds else {})
+        return {"choice": values} | type_of(values)
     bounds = {"min": min(each.low for each in distributions), "max": max(each.high for each in distributions)}
     bounds |= {"log": first.log} | ({"step": first.step} if first.step and not others else {})
     return {"int" if isinstance(first.low, int) else "float": bounds}

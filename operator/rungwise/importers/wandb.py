@@ -11,6 +11,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.importers.fields import Fields
 from rungwise.pods.placeholders import escape
+from rungwise.sdk.manifests import as_name, type_of
 
 _SEARCHES = {"bayes": "auto", "random": "random", "grid": "grid"}
 _MODES = {"minimize": "min", "maximize": "max"}
@@ -47,7 +48,7 @@ def convert(sweep: object, name: str, image: str) -> tuple[Manifest, list[str]]:
         spec |= _hyperband(source.part("early_terminate"), notes)
     container = {"name": "train", "image": image, "command": _command(source, parameters, notes)}
     spec |= {"arguments": {"spelling": "python"}, "template": {"spec": {"containers": [container]}}}
-    name = re.sub(r"[^a-z0-9]+", "-", (source.get("name", str) or name).lower())[:50].strip("-") or "sweep"
+    name = as_name(source.get("name", str) or name) or "sweep"
     notes += [f"{path} is not carried over." for path in source.leftovers()]
     return {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": {"name": name}, "spec": spec}, notes
 
@@ -61,8 +62,7 @@ def _parameters(source: Fields, prefix: str, notes: list[str]) -> Iterator[Manif
         elif "value" in given or "values" in given:
             values = [given["value"]] if "value" in given else entry.need("values", list)
             entry.skip("value", "distribution")
-            kinds = set(map(type, values))
-            typed = {"type": "mixed" if int in kinds else "float"} if float in kinds else {}
+            typed = type_of(values)
             yield {"name": name, **({"value": values[0]} if len(values) == 1 else {"choice": values}), **typed}
         else:
             yield {"name": name, **_range(entry, name, notes)}

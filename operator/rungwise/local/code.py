@@ -144,14 +144,16 @@ class Code:
 
     def _log(self) -> tuple[list[str], set[str]]:
         """Returns the files that trials have read, and those that they have written."""
-        return self._noted("read"), set(self._noted("written"))
+        noted = self._noted()
+        return noted["read"], set(noted["written"])
 
-    def _noted(self, use: str) -> list[str]:
+    def _noted(self) -> dict[str, list[str]]:
         try:
             lines = [line.partition(" ") for line in os.fsdecode((self._store / "used").read_bytes()).splitlines()]
         except FileNotFoundError:
             lines = []
-        return list(dict.fromkeys(name for noted, _, name in lines if noted == use))
+        uses = ("read", "written", "older")
+        return {use: list(dict.fromkeys(name for noted, _, name in lines if noted == use)) for use in uses}
 
     def _used(self, known: Mapping[str, str]) -> set[str]:
         """Without a record, as after a restore or for another language, any script may have been used."""
@@ -174,7 +176,8 @@ class Code:
         return known | {name: found for name in self._used({}) - known.keys() if (found := self._signature(name))}
 
     def _changed_since_read(self) -> Iterator[str]:
-        for name in set(self._noted("older")) - set(self._noted("written")):
+        noted = self._noted()
+        for name in set(noted["older"]) - set(noted["written"]):
             with contextlib.suppress(OSError):
                 is_copied = self._copy(name).exists()
                 if (

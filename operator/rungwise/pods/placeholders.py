@@ -73,9 +73,13 @@ def _typed(value: JsonValue, as_float: bool, deeply: bool) -> JsonValue:
     return value
 
 
+def _texts(spec: TuningSpec) -> list[str]:
+    return [text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each)]
+
+
 def undelivered(spec: TuningSpec) -> list[str]:
     """The tuned parameters that no placeholder passes on, so that the script must ask for them itself."""
-    texts = [text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each)]
+    texts = _texts(spec)
     used = {(found[1], found[2]) for text in texts for found in _PLACEHOLDER.finditer(text) if found[1]}
     passed = {name for group, name in used if group not in ("trial", "data")}
     if "*" in passed or ("trial", "paramsFile") in used or any("RUNGWISE_PARAMS" in text for text in texts):
@@ -92,7 +96,7 @@ def undelivered(spec: TuningSpec) -> list[str]:
 
 def check_data(spec: TuningSpec, coming: Iterable[str] = ()) -> None:
     known = {*spec.data, *coming}
-    texts = (text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each))
+    texts = _texts(spec)
     for found in (found for text in texts for found in _PLACEHOLDER.finditer(text) if found[1] == "data"):
         if found[2] not in known:
             hint = did_you_mean(found[2], known) or f" Add `--data {found[2]}=PATH`, or a path to spec.data."
@@ -100,7 +104,7 @@ def check_data(spec: TuningSpec, coming: Iterable[str] = ()) -> None:
 
 
 def passes_parameters(spec: TuningSpec) -> bool:
-    texts = (text for _, each in template.containers(template.pod_spec(spec)) for _, text, _ in template.texts(each))
+    texts = _texts(spec)
     return any(found[1] not in (None, "trial", "data") for text in texts for found in _PLACEHOLDER.finditer(text))
 
 

@@ -45,6 +45,17 @@ def is_name(text: str) -> bool:
     return len(text) <= 253 and bool(_NAME.fullmatch(text))
 
 
+def as_name(text: str, length: int = 50) -> str:
+    """Returns what of the text may be in a Tuning's name, which can be nothing."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
+
+
+def type_of(values: list[Any]) -> Manifest:
+    """Returns the `type` that gives a trial these values as they are, although Kubernetes stores 1.0 as 1."""
+    kinds = set(map(type, values))
+    return {"type": "mixed" if int in kinds else "float"} if float in kinds else {}
+
+
 def default_claim(name: str) -> str:
     """A claim whose name begins like this one is made when it is missing."""
     return OWN_CLAIMS + names.label_value(name)

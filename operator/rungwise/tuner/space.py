@@ -12,7 +12,7 @@ from typing import Any
 
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError, did_you_mean
-from rungwise.sdk import bundled
+from rungwise.sdk import bundled, manifests
 
 Keys = tuple[str, ...]
 When = str | Mapping[str, Any] | None
@@ -138,10 +138,7 @@ class SearchSpace:
             raise SpecError(path, "a range cannot lie within a choice. Make it a parameter of its own, with when=.")
         self.choices[name] = _labelled(options)
         labels = [label for label, _ in self.choices[name]]
-        # Kubernetes stores 1.0 as 1, so the type is said.
-        kinds = {type(each) for each in labels} & {int, float}
-        typed = {"type": "mixed" if int in kinds else "float"} if float in kinds else {}
-        return ({"choice": labels} if is_choice else {"value": labels[0]}) | typed
+        return ({"choice": labels} if is_choice else {"value": labels[0]}) | manifests.type_of(labels)
 
     def _condition(self, keys: Keys, when: When) -> str:
         """A name is looked up beside the parameter first, and then further out."""

@@ -183,7 +183,7 @@ def _top_level(names: list[str], space: SearchSpace) -> list[str]:
 
 def _new_name(function: object, store: Store) -> str:
     """No other call gets the same, even at the same moment."""
-    stem = re.sub(r"[^a-z0-9]+", "-", getattr(function, "__name__", "").lower())[:40].strip("-") or "function"
+    stem = manifests.as_name(getattr(function, "__name__", ""), 40) or "function"
     if not isinstance(store, Local):
         return f"{stem}-{secrets.token_hex(3)}"
     store.folder.mkdir(parents=True, exist_ok=True)
