@@ -104,3 +104,4 @@ bench-search: venv-bench ## The search benchmarks alone, on the learning curves 
 	$(if $(CURVES),,$(error set CURVES to a folder of learning curves))
 	@$(BIN)/python -m benchmarks.search '$(CURVES)'
 	@$(BIN)/python -m benchmarks.search.functions --curves '$(CURVES)'
+	@$(BIN)/python -m benchmarks.search.warm '$(CURVES)'

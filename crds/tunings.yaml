@@ -258,17 +258,17 @@ spec:
               search:
                 properties:
                   algorithm:
-                    description: 'How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation. Default:
-                      tpe.'
                     enum:
-                    - tpe
                     - auto
+                    - tpe
                     - gp
                     - cmaes
                     - random
                     - sobol
                     - grid
                     type: string
+                    description: 'How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation. Default:
+                      auto.'
                   seed:
                     maximum: 9007199254740992
                     minimum: 0
@@ -660,6 +660,7 @@ spec:
                 properties:
                   tunings:
                     description: Earlier Tunings in this namespace, with the same objective, whose results inform the search.
+                      "*" stands for the latest ones that fit.
                     items:
                       maxLength: 253
                       minLength: 1
@@ -791,6 +792,9 @@ spec:
               scheduler:
                 type: string
                 description: The scheduler in force. It is fixed when the search starts, so no upgrade changes it.
+              sampler:
+                type: string
+                description: The search algorithm in force. No upgrade changes it either.
               rungs:
                 description: Each rung of the scheduler.
                 items:
@@ -1018,12 +1022,18 @@ spec:
                     results:
                       description: How many of its results the sampler learns from.
                       type: integer
+                    revision:
+                      type: string
+                      description: Set for an earlier revision of this Tuning.
+                    trust:
+                      type: number
+                      description: How well it predicts the results so far, from 0 to 1. At 0.2 or less it chooses no trial.
                   required:
                   - tuning
                   - results
                   type: object
                 type: array
-                description: What spec.warmStart took over.
+                description: The earlier searches that the sampler learns from.
               archive:
                 properties:
                   url:

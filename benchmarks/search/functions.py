@@ -9,9 +9,9 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from itertools import product
@@ -41,6 +41,8 @@ class Problem:
     regret: Callable[[Point], float]
     noise: float = 0
     """A search sees the regret with this much noise, and is judged by the point that looked best."""
+    earlier: Sequence[Callable[[Point], float]] = ()
+    """The losses of earlier searches, each of 60 random points."""
 
 
 def _floats(count: int, low: float = 0, high: float = 1) -> list[Point]:
@@ -88,6 +90,17 @@ def bowl(kind: str, size: int, seed: int) -> Problem:
     return Problem(parameters, regret, noise=0.1 * (kind == "noisy"))
 
 
+def family(kind: str, function: int, size: int, seed: int) -> Problem:
+    """A BBOB function after three related or misleading searches: shifted and rescaled, or upside down as well."""
+    problem, rng, sign = bbob(function, size, seed), Random(seed), 1 if kind == "related" else -1
+
+    def relative(scale: float, shifts: Point) -> Callable[[Point], float]:
+        return lambda point: sign * scale * problem.regret({name: point[name] + shifts[name] for name in point})
+
+    shifts = ({f"x{axis}": rng.gauss(0, 0.5) for axis in range(size)} for _ in range(3))
+    return replace(problem, earlier=[relative(10 ** rng.uniform(-2, 2), each) for each in shifts])
+
+
 def final_values(folder: str, number: int, _seed: int) -> Problem:
     table = _tables(folder)[number]
     regrets, used = table.regrets(), np.zeros(len(table.losses), dtype=bool)
@@ -121,6 +134,10 @@ def _ours(algorithm: str, problem: Problem, trials: int, workers: int, seed: int
     }
     spec = TuningSpec.model_validate({"objective": {"metric": "loss", "mode": "min"}, "template": {}, **fields})
     search = Search(spec, Space(spec), seed)
+    for source, loss in enumerate(problem.earlier):
+        draws = Search(spec, Space(spec), 1000 * seed + source, algorithm="random")
+        points = filter(None, map(draws.suggest, range(60)))
+        search.learn_from(source, [TrialResult(each, "completed", loss=loss(each)) for each in points])
 
     def ask(number: int) -> Any:
         if (point := search.suggest(number)) is not None:
@@ -186,7 +203,7 @@ def run(method: str, case: tuple[Any, ...], trials: int, workers: int, folder: P
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search.functions", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["bbob", "others", "edge", "near"])
+    parser.add_argument("parts", nargs="*", default=["bbob", "others", "edge", "near", "earlier"])
     parser.add_argument("--curves", help="a folder of tables, whose final values are searched under `others`")
     parser.add_argument("--trials", type=int, nargs="+", default=[25, 60, 300])
     parser.add_argument("--sizes", type=int, nargs="+", default=[2, 5, 10])
@@ -247,6 +264,12 @@ def main() -> None:
                 regret(ours, list(product(["bowl"], [each], [2, 5], many)), trials, 1) for each in (kind, "plain")
             )
             print(f"| `near` is {kind} | {trials} | 1 | {told / plain:.2f} | no `near` |", flush=True)
+        for kind, trials in product(("related", "misleading"), (15, 60)) if "earlier" in options.parts else ():
+            warm, cold = (
+                regret(ours, list(product(*first, options.functions, [2, 5], seeds)), trials, 1)
+                for first in ([["family"], [kind]], [["bbob"]])
+            )
+            print(f"| Earlier searches are {kind} | {trials} | 1 | {warm / cold:.2f} | none |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, cast
 
 from benchmarks.search.replay import Job, Setting
@@ -13,6 +14,7 @@ from rungwise.lifecycle import learning, moves, transitions
 from rungwise.lifecycle.attempt import Placement
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.verdicts import apply_reports
+from rungwise.results.record import TrialResult
 from rungwise.search import Search, Space
 
 EPOCH = 1e9  # A time of 0 would read as none.
@@ -40,9 +42,13 @@ def tuning_for(table: Table, setting: Setting, **fields: Any) -> Tuning:
 
 
 class Rungwise:
-    def __init__(self, tuning: Tuning, seed: int, saves_checkpoints: bool = False) -> None:
+    def __init__(
+        self, tuning: Tuning, seed: int, saves_checkpoints: bool = False, earlier: Sequence[Sequence[TrialResult]] = ()
+    ) -> None:
         self.state = TuningState(tuning)
         self._search = Search(tuning.spec, Space(tuning.spec), seed, learning.rung_steps(self.state))
+        for source, results in enumerate(earlier):
+            self._search.learn_from(source, results)
         self._saves_checkpoints = saves_checkpoints
         self._unsent: dict[int, list[Report]] = defaultdict(list)
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from rungwise.api import hashes
 from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
-from rungwise.api.spec import TuningSpec
+from rungwise.api.spec import DEFAULT_SAMPLER, TuningSpec
 from rungwise.api.trial import Trial, TrialStatus
 from rungwise.api.tuning import Finalist, Tuning, TuningStatus
 from rungwise.search import Space
@@ -93,6 +93,13 @@ def has_run_this_template(spec: TuningSpec, trials: Iterable[Trial]) -> bool:
 
 
 # What 0.2.0 did not store.
+
+
+def sampler_in_force(tuning: Tuning) -> str:
+    """Returns the sampler that the search began with. Until 0.2.0 the default was tpe."""
+    status = tuning.status
+    began_with_tpe = status.sampler == "tpe" or (status.sampler is None and status.search_hash is not None)
+    return tuning.spec.search.algorithm or ("tpe" if began_with_tpe else DEFAULT_SAMPLER)
 
 
 def finalists(status: TuningStatus) -> list[Finalist]:

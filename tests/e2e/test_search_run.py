@@ -126,14 +126,18 @@ def test_parameters_arrive_as_documented(ns):
     assert (adam["RUNGWISE_DECISION_STEPS"], adam["shm"]) == ("3,9,27", 100 << 20)
 
 
-def test_warm_start_says_what_it_could_not_use(ns):
+def test_warm_start_finds_what_fits_and_says_what_it_could_not_use(ns):
     quick = script("trial.report(loss=trial.params()['x'])")
     ns.apply(tuning("earlier", quick))
     wait_succeeded(ns, "earlier")
-    ns.apply(tuning("later", quick, warmStart={"tunings": ["earlier", "missing"]}))
-    assert wait_succeeded(ns, "later")["warnings"] == [
-        "warmStart: there is no earlier Tuning 'missing' in this namespace."
+    ns.apply(tuning("later", quick, warmStart={"tunings": ["*", "missing"]}, search={}))
+    status = wait_succeeded(ns, "later")
+    assert status["warnings"] == ["warmStart: there is no earlier Tuning 'missing' in this namespace."]
+    assert [(each["tuning"], "trust" in each) for each in status["warmStart"]] == [
+        ("missing", False),
+        ("earlier", True),
     ]
+    assert status["sampler"] == "auto"
 
 
 def test_a_sidecar_that_never_exits_keeps_no_trial_alive(ns):

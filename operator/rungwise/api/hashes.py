@@ -14,6 +14,8 @@ def digest(value: object, length: int = 10) -> str:
 
 def _hash_of(spec: TuningSpec, fields: set[str]) -> str:
     # Without defaults, so that a release that adds a field leaves stored hashes valid.
+    if spec.search.algorithm == "tpe":  # It was the default when the first hashes were stored.
+        spec = spec.model_copy(update={"search": spec.search.model_copy(update={"algorithm": None})})
     return digest(spec.model_dump(mode="json", by_alias=True, include=fields, exclude_defaults=True))
 
 

@@ -192,9 +192,13 @@ class Parameter(UserModel):
         return any(isinstance(option, builtins.float) and not option.is_integer() for option in self.choice or ())
 
 
+DEFAULT_SAMPLER = "auto"
+MAX_WARM_STARTS = 16
+
+
 class SearchSpec(UserModel):
-    algorithm: Literal["tpe", "auto", "gp", "cmaes", "random", "sobol", "grid"] = "tpe"
-    """How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation."""
+    algorithm: Literal["auto", "tpe", "gp", "cmaes", "random", "sobol", "grid"] | None = None
+    """How the next parameters are chosen. auto, tpe and gp are Bayesian optimisation. Default: auto."""
     seed: int | None = Field(default=None, ge=0, le=2**53)
     """Repeats a search. Default: drawn from the Tuning's UID."""
 
@@ -334,8 +338,9 @@ class Requirements(UserModel):
 
 
 class WarmStart(UserModel):
-    tunings: list[ObjectName] = Field(min_length=1, max_length=16)
-    """Earlier Tunings in this namespace, with the same objective, whose results inform the search."""
+    tunings: list[ObjectName] = Field(min_length=1, max_length=MAX_WARM_STARTS)
+    """Earlier Tunings in this namespace, with the same objective, whose results inform the search. "*" stands for the
+    latest ones that fit."""
 
 
 class PodReuse(UserModel):

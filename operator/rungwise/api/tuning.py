@@ -208,6 +208,10 @@ class WarmStartSource(Model):
     """An earlier Tuning."""
     results: int
     """How many of its results the sampler learns from."""
+    revision: str | None = None
+    """Set for an earlier revision of this Tuning."""
+    trust: float | None = None
+    """How well it predicts the results so far, from 0 to 1. At 0.2 or less it chooses no trial."""
 
 
 class ArchiveStatus(Model):
@@ -234,6 +238,8 @@ class TuningStatus(Model):
     """Trials by phase."""
     scheduler: str | None = None
     """The scheduler in force. It is fixed when the search starts, so no upgrade changes it."""
+    sampler: str | None = None
+    """The search algorithm in force. No upgrade changes it either."""
     rungs: list[RungSummary] = []
     """Each rung of the scheduler."""
     best: Best | None = None
@@ -255,7 +261,7 @@ class TuningStatus(Model):
     budget: BudgetStatus | None = None
     """The budget and its use."""
     warm_start: list[WarmStartSource] | None = None
-    """What spec.warmStart took over."""
+    """The earlier searches that the sampler learns from."""
     archive: ArchiveStatus | None = None
     """Where its whole logs and reports are kept."""
     warnings: list[str] = []

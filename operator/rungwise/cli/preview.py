@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rungwise.api.base import Manifest, show, whole
+from rungwise.api.spec import DEFAULT_SAMPLER
 from rungwise.lifecycle import budget
 from rungwise.pods.build import Site
 from rungwise.pods.placeholders import typed_params
@@ -49,8 +50,8 @@ class Preview:
             *self._rung_lines(),
             *(f"Advice: {advice}" for advice in self.advice),
             *(f"Warning: {warning}" for warning in self.warnings),
-            f"{self.checked.tuning.name} is valid: {spec.search.algorithm} search for the {spec.objective.mode} of "
-            f"{spec.objective.metric}, {trials}, {spec.parallelism} at a time.",
+            f"{self.checked.tuning.name} is valid: {spec.search.algorithm or DEFAULT_SAMPLER} search for the "
+            f"{spec.objective.mode} of {spec.objective.metric}, {trials}, {spec.parallelism} at a time.",
         ]
 
     def _rung_lines(self) -> list[str]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from heapq import nlargest
 
 from rungwise.api import TUNING_LABEL
 from rungwise.api.base import Manifest
@@ -21,6 +22,7 @@ from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.controller.report_handler import Superseded, write_size
 from rungwise.controller.tenants import Tenants
 from rungwise.controller.tuning_reconciler import TuningReconciler
+from rungwise.lifecycle import warm_start
 from rungwise.lifecycle.names import label_value
 from rungwise.lifecycle.state import TuningState
 from rungwise.lifecycle.timeouts import progress_timeout
@@ -63,6 +65,7 @@ class Controller:
         self.reconcilers: dict[str, TuningReconciler] = {}
         self.finished_tunings: dict[str, FinishedTuning] = {}
         self._uid_by_label: dict[tuple[str, str], str] = {}
+        self._created: dict[str, tuple[str, str]] = {}
         self._deleted_tunings = Tombstones()
         self.old_tunings = asyncio.Lock()
         self.started = False
@@ -194,6 +197,13 @@ class Controller:
             raise Superseded
         return order
 
+    def latest_tunings(self, namespace: str, but: str) -> Iterator[Manifest]:
+        """Yields the Tunings of a namespace, the newest first, except the one with that UID."""
+        uids = (uid for (where, _), uid in self._uid_by_label.items() if where == namespace and uid != but)
+        for uid in nlargest(warm_start.MOST_LOOKED_AT, uids, key=self._created.__getitem__):
+            awake = self.reconcilers.get(uid)
+            yield awake.cache.manifest if awake else self.finished_tunings[uid].manifest
+
     async def find_state(self, namespace: str, name: str) -> TuningState | None:
         """Another Tuning's results. Those of a finished one are read for the occasion."""
         uid = self._uid_by_label.get((namespace, label_value(name)))
@@ -229,7 +239,7 @@ class Controller:
                 self._drop(namesake)
             if not self._unload(manifest, 0):
                 self._take_up(manifest)
-            self._uid_by_label[key] = uid
+            self._uid_by_label[key], self._created[uid] = uid, (metadata.get("creationTimestamp") or "", key[1])
 
     def _unload(self, manifest: Manifest, reports_taken: int) -> bool:
         if not (self._site.is_cluster and may_unload(manifest)):
@@ -262,7 +272,7 @@ class Controller:
                 awake.close(is_deleted=True)
             else:
                 self.finished_tunings.pop(uid).close()
-            del self._uid_by_label[known.namespace, label_value(known.name)]
+            del self._uid_by_label[known.namespace, label_value(known.name)], self._created[uid]
 
     def _known_tuning(self, uid: str) -> Known:
         awake = self.reconcilers.get(uid)

@@ -1,11 +1,12 @@
 """Accepts each new generation of the spec, and fills free slots."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rungwise import migrations
+from rungwise.api.base import Manifest
 from rungwise.api.errors import SpecError
 from rungwise.api.reasons import NEEDS_AN_EDIT, Reason
 from rungwise.api.tuning import Tuning, WarmStartSource
@@ -13,7 +14,7 @@ from rungwise.backend import ApiError
 from rungwise.controller.cache import Cache
 from rungwise.controller.tenants import CpuShare
 from rungwise.controller.writer import Writer
-from rungwise.lifecycle import learning, moves, warnings
+from rungwise.lifecycle import learning, moves, warm_start, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.confirm import Repeat
 from rungwise.lifecycle.moves import Move, NewTrial
@@ -23,11 +24,19 @@ from rungwise.pods.placeholders import check_data
 from rungwise.results.record import Role, TrialResult
 from rungwise.schedulers.base import Clone, Start
 from rungwise.search import Params, Search, Space
+from rungwise.search.samplers import LEARNERS
 from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+
+
+class Neighbours(NamedTuple):
+    """The other Tunings of a namespace."""
+
+    latest: Callable[[], Iterator[Manifest]]
+    state_of: Callable[[str], Awaitable[TuningState | None]]
 
 
 class Planner:
@@ -36,10 +45,10 @@ class Planner:
         cache: Cache,
         writer: Writer,
         cpu: CpuShare,
-        find_state: Callable[[str], Awaitable[TuningState | None]],
+        neighbours: Neighbours,
         publish: Callable[[], Awaitable[object]],
     ) -> None:
-        self._cache, self._writer, self._find_state, self._publish = cache, writer, find_state, publish
+        self._cache, self._writer, self._neighbours, self._publish = cache, writer, neighbours, publish
         self._cpu = cpu
         self._generation: int | None = None
         self._space: Space | None = None
@@ -47,6 +56,8 @@ class Planner:
         self._unobserved: set[int] = set()
         self._search_is_stale = False
         self._warm_start_notes: list[str] = []
+        self._sources: list[WarmStartSource] = []
+        self.advice: list[str] = []
         self.refusal: Blocker | None = None
         """What refused the latest Trial, such as a quota on their number."""
 
@@ -173,29 +184,39 @@ class Planner:
         rows = filter(None, map(state.table.rows.get, sorted(self._unobserved)))
         news = {row.index - state.first_index: row for row in rows if row.role is Role.SEARCH}
         self._unobserved.clear()
-        return await self._cpu.in_thread(partial(_observe_and, work, self._search, news))
+        found, trust = await self._cpu.in_thread(partial(_observe_and, work, self._search, news))
+        trusts = (trust.get((each.tuning, each.revision)) for each in self._sources)
+        state.note_warm_start(
+            [
+                source.model_copy(update={"trust": None if trust is None else round(trust, 2)})
+                for source, trust in zip(self._sources, trusts, strict=True)
+            ]
+        )
+        return found
 
     async def _warm_search(self, space: Space) -> Search:
-        """Returns a new Search that knows the results of the Tunings in warmStart."""
-        state, spec = self._cache.state, self._cache.state.spec
-        search, sources, notes = Search(spec, space, state.seed, learning.rung_steps(state)), [], []
+        """Returns a new Search that knows the earlier searches."""
+        state, spec, own_name = self._cache.state, self._cache.state.spec, self._cache.name
+        search, sources, notes = Search(spec, space, state.seed, learning.rung_steps(state), state.sampler), [], []
         search.skip_initial_points(learning.points_of_deleted_trials(state, space))
-        own = learning.results_before_restart(state)
-        search.try_first(learning.best_points(state, own))
-        news = {-place: each for place, each in enumerate(own, 1)}
-        await self._cpu.in_thread(partial(_observe_and, partial(_count_used, news), search, news))
-        told = len(own)
-        for name in spec.warm_start.tunings if spec.warm_start else ():
-            earlier = None if name == self._cache.name else await self._find_state(name)
-            found, problem = learning.earlier_results(spec, name, earlier)
-            news = {-told - place: each for place, each in enumerate(found, 1)}
-            used = await self._cpu.in_thread(partial(_observe_and, partial(_count_used, news), search, news))
+        revisions = warm_start.earlier_revisions(state)
+        search.try_first(warm_start.best_points(state, revisions))
+        for revision, found in revisions.items() if state.sampler in LEARNERS else ():
+            used = await self._cpu.in_thread(partial(search.learn_from, (own_name, revision), found))
+            sources.append(WarmStartSource(tuning=own_name, revision=revision, results=used))
+        names = warm_start.names(spec, self._neighbours.latest())
+        for name in names:
+            earlier = None if name == own_name else await self._neighbours.state_of(name)
+            found, problem = warm_start.results_of(state, name, earlier)
+            used = await self._cpu.in_thread(partial(search.learn_from, (name, None), found))
             if problem or not used:
-                notes.append(f"warmStart: {problem or f'{name!r} has no result for these parameters and ranges'}.")
+                notes.append(f"warmStart: {problem or f'{name!r} has no result for these parameters'}.")
             sources.append(WarmStartSource(tuning=name, results=used))
-            told += len(found)
-        state.note_warm_start(sources)
-        self._warm_start_notes = notes
+        self._sources, self._warm_start_notes = sources, notes
+        if spec.warm_start and not names:
+            self.advice = ["warmStart found no earlier Tuning with this objective and these parameters."]
+        else:
+            self.advice = list(filter(None, [warm_start.advice(spec, state.sampler, self._neighbours.latest())]))
         return search
 
     def free_sampler(self) -> None:
@@ -205,11 +226,9 @@ class Planner:
             self._search = None
 
 
-def _observe_and(work: Callable[[Search], T], search: Search, news: dict[int, TrialResult]) -> T:
+def _observe_and(
+    work: Callable[[Search], T], search: Search, news: dict[int, TrialResult]
+) -> tuple[T, dict[Hashable, float]]:
     for observed, result in news.items():
         search.observe(observed, result)
-    return work(search)
-
-
-def _count_used(numbers: Iterable[int], search: Search) -> int:
-    return sum(map(search.learns_from, numbers))
+    return work(search), search.trust()

@@ -6,7 +6,7 @@ Jobs look only at state, never at what woke them. They run side by side, so a pr
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from functools import partial
 from typing import Protocol
 
@@ -20,7 +20,7 @@ from rungwise.controller.cache import Cache
 from rungwise.controller.checkpoint_cleanup import CheckpointCleanup
 from rungwise.controller.events import Events
 from rungwise.controller.loader import Loader
-from rungwise.controller.planner import Planner
+from rungwise.controller.planner import Neighbours, Planner
 from rungwise.controller.publisher import LOOK_SECONDS, Publisher
 from rungwise.controller.queue import Job, WorkQueue, soonest
 from rungwise.controller.recorder import NewRecorder
@@ -60,6 +60,7 @@ class Host(Protocol):
     new_recorder: NewRecorder
 
     def observe(self, manifest: Manifest) -> None: ...
+    def latest_tunings(self, namespace: str, but: str) -> Iterator[Manifest]: ...
     async def find_state(self, namespace: str, name: str) -> TuningState | None: ...
     def unload(self, reconciler: "TuningReconciler") -> None: ...
 
@@ -77,8 +78,10 @@ class TuningReconciler:
         self._runtimes = {kind: kind(cache, writer, self) for kind in RUNTIMES}
         self._events = Events(cache, backend)
         self._publisher = Publisher(cache, writer, self._events, tenant.write_limit, self._summarize)
-        find_state = partial(host.find_state, cache.namespace)
-        self._planner = Planner(cache, writer, tenant.sampling, find_state, self._publisher.publish)
+        neighbours = Neighbours(
+            partial(host.latest_tunings, cache.namespace, cache.uid), partial(host.find_state, cache.namespace)
+        )
+        self._planner = Planner(cache, writer, tenant.sampling, neighbours, self._publisher.publish)
         self._trials = TrialReconciler(
             cache, writer, self.report_handler, tenant.logs, self.runtime, self, self._listening_since
         )
@@ -190,7 +193,11 @@ class TuningReconciler:
             or self._cleanup.is_busy
             or any(not state_machine.is_kept(state, *leftover) for leftover in self.runtime().leftovers())
         )
-        advice = [*(spec_advice(state.spec) if self.cache.site.is_cluster else ()), *reuse_advice(state)]
+        advice = [
+            *(spec_advice(state.spec) if self.cache.site.is_cluster else ()),
+            *reuse_advice(state),
+            *self._planner.advice,
+        ]
         notes = [
             *self._planner.notes,
             *filter(None, [self._cleanup.trouble, self._trials.trouble, self._loader.obstacle]),

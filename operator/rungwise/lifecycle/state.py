@@ -77,6 +77,7 @@ class TuningState:
             self.revisions.accept(self.first_index)
         self.initial_points_run = stored.initial_points_run or []
         self.exhausted = self._ended_exhausted()
+        self.sampler = migrations.sampler_in_force(tuning.model_copy(update={"spec": spec}))
         try:
             self.scheduler = make_scheduler(spec, None if starts_over else migrations.scheduler_in_force(tuning))
         except SpecError as error:

@@ -7,7 +7,7 @@ from typing import Literal
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, CAPACITY_BLOCKERS, NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Condition, OutcomeCount, RungSummary, Tally, TrialCounts, TuningStatus
-from rungwise.lifecycle import ambiguity, budget, learning, warnings
+from rungwise.lifecycle import ambiguity, budget, learning, warm_start, warnings
 from rungwise.lifecycle.attempt import Blocker
 from rungwise.lifecycle.endings import (
     Ending,
@@ -61,6 +61,7 @@ def summarize(
         message=bounds.head(current.message),
         conditions=_conditions(state, current, now),
         scheduler=stored.scheduler if state.problem else state.scheduler.name,
+        sampler=state.sampler,
         warnings=_warnings(state, current, notes),
         advice=_bounded([*advice, *warnings.advice(state)]),
         accepted_spec=state.accepted_spec,
@@ -183,7 +184,7 @@ def _phase(state: TuningState, now: float, tidying: bool, blocker: Blocker | Non
         summary += f" Confirming the best: {done} of {state.confirm.started + state.confirm.due()} repeats finished."
     if state.spec.budget:
         summary += f" The budget is {state.ledger.spent(now) / state.spec.budget.total:.0%} spent."
-    summary = " ".join([summary, *warnings.warm_start_summary(state.warm_start)])
+    summary = " ".join([summary, *warm_start.summary(state.warm_start)])
     if blocked := blocked_trials(state):
         # Between two trials of a run that capacity only slows, nothing runs for a moment, but one is starting.
         if blocked[0].reason not in CAPACITY_BLOCKERS or len(blocked) == len(state.slots.active):
@@ -220,7 +221,7 @@ def _natural_ending(state: TuningState, now: float) -> Ending | None:
         target.message if target else f"Best of {started} trials: {winner.trial}, with {metric} {show(winner.value)}."
     )
     verdict = significance.verdict(metric, state.confirm.finalists()) if winner.runs else None
-    message = " ".join([message, *filter(None, [verdict]), *warnings.warm_start_summary(state.warm_start)])
+    message = " ".join([message, *filter(None, [verdict]), *warm_start.summary(state.warm_start)])
     if target:
         return Ending(target.phase, target.reason, message)
     if limit and (lacks_budget or state.confirm.due()):

@@ -1,12 +1,12 @@
 """A Tuning's warnings about its result, and apart from those, advice. A healthy run has no warning."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 from rungwise.api.base import show
 from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
-from rungwise.api.tuning import Best, WarmStartSource
+from rungwise.api.tuning import Best
 from rungwise.api.values import brief
 from rungwise.api.warnings import ADVICE
 from rungwise.lifecycle import ambiguity, learning
@@ -79,11 +79,6 @@ def advice(state: TuningState) -> Iterator[str]:
     leaders = islice(state.table.leaderboard, edges.leaders_to_look_at(len(state.table.leaderboard)))
     yield from edges.crowded_edges(state.spec.parameters, [state.trials[index].spec.params for index in leaders])
     yield from _of_trials(state, as_advice=True)
-
-
-def warm_start_summary(sources: Sequence[WarmStartSource] | None) -> Iterator[str]:
-    if used := [f"{each.results} results from {each.tuning}" for each in sources or () if each.results]:
-        yield f"warmStart took over {', '.join(used)}."
 
 
 def unrun_points(state: TuningState, space: Space) -> Iterator[str]:

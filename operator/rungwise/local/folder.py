@@ -5,7 +5,9 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from heapq import nlargest
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -71,6 +73,16 @@ class Folder:
 
     def tuning(self) -> Manifest | None:
         return self.read(Kind.TUNING, self.name)
+
+    def latest_neighbours(self, most: int) -> Iterator[Manifest]:
+        """Yields the other Tunings of its folder that can be read, the last to have changed first."""
+        files = []
+        for file in self.path.parent.glob("*/tuning.json"):
+            with suppress(OSError):
+                files += [(file.stat().st_mtime, file.parent.name)] * (file.parent != self.path)
+        for _, name in nlargest(most, files):
+            with suppress(OSError):
+                yield from filter(None, [Folder(self.path.parent, name).tuning()])
 
     def trials(self) -> list[Manifest]:
         return [self._load(file, Kind.TRIAL)[0] for file in self._trial_files()]

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from functools import partial
+from itertools import islice
 from typing import IO
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from rungwise.api.reasons import TuningPhase
 from rungwise.backend import Kind
 from rungwise.controller.controller import Controller
 from rungwise.controller.rate_limits import WriteLimit
+from rungwise.lifecycle import warm_start
 from rungwise.local.backend import LocalBackend
 from rungwise.local.disk import Disk, is_full_disk
 from rungwise.local.folder import Folder
@@ -26,6 +28,7 @@ from rungwise.local.report_file import FolderRecorder
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
 from rungwise.server.intake import Intake
+from rungwise.validation.stored import read_tuning
 
 _TICK_SECONDS = 0.05
 _SUSPEND_SECONDS = 10
@@ -123,11 +126,14 @@ class Runner:
         own = self._folder
         tuning = own.tuning()
         assert tuning is not None
-        earlier = set(tuning["spec"].get("warmStart", {}).get("tunings", ())) - {own.name}
-        neighbours = [Folder(own.path.parent, path.name) for path in own.path.parent.iterdir() if path.name in earlier]
-        for folder in (*neighbours, own):
+        spec, latest = read_tuning(tuning)[0].spec, list(own.latest_neighbours(warm_start.MOST_LOOKED_AT))
+        used = set(warm_start.names(spec, latest)) - {own.name}
+        names = used | set(islice(warm_start.fitting(spec, latest), 1))  # That one is for the advice.
+        for folder in (Folder(own.path.parent, path.name) for path in own.path.parent.iterdir() if path.name in names):
             if manifest := folder.tuning():
-                folder.trials()  # A damaged file ends the run here, with its name.
+                if folder.name in used:
+                    folder.trials()  # A damaged file ends the run here, with its name.
                 controller.observe(manifest)
-                if folder is not own:  # Its results are read, but nothing of it runs.
-                    controller.reconcilers[manifest["metadata"]["uid"]].close()
+                controller.reconcilers[manifest["metadata"]["uid"]].close()  # Nothing of it runs.
+        own.trials()
+        controller.observe(tuning)

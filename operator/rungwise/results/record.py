@@ -110,6 +110,12 @@ class TrialResult:
         return self.loss if self.state == "completed" else None
 
     @property
+    def teaches(self) -> bool:
+        """True if it says something of its point."""
+        has_a_loss = bool(self.rung_losses) or self.final_loss is not None
+        return has_a_loss or self.state == "infeasible" or self.assessment.is_broken
+
+    @property
     def closes_off_its_curve(self) -> bool:
         """True if its closing result is another number than its curve would have given."""
         if not self.is_closing or self.loss is None:

@@ -12,8 +12,8 @@ from rungwise.schedulers.asha import Asha
 from rungwise.schedulers.base import Capacity, GoBack, Move, Points
 from rungwise.search.forecast import Forecast, ForecastSettings, RungSteps, Stopped
 
-ENOUGH_TRIALS = 10
-"""With fewer at the first regular rung, ASHA's rule decides."""
+ENOUGH_TRIALS, ENOUGH_WHEN_WARM = 10, 4
+"""With fewer at the first regular rung, ASHA's rule decides. The second holds if an earlier search knows the rungs."""
 EARLY_RUNG_AFTER = 1 / 3
 """The share of the search in which nobody is stopped at the early rung, so that slow starters can show themselves."""
 TREND, TREND_SINCE = 0.5, 0.6
@@ -41,7 +41,7 @@ class ForecastScheduler(Asha):
 
     def is_up_to_date(self, table: Table) -> bool:
         """False while something that the forecast has yet to learn from could change the next move."""
-        return self._version == table.version or not self._has_enough_trials(table)
+        return self._version == table.version or self._entrants(table) < ENOUGH_WHEN_WARM
 
     def settings(self, share_done: float, start_in_steps: float) -> ForecastSettings:
         return ForecastSettings(start_in_steps, len(self._early_rungs) if share_done < EARLY_RUNG_AFTER else 0)
@@ -50,13 +50,14 @@ class ForecastScheduler(Asha):
         """Takes the Forecast of that version of the table, whose trial 0 has this index."""
         self._forecast, self._first_index, self._version = forecast, first_index, version
 
-    def _has_enough_trials(self, table: Table) -> bool:
+    def _entrants(self, table: Table) -> int:
         regular = self.rung_steps.rungs[len(self._early_rungs) :]
-        return bool(regular) and len(table.rungs[0, regular[0]].losses) >= ENOUGH_TRIALS
+        return len(table.rungs[0, regular[0]].losses) if regular else 0
 
     def _current_forecast(self, table: Table) -> Forecast | None:
         """After Trials have been deleted, there may be too few for one."""
-        return self._forecast if self._has_enough_trials(table) else None
+        enough = ENOUGH_WHEN_WARM if self._forecast and self._forecast.knows_the_rungs else ENOUGH_TRIALS
+        return self._forecast if self._entrants(table) >= enough else None
 
     def judge(self, table: Table, index: int, rung: RungKey, curve: Points, secondary: Metrics) -> RungResult:
         result, forecast = super().judge(table, index, rung, curve, secondary), self._current_forecast(table)

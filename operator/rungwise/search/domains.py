@@ -34,6 +34,10 @@ class Domain(ABC):
     def to_unit(self, value: JsonValue, beyond: bool = False) -> float | None:
         """None if the value lies outside the domain. With `beyond`, a number outside a range is at its nearer end."""
 
+    def position(self, value: JsonValue) -> float | None:
+        """Like `to_unit`, but a number outside a range lies outside 0 to 1."""
+        return self.to_unit(value)
+
     @abstractmethod
     def member(self, value: JsonValue) -> JsonValue:
         """The domain's own form of a value. Raises ValueError, saying why, if it has none."""
@@ -93,8 +97,14 @@ class Range(Domain):
             return None
         if not self.low <= value <= self.high:
             return float(value > self.high) if beyond else None
+        return self.position(value)
+
+    def position(self, value: JsonValue) -> float | None:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return None
+        number = (math.log(value) if value > 0 else -math.inf) if self.log else value
         width = self._end - self._start
-        return ((math.log(value) if self.log else value) - self._start) / width if width else 0.5
+        return min(max((number - self._start) / width, -1), 2) if width else 0.5
 
     def takes(self, value: JsonValue) -> bool:
         """Whether a value is of its type, inside the bounds or not."""

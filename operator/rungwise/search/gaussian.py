@@ -33,9 +33,10 @@ def embed(cube: Cube, points: Array) -> tuple[Array, Indexes]:
     return np.hstack(columns) * math.sqrt(6 / cube.size) / LENGTH, np.array(owners)
 
 
-def distances(coordinates: Array) -> Array:
-    norms = (coordinates**2).sum(axis=1)
-    found: Array = np.sqrt(np.maximum(norms[:, None] + norms - 2 * coordinates @ coordinates.T, 0))
+def distances(coordinates: Array, others: Array | None = None) -> Array:
+    others = coordinates if others is None else others
+    squares = (coordinates**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * coordinates @ others.T
+    found: Array = np.sqrt(np.maximum(squares, 0))
     return found
 
 

@@ -13,6 +13,7 @@ from rungwise.search.space import Space
 from rungwise.search.sweep import Sweep
 
 if TYPE_CHECKING:
+    from rungwise.search.earlier import Task
     from rungwise.search.forecast.model import Model
 
 RECENT_RESULTS = 256
@@ -46,27 +47,29 @@ class History:
         self._model: Model | None = None
         self._records: dict[int, Record] = {}
         self._tried: Counter[str] = Counter()
-        self._results, self._earlier, self._pending = _SortedRecords(), _SortedRecords(), _SortedRecords()
+        self._results, self._pending = _SortedRecords(), _SortedRecords()
+        self.tasks: list[Task] = []
+        self._trust: dict[Task, float] | None = None
         self._sweep: Sweep | None = None
         self.backlog = Backlog(dict(enumerate(space.initial_points)))
 
     def put(self, number: int, result: TrialResult) -> None:
-        old, self._model = self._records.get(number), None
+        old, self._model, self._trust = self._records.get(number), None, None
         if old is not None and (group := self._group_of(old)):
             group.remove(old)
         params = result.params
         if old is not None and old.result.params is params:
             units = old.units
         else:
-            units = self._space.units(params, beyond=number >= 0)
-            if number >= 0:
-                self._count_as_tried(params, old)
+            units = self._space.units(params, beyond=True)
+            self._count_as_tried(params, old)
         record = self._records[number] = Record(number, result, units)
         if group := self._group_of(record):
             group.add(record)
 
-    def learns_from(self, number: int) -> bool:
-        return self._group_of(self._records[number]) in (self._results, self._earlier)
+    def add_task(self, task: "Task") -> None:
+        self.tasks.append(task)
+        self._model, self._trust = None, None
 
     def is_new(self, params: Params) -> bool:
         return self._space.key(params) not in self._tried
@@ -83,9 +86,13 @@ class History:
         """Returns the latest and the best of the trials that have something to teach."""
         return self._results.sample()
 
-    def earlier_results(self) -> list[Record]:
-        """Returns the latest and the best of the warmStart trials."""
-        return self._earlier.sample()
+    def trust(self) -> "dict[Task, float]":
+        """Returns how well each earlier search predicts the results, from 0 to 1."""
+        if self._trust is None and self.tasks:
+            from rungwise.search.earlier import trust_in
+
+            self._trust = trust_in(self.tasks, self.results())
+        return self._trust or {}
 
     def pending(self) -> list[Record]:
         """Returns the latest of the running trials that have no loss yet."""
@@ -101,7 +108,9 @@ class History:
         from rungwise.search.forecast.model import fit  # It needs numpy.
 
         assert self.rung_steps is not None
-        self._model = self._model or fit(self._space, self.rung_steps, [*self.results(), *self.pending()])
+        if self._model is None:
+            earlier = [(trust, task.rung_evidence) for task, trust in self.trust().items()]
+            self._model = fit(self._space, self.rung_steps, [*self.results(), *self.pending()], earlier)
         return self._model
 
     def _count_as_tried(self, params: Params, replaced: Record | None) -> None:
@@ -116,14 +125,9 @@ class History:
                 self._sweep = None
 
     def _group_of(self, record: Record) -> _SortedRecords | None:
-        result = record.result
-        teaches = result.rung_losses or result.final_loss is not None or result.state == "infeasible"
-        teaches = teaches or result.assessment.is_broken
-        if record.number < 0:
-            return self._earlier if teaches and any(unit is not None for unit in record.units) else None
-        if teaches:
+        if record.result.teaches:
             return self._results
-        return self._pending if result.state == "running" else None
+        return self._pending if record.result.state == "running" else None
 
 
 def _recency(record: Record) -> int:

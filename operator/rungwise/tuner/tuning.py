@@ -8,7 +8,7 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, Literal
 from rungwise.api.base import Manifest
 from rungwise.api.errors import RungwiseError, SpecError
 from rungwise.api.reasons import Reason, TrialPhase
+from rungwise.api.spec import WarmStart
 from rungwise.local import folder as folders
 from rungwise.local.machine import find_gpus
 from rungwise.pods.placeholders import undelivered
@@ -53,6 +54,7 @@ def tune(
     data: Mapping[str, Folder] | None = None,
     requirements: Folder | None = None,
     claim: str | None = None,
+    warm_start: str | Sequence[str] | Manifest | WarmStart | None = None,
     name: str | None = None,
     on_change: OnChange = None,
     replace: bool = False,
@@ -68,6 +70,7 @@ def tune(
     gpus: for each trial; 0.25 means four trials to a GPU. By default it uses this machine's, and none on a cluster.
     cluster, image: a `Cluster()` and an image to run there. By default it runs here, and is saved in `.rungwise/`.
     data, requirements, claim: as the options of `rungwise run`.
+    warm_start: the names of earlier searches to learn from; "*" stands for all that fit.
     name: carries on the Tuning of this name, if there is one. By default each call makes a new one.
     on_change: "keep" or "restart", for that Tuning's results if the function has changed. `replace` deletes them.
     spec: any other field of a Tuning, such as `budget={"gpuTime": "2h"}` or `confirm={"top": 3}`.
@@ -83,9 +86,10 @@ def tune(
         raise SpecError("trials", "say how many to run, or give a budget.")
     gpus, parallelism = tunings.share_gpus(gpus, parallelism, len(find_gpus()) if is_local else 0)
     own = {"objective": {"metric": metric, "mode": mode or "min"}, "parameters": searched.parameters, "gpus": gpus}
-    manifest = tunings.build(
-        own, {"maxTrials": trials, "parallelism": parallelism, "maxSteps": max_steps} | _stored(spec, searched)
-    )
+    if isinstance(warm_start, str | Sequence):
+        warm_start = {"tunings": [warm_start] if isinstance(warm_start, str) else list(warm_start)}
+    given = {"maxTrials": trials, "parallelism": parallelism, "maxSteps": max_steps, "warmStart": warm_start}
+    manifest = tunings.build(own, given | _stored(spec, searched))
     extras: Extras = {"data": data, "requirements": requirements, "claim": claim}
     with _worded_for_the_call(searched):
         packed = _pack(function, manifest, searched, is_local, image)

@@ -18,6 +18,7 @@ _PHRASES = {
     r"(?:spec\.)?gpus\.count": "gpus",
     r"\b(?:spec\.)?maxTrials\b": "trials",
     r"\b(?:spec\.)?maxSteps\b": "max_steps",
+    r"warmStart: \{tunings: (\[.*?\])\}": r"warm_start=\1",
     r"\bwarmStart\b": "warm_start",
     r"with --claim\b": "with claim=",
     r"\b([Tt])he script\b": r"\1he function",

@@ -55,7 +55,7 @@ def overview(results: Results, now: float) -> Json:
         "message": status.message,
         "finished": results.finished,
         "suspended": bool(spec.suspend),
-        "method": f"Search: {spec.search.algorithm}. Scheduler: {state.scheduler.label}.",
+        "method": f"Search: {state.sampler}. Scheduler: {state.scheduler.label}.",
         "counts": summary.counts(results),
         "shareDone": summary.share_done(results, now),
         "figures": _figures(results, best, now),

@@ -126,7 +126,7 @@ def _restored_status(
     else:
         runs = [run for trial in trials for run in trial.status.runs]
         span = max(run.ended_at for run in runs) - min(run.started_at for run in runs) if runs else 0
-        status = TuningStatus(first_index=first_index, active_seconds=span)
+        status = TuningStatus(first_index=first_index, active_seconds=span, sampler=migrations.sampler_in_force(tuning))
         status.search_hash, status.meaning_hash = hashes.search_hash(tuning.spec), hashes.meaning_hash(tuning.spec)
     changes = {
         "origin_uid": status.origin_uid or (original and original.uid) or folder or _marked_uid(tuning),

@@ -68,7 +68,7 @@ def _tuning(results: Results, now: float) -> dict[str, str]:
         "best trial": best.trial if best else "",
         "trials": summary.counts(results),
         "revision": results.state.revisions.current or "",
-        "search": spec.search.algorithm,
+        "search": results.state.sampler,
         "scheduler": results.state.scheduler.label,
         "maxSteps": text.number(spec.max_steps),
         "steps trained": show(summary.steps_used(results)),

@@ -7,9 +7,8 @@ from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase
 from rungwise.api.trial import RungResult, Trial
 from rungwise.api.tuning import Tuning, TuningStatus
-from rungwise.lifecycle import budget, endings
+from rungwise.lifecycle import budget, endings, warm_start
 from rungwise.lifecycle.status import blocked_trials, held_back_by
-from rungwise.lifecycle.warnings import warm_start_summary
 from rungwise.local.folder import NAMESPACE
 from rungwise.pods.placeholders import as_text
 from rungwise.reports import secondary
@@ -221,7 +220,7 @@ def conclusion(results: Results, now: float) -> list[str]:
     if status.reason not in (Reason.MAX_TRIALS_REACHED, Reason.COMPLETED) and not results.verdict:
         lines.append(status.message or "")
     else:
-        lines += warm_start_summary(status.warm_start)
+        lines += warm_start.summary(status.warm_start)
     advice = [f"Advice: {each}" for each in results.advice]
     try:
         return [

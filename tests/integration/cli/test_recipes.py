@@ -86,13 +86,18 @@ def test_an_edit_that_changes_the_meaning_is_refused(project, edit, error):
     assert error in project.run("run", "tuning.yaml", code=2)
 
 
-def test_warm_start_says_how_many_results_it_took_over(project):
+def test_warm_start_is_advised_finds_what_fits_and_says_what_it_took_over(project):
+    project.write(SCRIPT, name="unlike", objective={"metric": "loss", "mode": "max"}, **grid(1))
+    project.run("run", "tuning.yaml")
     project.write(SCRIPT, name="first", **grid(1, 2, 7))
     project.run("run", "tuning.yaml")
     parameters = [{"name": "x", "float": {"min": 0, "max": 5}}]
-    project.write(SCRIPT, parameters=parameters, search={}, warmStart={"tunings": ["first"]})
-    assert "warmStart took over 2 results from first." in project.run("run", "tuning.yaml")
-    assert project.results().manifest["status"]["warmStart"] == [{"tuning": "first", "results": 2}]
+    project.write(SCRIPT, name="cold", parameters=parameters, search={}, maxTrials=1)
+    assert "Advice: first has results for this objective" in project.run("run", "tuning.yaml")
+    project.write(SCRIPT, parameters=parameters, search={}, warmStart={"tunings": ["*"]})
+    assert "3 results from first (trust 0." in project.run("run", "tuning.yaml")
+    sources = project.results().manifest["status"]["warmStart"]
+    assert [(each["tuning"], each["results"]) for each in sources] == [("cold", 1), ("first", 3)]
 
 
 def test_a_folder_of_the_first_release_takes_a_wider_range(project):

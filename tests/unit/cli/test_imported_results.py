@@ -88,7 +88,7 @@ def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
         "Runs of last week\nx, Loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31))
     )
     rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
-    options = {"metric": "loss", "warm_start": {"tunings": ["old"]}, "search": {"seed": 0}, "quiet": True}
+    options = {"metric": "loss", "warm_start": "old", "search": {"seed": 0}, "quiet": True}
     best = tune(lambda params: abs(params["x"] - 0.95), {"x": uniform(0, 1)}, trials=2, **options).best
     assert 0 <= best.value < 0.15  # Its first points would otherwise lie below 0.75.
 

@@ -72,13 +72,6 @@ def test_it_avoids_the_region_where_trials_are_infeasible(algorithm):
     assert mean(failures[20:]) < 0.3  # Random search fails 7 times in 10.
 
 
-def test_a_warm_start_guides_the_very_first_trials(algorithm):
-    search = search_of(SQUARE, algorithm)
-    for index, params in enumerate(run(search_of(SQUARE), 40)):
-        search.observe(-1 - index, completed({**params, "gone": 1}, 100 + bowl(params)))
-    assert median(map(bowl, run(search, 8))) < 0.08
-
-
 def test_later_rungs_reorder_only_the_trials_that_reached_them():
     assert order(reached(1, 9), reached(2, 8), reached(3), reached(4)) == [1, 0, 2, 3]
 
@@ -108,7 +101,9 @@ def test_under_a_budget_of_gpu_time_the_cheaper_of_equal_points_is_preferred(alg
     def mean_cost(budget):
         search = search_of(SQUARE, algorithm, budget=budget)
         for number, params in enumerate(run(search_of(SQUARE), 40)):
-            search.observe(number, TrialResult(params, "completed", (), params["x"], pace=100 ** params["y"]))
+            search.observe(
+                number, TrialResult(params, "completed", (), round(params["x"] * 2), pace=100 ** params["y"])
+            )
         return mean(point["y"] for point in next_points(search, 40))
 
     assert mean_cost({"gpuTime": "1h"}) < mean_cost({"steps": 99}) - 0.1

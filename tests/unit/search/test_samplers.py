@@ -49,7 +49,7 @@ def varied(params, number):
 
 
 def test_the_spec_offers_exactly_the_registered_samplers():
-    assert set(get_args(SearchSpec.model_fields["algorithm"].annotation)) == set(SAMPLERS)
+    assert set(get_args(get_args(SearchSpec.model_fields["algorithm"].annotation)[0])) == set(SAMPLERS)
 
 
 def test_points_are_distinct_members_of_the_space(algorithm):
@@ -113,8 +113,8 @@ def test_a_rebuilt_search_repeats_a_suggestion_whatever_the_order_of_observation
 def test_warm_start_trials_need_not_fit_and_do_not_count_as_tried(algorithm):
     search = search_of(SMALL, algorithm)
     strangers = [{}, {"a": "text", "b": 7}, {"a": 99, "other": 1}, {"a": [1], "b": {"k": None}}, {"a": 0.5}]
-    for index, params in enumerate(strangers + run(search_of(SMALL), 100)):
-        search.observe(-1 - index, TrialResult(params, "completed", ((index % 3 + 0.5, 1.0),), index))
+    points = enumerate(strangers + run(search_of(SMALL), 100))
+    search.learn_from("old", [TrialResult(each, "completed", ((at % 3 + 0.5, 1.0),), at) for at, each in points])
     assert len(run(search, 100, lambda params: params["a"])) == SMALL_SIZE
 
 

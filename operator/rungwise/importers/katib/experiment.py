@@ -136,7 +136,7 @@ def _member(value: JsonValue) -> JsonValue:
 
 def _search(source: Fields, notes: list[str]) -> Manifest:
     name = source.need("algorithmName", str)
-    search: Manifest = {"algorithm": _SEARCHES.get(name, "random" if name in _SCHEDULER_ADVICE else "tpe")}
+    search: Manifest = {"algorithm": _SEARCHES.get(name, "random" if name in _SCHEDULER_ADVICE else "auto")}
     if name not in _SEARCHES:
         notes.append(f"The algorithm {name} became {search['algorithm']}. {_SCHEDULER_ADVICE.get(name, '')}".strip())
     for setting in source.items("algorithmSettings"):

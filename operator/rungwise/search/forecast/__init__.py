@@ -87,6 +87,8 @@ class Forecast:
     """The most promising few."""
     mean_pace: float | None
     settings: ForecastSettings
+    knows_the_rungs: bool = False
+    """True if a trusted earlier search has shown how far they can be relied on."""
     finished: Sequence[tuple[float, Assessment]] | None = None
     """With conditions or trade-offs: the feasible trials that ran to the end, by score, the best first."""
 

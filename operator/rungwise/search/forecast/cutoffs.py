@@ -1,6 +1,7 @@
 """Which trials are worth their remaining steps, beside what a new trial would gain from the same steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,8 @@ def make_forecast(model: Model, settings: ForecastSettings, weighs_paces: bool) 
     results = [record.result for record in model.records]
     states, levels = np.array([each.state for each in results]), model.levels
     means, deviations = model.finals()
+    if 1 in model.known_levels:  # The slow starters have shown themselves there.
+        settings = replace(settings, first_cut=0)
     assessments = [each.assessment for each in results]
     may_win = np.array([not each.is_broken for each in assessments], dtype=bool)
     has_finished = (states == "completed") & np.array([each.is_feasible for each in assessments], dtype=bool)
@@ -55,6 +58,7 @@ def make_forecast(model: Model, settings: ForecastSettings, weighs_paces: bool) 
         ],
         mean_pace=mean_pace,
         settings=settings,
+        knows_the_rungs=bool(model.known_levels),
         finished=None if all(each == Assessment() for each in assessments) else finished,
     )
 

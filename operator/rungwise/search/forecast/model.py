@@ -22,6 +22,14 @@ EXPLAINED = 0.7
 """The share of a score's change that the parameters account for."""
 _LOG_FACTORS = np.linspace(-2.5, 2.5, 15)  # By which the power may be off. Their prior is the standard normal.
 _LEAST_VARIANCE = 0.05
+_EARLIER_WEIGHT = 0.5
+"""What a trial of a fully trusted earlier search counts for, in saying how far a rung can be relied on."""
+_KNOWN_FROM = 0.3
+"""The trust from which an earlier search stands in for the first trials at a rung."""
+_LEAST_PAIRS = 5
+
+Evidence = dict[int, Array]
+"""By level, the log likelihood of each of the factors."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,9 @@ class Model:
     offsets: Array
     variances: Array
     """Of a final score that is forecast from a level."""
+    evidence: Evidence
+    known_levels: set[int]
+    """A trusted earlier search has shown how these go with the level before."""
 
     @property
     def slopes(self) -> Array:
@@ -57,13 +68,16 @@ class Model:
         return mean, np.sqrt(self.variances[at] + 1e-6)
 
 
-def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model:
+def fit(
+    space: Space, rung_steps: RungSteps, records: Sequence[Record], earlier: Sequence[tuple[float, Evidence]] = ()
+) -> Model:
     cube, steps = Cube(list(space.searched.values())), (*rung_steps.rungs, rung_steps.max_steps)
     losses = np.array([_losses(record.result, len(steps)) for record in records]).reshape(-1, len(steps))
     points = np.array([record.units for record in records], dtype=float).reshape(len(records), cube.size)
     kernel = gaussian.matern(gaussian.distances(gaussian.embed(cube, points)[0]))
     scores, correlations = np.full(losses.shape, np.nan), np.zeros(len(steps))
     effects, noises = np.zeros(losses.shape), np.zeros(losses.shape)
+    evidence = Evidence()
     for level, step in enumerate(steps):
         here = np.flatnonzero(~np.isnan(losses[:, level]))
         ranks = gaussian.normal_scores(losses[here, level])
@@ -71,7 +85,16 @@ def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model
             scores[here, 0] = ranks
             continue
         before = scores[here, level - 1]
-        correlations[level] = correlation = _correlation(before, ranks, steps[level - 1] / step)
+        candidates = (steps[level - 1] / step) ** (DECAY * np.exp(_LOG_FACTORS))
+        own = _log_likelihoods(before, ranks, candidates)
+        if len(here) >= _LEAST_PAIRS:
+            evidence[level] = own
+        # Many earlier searches of one kind know no more of this one than the best of them does.
+        theirs = [(trust, each[level]) for trust, each in earlier if level in each]
+        weight = _EARLIER_WEIGHT / max(1, sum(trust for trust, _ in theirs))
+        log_chances = own - _LOG_FACTORS**2 / 2 + weight * sum(trust * each for trust, each in theirs)
+        chances = np.exp(log_chances - log_chances.max())
+        correlations[level] = correlation = math.sqrt(np.average(candidates**2, weights=chances))
         unexplained = 1 - correlation**2
         if len(here):  # Only the better trials get here, so their ranks are spread around what was expected of them.
             spread = math.sqrt(correlation**2 * before.var() + unexplained)
@@ -79,11 +102,35 @@ def fit(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Model
         changes = scores[here, level] - correlation * before
         effects[:, level], variance = gaussian.predict(kernel, here, changes, (1 - EXPLAINED) / EXPLAINED)
         noises[:, level] = unexplained * np.maximum(EXPLAINED * variance + 1 - EXPLAINED, _LEAST_VARIANCE)
-    model = Model(rung_steps, records, losses, scores, correlations, np.zeros(losses.shape), np.zeros(losses.shape))
+    known = {level for trust, each in earlier if trust >= _KNOWN_FROM for level in each}
+    model = Model(
+        rung_steps,
+        records,
+        losses,
+        scores,
+        correlations,
+        np.zeros(losses.shape),
+        np.zeros(losses.shape),
+        evidence,
+        known,
+    )
     for level, slope in reversed(list(enumerate(model.slopes))[1:]):
         model.offsets[:, level - 1] = model.offsets[:, level] + slope * effects[:, level]
         model.variances[:, level - 1] = model.variances[:, level] + slope**2 * noises[:, level]
     return model
+
+
+def evidence_of(space: Space, rung_steps: RungSteps, records: Sequence[Record]) -> Evidence:
+    """Returns what an earlier search shows of these rungs. It may lack the lowest ones, but must have the others."""
+    theirs = tuple(sorted({step for each in records for step, _ in each.result.rung_losses}))
+    lacking = len(rung_steps.rungs) - len(theirs)
+    if not theirs or rung_steps.rungs[lacking:] != theirs:
+        return {}
+    from_the_first = [
+        each for each in records if each.result.rung_losses[:1] and each.result.rung_losses[0][0] == theirs[0]
+    ]
+    found = fit(space, RungSteps(theirs, rung_steps.max_steps), from_the_first).evidence
+    return {level + lacking: each for level, each in found.items()}
 
 
 def _losses(result: TrialResult, levels: int) -> list[float]:
@@ -96,11 +143,11 @@ def _losses(result: TrialResult, levels: int) -> list[float]:
     return losses + [math.nan] * (levels - len(losses))
 
 
-def _correlation(before: Array, after: Array, step_ratio: float) -> float:
-    """Among all trials, from that among those that were let through, which is lower (Thorndike's correction)."""
-    candidates, log_chances = step_ratio ** (DECAY * np.exp(_LOG_FACTORS)), -(_LOG_FACTORS**2) / 2
-    if len(before) > 2 and (spread := before.std()) > 1e-9 and after.std() > 1e-9:
-        seen = np.clip((before - before.mean()) @ after / (len(before) * spread * after.std()), -0.99, 0.995)
-        expected = candidates * spread / np.sqrt(1 - candidates**2 * (1 - spread**2))
-        log_chances -= (np.arctanh(seen) - np.arctanh(expected.clip(max=1 - 1e-9))) ** 2 * (len(before) - 2.5) / 2.2
-    return math.sqrt(np.average(candidates**2, weights=np.exp(log_chances - log_chances.max())))
+def _log_likelihoods(before: Array, after: Array, correlations: Array) -> Array:
+    """Rates correlations among all trials by that among those that were let through, which is lower (Thorndike)."""
+    if len(before) <= 2 or (spread := before.std()) <= 1e-9 or after.std() <= 1e-9:
+        return np.zeros(len(correlations))
+    seen = np.clip((before - before.mean()) @ after / (len(before) * spread * after.std()), -0.99, 0.995)
+    expected = correlations * spread / np.sqrt(1 - correlations**2 * (1 - spread**2))
+    found: Array = -((np.arctanh(seen) - np.arctanh(expected.clip(max=1 - 1e-9))) ** 2) * (len(before) - 2.5) / 2.2
+    return found

@@ -30,9 +30,8 @@ class AutoSampler(TpeSampler):
     @property
     def startup_results(self) -> int:
         trials = self.plan.trials or math.inf
-        if self.plan.is_plain:
-            return int(max(3, min(self.cube.size + 2, STARTUP_RESULTS, trials / 3)))
-        return max(3, int(trials / 3)) if trials <= SMALL_SEARCH else STARTUP_RESULTS
+        enough = self.cube.size + 2 if self.plan.is_plain else STARTUP_RESULTS
+        return int(max(3, min(enough, STARTUP_RESULTS, trials / 3), *(count for _, count in self.short_lists.values())))
 
     @property
     def startup_span(self) -> float:
@@ -45,7 +44,7 @@ class AutoSampler(TpeSampler):
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         results = history.results()
         losses = np.array([each.result.final_loss for each in results], dtype=float)
-        if not self.plan.is_plain or history.earlier_results() or history.weighs_paces:
+        if not self.plan.is_plain or history.weighs_paces:
             yield from super().propose(number, history, rng)
         elif np.isfinite(losses).sum() < self.startup_results or len(np.unique(losses[np.isfinite(losses)])) < 2:
             yield self.at(self._startup_point(number))

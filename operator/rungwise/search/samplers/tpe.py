@@ -8,6 +8,7 @@ constant here, run benchmarks/search again.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 import numpy as np
@@ -15,12 +16,12 @@ import numpy as np
 from rungwise.api.values import Params
 from rungwise.search import gaussian
 from rungwise.search.cube import Array, Cube
-from rungwise.search.domains import Choice
+from rungwise.search.domains import Choice, Domain
 from rungwise.search.history import History
+from rungwise.search.objectives import log_chance_feasible, places_for_all
 from rungwise.search.ranking import places
 from rungwise.search.records import Record
 from rungwise.search.samplers import Plan, Sampler
-from rungwise.search.samplers.objectives import log_chance_feasible, places_for_all
 from rungwise.search.sandbox import Meter
 from rungwise.search.space import CHECK_WORK, Refusal, Space
 
@@ -105,6 +106,16 @@ class TpeSampler(Sampler):
         """True if the first points try each value of a short range, as they do for a choice."""
         return False
 
+    @cached_property
+    def short_lists(self) -> dict[int, tuple[Domain, int]]:
+        """By axis, with their lengths. Whoever lists a few values wants each tried, however few trials there are."""
+        longest_range = SHORT_RANGE if self.lists_short_ranges else 0
+        return {
+            axis: (domain, domain.count)
+            for axis, domain in enumerate(self.space.searched.values())
+            if domain.count and domain.count <= (STARTUP_RESULTS if isinstance(domain, Choice) else longest_range)
+        }
+
     def log_belief(self, candidates: Array, results: int) -> Array:
         """Favours points near the user's `near`, less with each result (after Hvarfner et al. 2022)."""
         gaps = np.nan_to_num((candidates - self._beliefs) / BELIEF_WIDTH)
@@ -113,18 +124,12 @@ class TpeSampler(Sampler):
 
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         generator = np.random.default_rng(rng.getrandbits(64))
-        results, earlier, pending = history.results(), history.earlier_results(), history.pending()
-        if len(results) + len(earlier) < self.startup_results:
+        results, pending = history.results(), history.pending()
+        if len(results) < self.startup_results:
             yield self.at(self._startup_point(number))
             return
         own = self._fit(results, places_for_all(_places(history, results), results, generator), pending)
-        estimators, shares = [own], [1.0]
-        if earlier:
-            # Their losses may be on another scale, so they are ranked apart, and they fade as results come in.
-            trust = min(len(earlier), STARTUP_RESULTS) / (min(len(earlier), STARTUP_RESULTS) + len(results))
-            theirs = self._fit(earlier, places_for_all(np.array(places(earlier)), earlier, generator), [])
-            estimators, shares = [own, theirs], [1 - trust, trust]
-        found = self._candidates(estimators, shares, history, generator)
+        found = self._candidates(own, history, generator)
         if not found:
             return
         candidates = np.array([self.space.units(params) for params, _ in found], dtype=float)
@@ -132,9 +137,8 @@ class TpeSampler(Sampler):
         # cut-offs until no slow starter survives.
         clearance = np.minimum(self.cube.clearance(candidates, own.points), REPULSION_RADIUS)
         scores = (LIGHT_REPULSION if history.rung_steps else self.repulsion) * np.log(clearance + 1e-4)
-        for estimator, share in zip(estimators, shares, strict=True):
-            scores += share * self.score(estimator, candidates)
-        scores += log_chance_feasible(self.cube, [*earlier, *results], candidates)
+        scores += self.score(own, candidates)
+        scores += log_chance_feasible(self.cube, results, candidates)
         scores += self.log_belief(candidates, len(results))
         if history.weighs_paces:
             scores -= THRIFT * self._log_paces(results, candidates)
@@ -162,16 +166,11 @@ class TpeSampler(Sampler):
         # Later blocks serve a large parallelism, or a middle in which every trial fails.
         span = self.startup_span if block < 2 else 1
         point: Array = np.where(self.cube.ordered, 0.5 + (units - 0.5) * span, units)
-        # Whoever lists a few values wants each of them tried, however few trials there are.
         drawn = max(0, number - len(self.space.initial_points))
-        for axis, domain in enumerate(self.space.searched.values()):
-            is_listed = isinstance(domain, Choice) or (
-                self.lists_short_ranges and (domain.count or math.inf) <= SHORT_RANGE
-            )
-            if is_listed and domain.count and domain.count <= STARTUP_RESULTS:
-                turn, place = divmod(drawn, domain.count)
-                order = np.random.default_rng([abs(self.seed), axis, turn]).permutation(domain.count)
-                point[axis] = domain.to_unit(list(domain.landmarks())[order[place]])
+        for axis, (domain, count) in self.short_lists.items():
+            turn, place = divmod(drawn, count)
+            order = np.random.default_rng([abs(self.seed), axis, turn]).permutation(count)
+            point[axis] = domain.to_unit(list(domain.landmarks())[order[place]])
         if drawn % 2 == 0:  # The others are there in case the belief is wrong.
             believed = np.clip(self._beliefs + (units - 0.5) * 2 * BELIEF_WIDTH * bool(drawn), 0, 1)
             point = np.where(np.isnan(believed), point, believed)
@@ -195,13 +194,12 @@ class TpeSampler(Sampler):
         return Estimator(points, places, good, (good == 0).astype(float), infeasible, widths)
 
     def _candidates(
-        self, estimators: Sequence[Estimator], shares: Sequence[float], history: History, rng: np.random.Generator
+        self, estimator: Estimator, history: History, rng: np.random.Generator
     ) -> list[tuple[Params, Params]]:
         """Allowed and new points near the good ones, each with the picks that give it."""
         found: list[tuple[Params, Params]] = []
         meter = Meter(CHECK_WORK)
         for _ in range(CANDIDATE_BATCHES):
-            estimator = estimators[rng.choice(len(estimators), p=shares)]
             for units in self.cube.scatter(estimator.centres(rng), CANDIDATE_REACH * estimator.widths, rng).tolist():
                 params = self.space.resolve(picks := self.at(units), meter)
                 if not isinstance(params, Refusal) and history.is_new(params):
