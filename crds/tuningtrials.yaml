@@ -280,6 +280,43 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'The latest texts and booleans that a tuned function gave beside its metrics: at most 1 KiB.'
+              gpus:
+                items:
+                  properties:
+                    index:
+                      description: Its place among the trial's GPUs, from 0.
+                      exclusiveMaximum: 16
+                      minimum: 0
+                      type: integer
+                    samples:
+                      description: 'How often it was read: once a second.'
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                    utilization:
+                      maximum: 1
+                      minimum: 0
+                      type: number
+                      description: The share of that time in which it ran a kernel. A MIG slice has none.
+                    peakMemory:
+                      description: The most bytes that were in use. Under trialsPerGpu, both figures include the neighbours.
+                      maximum: 9007199254740992
+                      minimum: 0
+                      type: integer
+                    memory:
+                      description: The bytes that it has.
+                      maximum: 9007199254740992
+                      minimum: 1
+                      type: integer
+                  required:
+                  - index
+                  - samples
+                  - peakMemory
+                  - memory
+                  type: object
+                type: array
+                description: What its first 16 NVIDIA GPUs did in the latest attempt, as the client sampled them in the pods
+                  that report.
               rungs:
                 description: The judgment at each rung that the trial reached.
                 items:

@@ -149,6 +149,18 @@ def tuning_board() -> dashboard.Dashboard:
         phases(TUNING),
         graph("Live learning curves", needs_series, {"{{trial}}": own("trial_value", "trial")}),
         graph("Steps of running trials", needs_series, {"{{trial}}": own("trial_step", "trial")}),
+        graph(
+            "GPU use of running trials",
+            needs_series,
+            {"{{trial}} {{gpu}}": own("trial_gpu_utilization", "trial, gpu")},
+            "percentunit",
+        ),
+        graph(
+            "Peak GPU memory",
+            needs_series,
+            {"{{trial}} {{gpu}}": own("trial_gpu_peak_memory_bytes", "trial, gpu")},
+            "bytes",
+        ),
         bars("Trials by reason", "Why trials ended, or wait.", reasons, "{{phase}} {{reason}}"),
         bars("Trials at each rung", "How many reached it.", own("rung_trials", "step"), "step {{step}}"),
         bars("GPU time by outcome", "Where it went.", own("gpu_seconds", "outcome"), "{{outcome}}", "s"),

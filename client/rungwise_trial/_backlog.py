@@ -23,6 +23,7 @@ class Pending:
         "attributes",
         "checkpoint",
         "decides",
+        "gpus",
         "interrupted",
         "is_closing",
         "metrics",
@@ -42,6 +43,7 @@ class Pending:
         self.is_closing = self.interrupted = False
         self.warnings: dict[str, str] | None = None
         self.attributes: dict[str, object] | None = None
+        self.gpus: list[dict[str, float]] | None = None
 
     def to_wire(self, only: tuple[str, ...] | None = None) -> dict[str, object]:
         metrics = {
@@ -60,6 +62,8 @@ class Pending:
             wire["warnings"] = self.warnings
         if self.attributes and only is None:
             wire["attributes"] = self.attributes
+        if self.gpus and only is None:
+            wire["gpus"] = self.gpus
         return wire
 
 

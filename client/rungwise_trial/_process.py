@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from rungwise_trial import _interruption, _preloading, _stacks
+from rungwise_trial import _caches, _interruption, _nvml, _preloading, _stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +23,12 @@ _exiting = False
 def begin(*, forked_by_supervisor: bool = False) -> None:
     global _main_pid
     _set_default_variables()
+    if not forked_by_supervisor:
+        _caches.begin()
     if os.environ.get("RUNGWISE_REPORT_URL") and (forked_by_supervisor or not _started_as_child()):
         _main_pid = os.getpid()
         _stacks.arm(delay=0.25 * forked_by_supervisor)
+        _nvml.begin()
 
 
 def reporter() -> Reporter | None:

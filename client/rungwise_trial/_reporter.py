@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
+import threading
 import time
 from math import inf, isfinite
 
-from rungwise_trial import _gpu_use, _interruption, _params, _stacks
+from rungwise_trial import _caches, _gpu_use, _interruption, _joining, _nvml, _params, _stacks
 from rungwise_trial._backlog import Pending
 from rungwise_trial._sender import Sender, say
 from rungwise_trial._settings import Settings
@@ -37,6 +39,7 @@ class Reporter:
         self._attributes: dict[str, object] = {}
         self._warned: set[str] = set()
         self._leading: set[str] = set()
+        self._sharing: threading.Thread | None = None
         if parent is not None:
             self._continue_from(parent)
 
@@ -128,7 +131,7 @@ class Reporter:
         return not self._leading.isdisjoint(metrics)
 
     def _add(self, report: Pending) -> None:
-        report.interrupted = _interruption.has_come
+        report.interrupted, report.gpus = _interruption.has_come, _nvml.news()
         if self._warnings:
             report.warnings, self._warnings = self._warnings, {}
         if self._attributes:
@@ -138,6 +141,13 @@ class Reporter:
     def _check_script(self) -> None:
         if message := _gpu_use.warning():
             self.warn("GPUUnused", message)
+        if message := _caches.advice():
+            self.warn("CacheLost", message)
+        if os.environ.get("RUNGWISE_CACHE_DIR") and not self.exiting:
+            self._sharing = threading.Thread(target=_caches.share, name="rungwise-caches", daemon=True)
+            self._sharing.start()
+        if message := _joining.warning():
+            self.warn("NotJoined", message)
         if self._settings.must_read and _params.callers:
             from rungwise_trial import _unread
 
@@ -153,6 +163,12 @@ class Reporter:
         if self._finished:
             return
         self._finished = True
+        self._deliver_the_rest()
+        if self._sharing:
+            self._sharing.join()
+            _caches.share()
+
+    def _deliver_the_rest(self) -> None:
         if self._warnings and self._sender.verdict is None:  # They have come after the last report.
             with self._sender.lock:
                 self._count += 1

@@ -6,7 +6,9 @@ trainer.train(resume_from_checkpoint=rungwise_trial.restore_from())
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ else:
     from transformers import TrainerCallback
 
 _OPTIONS_FILE = "rungwise.json"
+_BEST = "best"
 _OPTIONS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 
 
@@ -52,6 +55,8 @@ class RungwiseCallback(TrainerCallback):
         _callbacks.require_restored(state.global_step > 0, remedy)
         if (restored := trial.restore_from()) and (options := Path(restored, _OPTIONS_FILE)).exists():
             _apply_own_options(args, json.loads(options.read_text()), parts["optimizer"], parts["lr_scheduler"])
+        if restored and args.load_best_model_at_end and _best_step(state):
+            _bring_back_the_best(args, state, Path(restored))
         self._training = True
 
     def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -78,13 +83,22 @@ class RungwiseCallback(TrainerCallback):
         if not metrics:
             return
 
-        def write(folder: Path) -> None:
-            shutil.copytree(Path(args.output_dir, f"checkpoint-{state.global_step}"), folder, dirs_exist_ok=True)
-            (folder / _OPTIONS_FILE).write_text(json.dumps({name: getattr(args, name) for name in _OPTIONS}))
+        def write(own: Path | None) -> None:
+            """Each rank has saved its own part, perhaps on a disk that only its pod sees."""
+            folder = _broadcast(own)
+            _copy_missing(Path(args.output_dir, f"checkpoint-{state.global_step}"), folder)
+            if args.load_best_model_at_end and _best_step(state) not in (None, state.global_step):
+                _copy_missing(Path(args.output_dir, f"checkpoint-{_best_step(state)}"), folder / _BEST)
+            if own:
+                (folder / _OPTIONS_FILE).write_text(json.dumps({name: getattr(args, name) for name in _OPTIONS}))
+            _barrier()
 
-        if _is_distributed():
-            distributed.barrier()  # each rank writes its own part
-        checkpoint = trial.save_checkpoint(self._step(state), write) if state.is_world_process_zero else None
+        _barrier()
+        checkpoint = None
+        if state.is_world_process_zero:
+            checkpoint = trial.save_checkpoint(self._step(state), write)
+        else:
+            write(None)
         self._report(state, metrics, checkpoint)
 
     def _step(self, state: Any) -> float:
@@ -110,6 +124,36 @@ def _apply_own_options(args: Any, old: dict[str, float], optimizer: Any, schedul
             group["betas"] = (args.adam_beta1, args.adam_beta2)
         if "adam_epsilon" in changed and "eps" in group:
             group["eps"] = args.adam_epsilon
+
+
+def _best_step(state: Any) -> int | None:
+    return getattr(state, "best_global_step", None)  # Transformers has it since 4.50.
+
+
+def _bring_back_the_best(args: Any, state: Any, restored: Path) -> None:
+    """The restored state names it by a path in an earlier pod, or in the folder of a clone's parent."""
+    saved = restored if _best_step(state) == state.global_step else restored / _BEST
+    if saved.exists():
+        state.best_model_checkpoint = str(own := Path(args.output_dir, f"checkpoint-{_best_step(state)}"))
+        if state.is_local_process_zero:
+            _copy_missing(saved, own)
+        _barrier()
+
+
+def _copy_missing(source: Path, target: Path) -> None:
+    """Several ranks may do so at once. The first to create a file fills it."""
+    for file in filter(Path.is_file, source.rglob("*")):
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError), copy.open("xb") as out, file.open("rb") as original:
+            shutil.copyfileobj(original, out, 1 << 20)
+            out.flush()
+            os.fsync(out.fileno())
+
+
+def _barrier() -> None:
+    if _is_distributed():
+        distributed.barrier()
 
 
 def _is_distributed() -> bool:

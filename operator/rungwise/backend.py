@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from enum import StrEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 from rungwise.api.base import Manifest, Metadata
 
 LogStream = AbstractAsyncContextManager[AsyncIterator[list[tuple[str, str]]]]
 """Batches of (RFC 3339 time of fixed width, line) until the container ends."""
+
+LOG_END_BYTES = 256 * 1024
 
 
 class Kind(StrEnum):
@@ -38,7 +40,7 @@ class Backend(Protocol):
     async def create(self, manifest: Manifest, dry_run: bool = False) -> Manifest:
         """A Trial, a pod, a Service or an Event. 409 if the name is taken."""
 
-    async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+    async def read(self, kind: Kind | Literal["Service"], namespace: str, name: str) -> Manifest | None:
         """From the store itself, never from a cache."""
 
     def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
@@ -53,8 +55,8 @@ class Backend(Protocol):
     async def delete(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
         """Gracefully. Does nothing if the object is gone or has another uid."""
 
-    async def read_log(self, namespace: str, pod: str, container: str) -> str:
-        """Enough of the log's end to fill a Trial's logTail."""
+    async def read_log(self, namespace: str, pod: str, container: str, last_lines: int) -> str:
+        """Returns the end of the log: that many lines or more, unless they are longer than LOG_END_BYTES."""
 
     def follow_log(
         self, namespace: str, pod: str, container: str, since: str | None = None, last_lines: int | None = None

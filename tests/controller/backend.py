@@ -116,9 +116,9 @@ class MemoryBackend:
             "delete", {"kind": kind, "metadata": {"name": name}}, lambda: self._node.delete(kind, name, uid)
         )
 
-    async def read_log(self, namespace, pod, container):
+    async def read_log(self, namespace, pod, container, last_lines):
         await asyncio.sleep(LATENCY)
-        return "".join(f"{line}\n" for _, line in self._log(pod))
+        return "".join(f"{line}\n" for _, line in self._log(pod)[-last_lines:])
 
     @contextlib.asynccontextmanager
     async def follow_log(self, namespace, pod, container, since=None, last_lines=None):

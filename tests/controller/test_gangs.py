@@ -5,7 +5,7 @@ import pytest
 from rungwise.api.report import parse_reports
 from rungwise.backend import ApiError, Kind
 from rungwise.controller.controller import WrongPod
-from rungwise.pods.crash_log import shows_lost_peer
+from rungwise.pods.crash_log import Blame, crash
 from tests.controller.training import Training, with_each_scheduler
 from tests.controller.world import curve
 
@@ -24,8 +24,7 @@ def send_from(world, pod, index, reports):
 
 def test_the_pods_are_told_how_to_find_each_other_and_form_a_kueue_group(world_of):
     container = {"name": "main", "image": "train", "args": ["--rank=$(trial.nodeRank)"]}
-    template = {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "team"}}, "spec": {"containers": [container]}}
-    world = world_of(nodes=3, gpus={"count": 2}, template=template)
+    world = world_of(nodes=3, gpus={"count": 2}, template={"spec": {"containers": [container]}})
     (service,) = world.store.list("Service")
     for rank, pod in enumerate(world.store.get(Kind.POD, name) for name in pods_of(world, 1)):
         metadata, spec, first = pod["metadata"], pod["spec"], pods_of(world, 1)[0]
@@ -36,6 +35,7 @@ def test_the_pods_are_told_how_to_find_each_other_and_form_a_kueue_group(world_o
             "PET_NPROC_PER_NODE": "2",
             "PET_MASTER_ADDR": f"{first}.{service['metadata']['name']}",
             "PET_MASTER_PORT": "29500",
+            "PET_RDZV_CONF": "timeout=8400,join_timeout=8400",
         }
         assert (spec["hostname"], spec["subdomain"]) == (metadata["name"], service["metadata"]["name"])
         assert spec["containers"][0]["args"] == [f"--rank={rank}"]
@@ -184,4 +184,29 @@ def test_pods_on_the_hosts_network_can_still_look_up_their_peer(world_of):
 )
 def test_an_abort_is_put_down_to_a_peer_only_if_the_log_says_so(before, is_victim):
     log = f"{before}\napi.py:869] failed (exitcode: -6) local_rank: 0 (pid: 9)\nSignal 6 (SIGABRT) received by PID 9"
-    assert shows_lost_peer(log) == is_victim
+    assert (crash(log).blame is Blame.LOST_PEER) == is_victim
+
+
+def test_a_pods_own_connection_error_ranks_above_a_lost_peer(world_of):
+    world = world_of(nodes=2, maxTrials=1)
+    first, second = pods_of(world, 0)
+    world.node.print(second, 'File "loader.py", line 9', "ConnectionResetError: [Errno 104] Connection reset by peer")
+    world.node.print(first, LOST_PEER)
+    world.node.exit(first, 1)
+    world.settle(1.1)
+    world.node.exit(second, 1)
+    world.settle(20)
+    assert world[0]["message"].startswith("Pod 1:") and "loader.py" in world[0]["logTail"]
+
+
+def test_the_service_is_created_only_when_it_is_missing(world_of):
+    creates = []
+    world = world_of(nodes=2, maxTrials=3, parallelism=1, suspend=True)
+    world.fault = lambda verb, manifest: creates.append(manifest["kind"]) if verb == "create" else None
+    world.edit(suspend=None)
+    world.settle()
+    world.complete(0, 0.5)
+    assert creates.count("Service") == 1
+    world.store.put(world.store.list("Service")[0], deleted=True)
+    world.complete(1, 0.5)
+    assert creates.count("Service") == 2

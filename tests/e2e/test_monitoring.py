@@ -21,6 +21,7 @@ SCRIPT = (
 x = trial.params()["x"]
 if x == 0.7:
     raise SystemExit(3)
+trial._nvml.news = lambda: [{"index": 0, "samples": 1, "utilization": 0.5, "peakMemory": 9, "memory": 99}]
 trial.report(step=1, loss=x)
 if x == 0.2:
     hold()

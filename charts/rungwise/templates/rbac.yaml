@@ -28,7 +28,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
-  - {apiGroups: [""], resources: [services], verbs: [create]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -9,6 +10,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from rungwise_trial import _caches
 
 _SUPERVISOR_VARIABLES = [
     f"RUNGWISE_{name}" for name in ("WORK_URL", "PRELOAD", "PRELOAD_FOR", "SLOTS", "SHARED_MEMORY_DIR")
@@ -37,6 +40,8 @@ class Assignment:
         self.env["RUNGWISE_TERMINATION_FILE"] = str(self.termination_file)
         if "TMPDIR" not in answer["env"]:
             self.env["TMPDIR"] = str(self._scratch)
+            with contextlib.suppress(OSError):  # Compiled kernels would go with that folder.
+                self.env.setdefault("TORCHINDUCTOR_CACHE_DIR", _caches.inductor_folder())
         self.argv = [expand(argument, self.env) for argument in answer["argv"]]
         self._shared_before = _shared_memory_files()
 

@@ -12,7 +12,7 @@ from math import inf
 from rungwise_trial.supervisor import _tree
 from rungwise_trial.supervisor._assignment import Assignment
 
-_TAIL_BYTES = 4096
+_TAIL_BYTES, _CRASH_BYTES = 4096, 32768  # TensorFlow's errors are that long
 _KILL_AGAIN_SECONDS = 0.05
 
 
@@ -49,7 +49,7 @@ class RunningTrial:
         if not piece:
             self._close_log()
             return False
-        self._tail = (self._tail + piece)[-_TAIL_BYTES:]
+        self._tail = (self._tail + piece)[-_CRASH_BYTES:]
         if self._prefix:
             self._write_lines(piece)
         else:
@@ -87,7 +87,7 @@ class RunningTrial:
         return {
             "id": self.id,
             "exitCode": self.exit_code,
-            "logTail": self._tail.decode(errors="replace"),
+            "logTail": self._tail[0 if self.exit_code else -_TAIL_BYTES :].decode(errors="replace"),
             "outOfMemory": self.exit_code != 0 and _tree.oom_kills() > self._oom_kills_before,
             "terminationMessage": self.termination_message,
         }

@@ -1,11 +1,13 @@
 """What a trial POSTs, and what it is told."""
 
+import contextlib
 import json
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from rungwise.api.errors import did_you_mean
+from rungwise.api.trial import MAX_GPUS, GpuUse
 
 MAX_BODY_BYTES = 1 << 20
 MAX_BATCH = 5000
@@ -17,7 +19,7 @@ MAX_WARNINGS = 4
 MAX_WARNING_BYTES = 512
 MAX_ATTRIBUTES_BYTES = 1024
 
-_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings", "interrupted", "attributes"})
+_FIELDS = frozenset({"step", "metrics", "checkpoint", "final", "warnings", "interrupted", "attributes", "gpus"})
 _NON_FINITE = frozenset({"nan", "inf", "infinity"})
 
 
@@ -39,6 +41,7 @@ class Report:
     interrupted: bool = False
     """True if a signal has asked the script to end, so that it may have cut its training short."""
     attributes: dict[str, str | bool | None] | None = None
+    gpus: list[GpuUse] | None = None
 
 
 class Action(StrEnum):
@@ -117,7 +120,15 @@ def _parse_report(item: object) -> Report:
         raise ReportError(
             f"attributes must map names to texts, booleans or null, in {MAX_ATTRIBUTES_BYTES} bytes of JSON"
         )
-    return Report(step, metrics, checkpoint, final, warnings, interrupted, attributes)
+    gpus = _gpus(item["gpus"]) if "gpus" in item else None
+    return Report(step, metrics, checkpoint, final, warnings, interrupted, attributes, gpus)
+
+
+def _gpus(given: object) -> list[GpuUse]:
+    with contextlib.suppress(ValueError):
+        if isinstance(given, list) and len(given) <= MAX_GPUS:
+            return list(map(GpuUse.model_validate, given))
+    raise ReportError(f"gpus must be a list of at most {MAX_GPUS}, as in a Trial's status.gpus")
 
 
 def are_attributes(given: object) -> bool:

@@ -9,6 +9,7 @@ from rungwise.api.base import JsonObject, Manifest, Metadata, Model, Step, Times
 from rungwise.api.reasons import FINISHED_PHASES, TrialPhase
 
 MAX_TRIAL_BYTES = 16 * 1024
+MAX_GPUS = 16
 
 Metrics = dict[str, float | str]
 """NaN and infinities are strings."""
@@ -215,6 +216,19 @@ class Run(Model):
     """Under trialsPerGpu: its place in that pod."""
 
 
+class GpuUse(Model):
+    index: int = Field(ge=0, lt=MAX_GPUS)
+    """Its place among the trial's GPUs, from 0."""
+    samples: int = Field(ge=1, le=2**53)
+    """How often it was read: once a second."""
+    utilization: float | None = Field(default=None, ge=0, le=1)
+    """The share of that time in which it ran a kernel. A MIG slice has none."""
+    peak_memory: int = Field(ge=0, le=2**53)
+    """The most bytes that were in use. Under trialsPerGpu, both figures include the neighbours."""
+    memory: int = Field(ge=1, le=2**53)
+    """The bytes that it has."""
+
+
 class Rejection(Model):
     node: str
     """The node that rejected the latest pod."""
@@ -251,6 +265,8 @@ class TrialStatus(Model):
     """The latest value of each metric. NaN and infinities are strings."""
     attributes: JsonObject | None = None
     """The latest texts and booleans that a tuned function gave beside its metrics: at most 1 KiB."""
+    gpus: list[GpuUse] | None = None
+    """What its first 16 NVIDIA GPUs did in the latest attempt, as the client sampled them in the pods that report."""
     rungs: list[RungResult] = []
     """The judgment at each rung that the trial reached."""
     curve: str | None = None

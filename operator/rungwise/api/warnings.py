@@ -30,15 +30,18 @@ class WarningCode(StrEnum):
     LOG_GAP = "LogGap"
     TOO_MANY_METRICS = "TooManyMetrics"
     GPU_UNUSED = "GPUUnused"
+    NOT_JOINED = "NotJoined"
+    CACHE_LOST = "CacheLost"
     METRIC_MISSING = "MetricMissing"
     METRIC_LATE = "MetricLate"
 
 
 ADVICE = frozenset({WarningCode.TOO_MANY_METRICS, WarningCode.GPU_UNUSED, WarningCode.METRIC_LATE})
-ADVICE |= {WarningCode.NOT_SHARED, WarningCode.NOT_KEPT}
+ADVICE |= {WarningCode.NOT_SHARED, WarningCode.NOT_KEPT, WarningCode.CACHE_LOST}
 """Warnings with these codes say nothing against the result."""
 SETTLED_BY_CLOSING = frozenset({WarningCode.REPEAT_DIFFERS, WarningCode.STEPS_START_AGAIN, WarningCode.EXTRA_VALUE})
 """These leave a trial's result in doubt only if it ends without a closing result."""
 STOPS = SETTLED_BY_CLOSING | {WarningCode.TWO_CLOSING_RESULTS, WarningCode.UNREAD_PARAMETER, WarningCode.SHARED_OUTPUT}
 STOPS |= {WarningCode.TWICE_ON_A_LINE, WarningCode.TWO_KINDS_OF_LINE, WarningCode.LONGER_NAME, WarningCode.DECIMAL_MARK}
+STOPS |= {WarningCode.NOT_JOINED}
 """A trial with one of these stops its search as AmbiguousResult."""

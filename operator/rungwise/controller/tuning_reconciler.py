@@ -34,7 +34,7 @@ from rungwise.lifecycle.state import TuningState
 from rungwise.pods.build import Site
 from rungwise.runtimes import RUNTIMES, runtime_type
 from rungwise.runtimes.base import Runtime
-from rungwise.runtimes.pool_pod import reuse_advice
+from rungwise.runtimes.pool_pod import reuse_advice, sharing_advice
 from rungwise.validation.checks import spec_advice, spec_warnings
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ _OBSTACLE_CHECK = 20
 # A change to any other field wakes the trial and the plan, so a new field needs no entry here to be acted on.
 _PROGRESS = {"step", "value", "last", "best", "former_bests", "metrics", "curve", "steps_used", "longest_silence"}
 _PROGRESS |= {"checkpoint", "restore_point", "attempt", "reported_at", "log_cursor", "log_context", "seconds_per_step"}
-_PROGRESS |= {"startup_seconds", "history", "reports", "pairing", "attributes"}
+_PROGRESS |= {"startup_seconds", "history", "reports", "pairing", "attributes", "gpus"}
 _WAKING_FIELDS = {model: model.model_fields.keys() - _PROGRESS for model in (TrialStatus, Attempt)}
 
 
@@ -196,6 +196,7 @@ class TuningReconciler:
         advice = [
             *(spec_advice(state.spec) if self.cache.site.is_cluster else ()),
             *reuse_advice(state),
+            *sharing_advice(state),
             *self._planner.advice,
         ]
         notes = [

@@ -3,19 +3,19 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from typing import Literal
 
 import aiohttp
 
 from rungwise.api import TUNING_LABEL
 from rungwise.api.base import Manifest, Metadata
-from rungwise.backend import ApiError, Kind
+from rungwise.backend import LOG_END_BYTES, ApiError, Kind
 from rungwise.kube.api import REQUEST_TIMEOUT, Address, Api, Query
 from rungwise.kube.slots import Lane, Slots
 from rungwise.lifecycle.names import label_value
 
 _SLOW_PAGE_SECONDS = 1.5
 _READS_AT_ONCE = 8
-_LOG_LINES = 100
 _KEPT_BYTES = 64 * 1024
 _MAX_LOG_BYTES = 64 << 20
 _START_TROUBLES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
@@ -39,7 +39,7 @@ class KubeBackend:
         }
         return await self._write(Lane.CREATE, "POST", address, manifest, query)
 
-    async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+    async def read(self, kind: Kind | Literal["Service"], namespace: str, name: str) -> Manifest | None:
         async with self._slots(namespace, Lane.ROUTINE):
             return await self._api.get(Address(kind, namespace, name))
 
@@ -77,12 +77,12 @@ class KubeBackend:
             if error.code not in (404, 409):
                 raise
 
-    async def read_log(self, namespace: str, pod: str, container: str) -> str:
-        query: Query = {"container": container, "tailLines": _LOG_LINES, "limitBytes": _MAX_LOG_BYTES}
+    async def read_log(self, namespace: str, pod: str, container: str, last_lines: int) -> str:
+        query: Query = {"container": container, "tailLines": last_lines, "limitBytes": _MAX_LOG_BYTES}
         end = b""
         async with self._api.stream("GET", Address(Kind.POD, namespace, pod, "log"), query=query) as response:
             async for chunk in response.content.iter_any():
-                end = (end + chunk)[-_KEPT_BYTES:]
+                end = (end + chunk)[-LOG_END_BYTES:]
         return end.decode(errors="replace")
 
     @contextlib.asynccontextmanager

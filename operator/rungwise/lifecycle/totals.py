@@ -7,6 +7,7 @@ from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle.failures import FailureCount
+from rungwise.lifecycle.gpu_use import GpuLoads
 from rungwise.logs.units import UnitsSeen
 from rungwise.reports import trial_warnings
 from rungwise.results.ranking import Ranking
@@ -28,6 +29,7 @@ class Totals:
         """For each code, these trials have such a warning."""
         self.stopping: dict[str, Ranking] = {}
         """The same for the warnings that stop the search."""
+        self.gpu_loads = GpuLoads()
         self._spec, self.completions, self.units = spec, Completions(spec), UnitsSeen(spec)
 
     def add(self, trial: Trial, role: Role, sign: int) -> None:
@@ -43,6 +45,7 @@ class Totals:
         self.with_objective += sign * bool(status.last or status.closing or status.rungs)
         self.with_progress += sign * (is_healthy and bool(status.rungs or " " in (status.curve or "")))
         self.silences.set(index, status.longest_silence if present and is_healthy else None)
+        self.gpu_loads.set(trial, present and is_healthy)
         if role is Role.SEARCH:
             self.completions.add(trial, sign)
         self.units.add(status.attempt.log_context if status.attempt else None, sign)

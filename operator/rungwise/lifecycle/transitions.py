@@ -32,7 +32,7 @@ def begin_attempt(state: TuningState, trial: Trial, placement: Placement, now: f
     )  # That stands until it is placed.
     status = trial.status.model_copy() if is_blocked else wait_for(trial.status, None)
     checkpoint = restore.rewind(state.scheduler_of(trial).spec, status, trial.spec.parent)
-    status.attempts += 1
+    status.attempts, status.gpus = status.attempts + 1, None
     status.attempt = Attempt(
         pod=placement.name,
         nodes=placement.nodes,

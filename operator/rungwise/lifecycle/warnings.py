@@ -8,7 +8,7 @@ from rungwise.api.base import show
 from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
 from rungwise.api.tuning import Best
 from rungwise.api.values import brief
-from rungwise.api.warnings import ADVICE
+from rungwise.api.warnings import ADVICE, WarningCode
 from rungwise.lifecycle import ambiguity, learning
 from rungwise.lifecycle.endings import target_is_reached
 from rungwise.lifecycle.state import TuningState
@@ -79,6 +79,8 @@ def advice(state: TuningState) -> Iterator[str]:
     leaders = islice(state.table.leaderboard, edges.leaders_to_look_at(len(state.table.leaderboard)))
     yield from edges.crowded_edges(state.spec.parameters, [state.trials[index].spec.params for index in leaders])
     yield from _of_trials(state, as_advice=True)
+    if WarningCode.GPU_UNUSED not in state.totals.warned:  # That one names the cause.
+        yield from state.totals.gpu_loads.idle_advice(state.trials)
 
 
 def unrun_points(state: TuningState, space: Space) -> Iterator[str]:

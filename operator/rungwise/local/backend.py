@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Literal
 
 from rungwise.api.base import Manifest, Metadata
 from rungwise.api.tuning import Tuning
@@ -32,8 +33,8 @@ class LocalBackend:
         only_handles_files = metadata["name"] in pod_names(TuningState(tuning))
         return self._node.add(manifest, 0 if only_handles_files else accelerators.count(tuning.spec))
 
-    async def read(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
-        return self._get(kind, name)
+    async def read(self, kind: Kind | Literal["Service"], namespace: str, name: str) -> Manifest | None:
+        return self._get(Kind(kind), name)
 
     async def objects_of(self, kind: Kind, namespace: str, tuning: str) -> AsyncIterator[list[Manifest]]:
         """No process outlives a run, so there are no pods to find."""
@@ -57,8 +58,8 @@ class LocalBackend:
         assert kind is Kind.POD, "a local spec has no ttlAfterFinished"
         self._node.delete(name, uid)
 
-    async def read_log(self, namespace: str, pod: str, container: str) -> str:
-        return self._node.log_end(pod)
+    async def read_log(self, namespace: str, pod: str, container: str, last_lines: int) -> str:
+        return self._node.log_end(pod, last_lines)
 
     @contextlib.asynccontextmanager
     async def follow_log(

@@ -3,11 +3,9 @@
 import copy
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from rungwise.api.base import Manifest
@@ -46,17 +44,6 @@ class Machine:
 def expand(text: str, variables: Mapping[str, str]) -> str:
     """As the kubelet does: $$ is $, and a reference to an unknown variable stays as it is."""
     return _REFERENCE.sub(lambda found: "$" if found[1] is None else variables.get(found[1], found[0]), text)
-
-
-def find_gpus() -> tuple[str, ...]:
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        devices = (device.strip() for device in listed.split(","))
-        return tuple(takewhile(lambda device: re.match(r"\d|GPU-|MIG-", device), devices))  # CUDA stops at -1 too.
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        return tuple(subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.split())
-    except (OSError, subprocess.SubprocessError):
-        return ()
 
 
 def adapt(given: Manifest, machine: Machine, earlier: TuningSpec | None = None) -> tuple[Manifest, list[str]]:

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import IO
 
 from rungwise.api.base import Manifest, format_time
+from rungwise.backend import LOG_END_BYTES
 from rungwise.controller.controller import Caller
-from rungwise.local import reaper
+from rungwise.local import gpus, reaper
 from rungwise.local.disk import Disk
 from rungwise.local.folder import NAMESPACE, Folder, created, revised
 from rungwise.local.machine import Machine
@@ -58,22 +59,23 @@ class _Pod:
 class Node:
     def __init__(self, folder: Folder, disk: Disk, machine: Machine, notify: Callable[[Manifest, bool], None]) -> None:
         self._folder, self._disk, self._machine, self._notify = folder, disk, machine, notify
-        self._free_gpus = list(machine.gpus)
+        self._gpus = gpus.Gpus(machine.gpus)
         self._pods: dict[str, _Pod] = {}
 
     def get(self, name: str) -> Manifest | None:
         return self._pods[name].manifest if name in self._pods else None
 
-    def add(self, manifest: Manifest, gpus: int) -> Manifest:
+    def add(self, manifest: Manifest, gpus_wanted: int) -> Manifest:
         name = manifest["metadata"]["annotations"].get(CONTAINER_ANNOTATION)
         container = template.training_container(manifest["spec"], name)
         template.limits(container).pop("memory", None)  # Nothing enforces it here, so no death may be put down to it.
-        pod = _Pod(created(manifest) | {"status": {"phase": "Pending"}}, container, gpus)
+        pod = _Pod(created(manifest) | {"status": {"phase": "Pending"}}, container, gpus_wanted)
         self._pods[pod.name] = pod
-        self._schedule()
+        self.schedule()
         if pod.task is None:
             wanted = ", ".join(name for name in template.limits(container) if "/" in name)
-            message = f"Insufficient {wanted}: this machine has {len(self._machine.gpus)}."
+            others = ", and another local run is using some" * (self._gpus.unused >= gpus_wanted)
+            message = f"Insufficient {wanted}: this machine has {len(self._machine.gpus)}{others}."
             unscheduled = {"type": "PodScheduled", "status": "False", "message": message}
             self._update(pod, status={"phase": "Pending", "conditions": [unscheduled]})
         return pod.manifest
@@ -108,11 +110,12 @@ class Node:
             self.delete(pod.name, pod.manifest["metadata"]["uid"])
             pod.kill()
         await asyncio.gather(*(pod.task for pod in pods if pod.task))
+        self._gpus.stop_waiting()
 
-    def log_end(self, name: str) -> str:
+    def log_end(self, name: str, lines: int) -> str:
         with contextlib.suppress(FileNotFoundError), self._folder.log(name).open("rb") as log:
-            log.seek(max(0, log.seek(0, 2) - _CHUNK))
-            return log.read().decode(errors="replace")
+            log.seek(max(0, log.seek(0, 2) - LOG_END_BYTES))
+            return b"\n".join(log.read().split(b"\n")[-lines - 1 :]).decode(errors="replace")
         return ""
 
     async def log_lines(self, name: str, since: str | None, only_the_end: bool) -> AsyncIterator[list[tuple[str, str]]]:
@@ -137,17 +140,19 @@ class Node:
         if unfinished:
             yield [(f"{offset:020}", unfinished.decode(errors="replace"))]
 
-    def _schedule(self) -> None:
+    def schedule(self) -> None:
+        """Nothing tells when another run frees a GPU, so call this often."""
         for pod in self._pods.values():
-            if pod.task is None and pod.gpus_wanted <= len(self._free_gpus):
-                gpus = [self._free_gpus.pop(0) for _ in range(pod.gpus_wanted)]
+            if pod.task is None and (lease := self._gpus.take(pod.gpus_wanted)):
                 pod.manifest = pod.manifest | {"spec": pod.manifest["spec"] | {"nodeName": socket.gethostname()}}
-                pod.task = asyncio.create_task(self._run(pod, gpus))
+                pod.task = asyncio.create_task(self._run(pod, lease))
+        if not any(pod.task is None and pod.gpus_wanted <= self._gpus.unused for pod in self._pods.values()):
+            self._gpus.stop_waiting()
 
-    async def _run(self, pod: _Pod, gpus: list[str]) -> None:
+    async def _run(self, pod: _Pod, lease: gpus.Lease) -> None:
         files = self._folder.pods / pod.name
         try:
-            ending = await self._run_container(pod, gpus, files)
+            ending = await self._run_container(pod, lease.gpus, files)
         except (OSError, ValueError) as error:
             ending = {"exitCode": 128, "reason": "StartError", "message": str(error)}
         pod.met_full_disk |= bool(ending["exitCode"]) and self._disk.note_crash()
@@ -164,14 +169,14 @@ class Node:
         self._show_state(pod, phase, {"terminated": ending | {"finishedAt": format_time(time.time())}}, **cause)
         if pod.deleted:
             self._remove(pod)
-        self._free_gpus += gpus
-        self._schedule()
+        lease.locks.close()
+        self.schedule()
 
-    async def _run_container(self, pod: _Pod, gpus: list[str], files: Path) -> Manifest:
+    async def _run_container(self, pod: _Pod, devices: list[str], files: Path) -> Manifest:
         termination, start_error = files / "termination", files / "start-error"
         overrides = {
             "RUNGWISE_TERMINATION_FILE": str(termination),
-            "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+            **gpus.variables(devices),
             "RUNGWISE_LOCAL": "true",
         }
         command, env = self._machine.command_and_env(pod.container, overrides)

@@ -102,6 +102,7 @@ class Runner:
             controller.start()
             while not (self._hurried.is_set() or (self._stopping.is_set() and (node.is_idle or disk.is_full))):
                 self._apply_edits(controller, disk)
+                node.schedule()
                 self.disk_is_full = disk.is_full
                 pulse.beat(can_run=not self.disk_is_full)
                 await asyncio.sleep(_TICK_SECONDS)

@@ -41,6 +41,9 @@ def add_to(spec: TuningSpec, pod: Manifest, training: Manifest) -> None:
         limits = {spec.gpus.resource: str(spec.gpus.count)}
         if not _claims(spec):
             training["resources"] = (training.get("resources") or {}) | {"limits": template.limits(training) | limits}
+    if not count(spec) and not _claims(spec):
+        # A CUDA image sets this to "all", which shows it the node's GPUs although it asks for none.
+        training["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}, *(training.get("env") or ())]
     tolerations = pod["tolerations"] = pod.get("tolerations") or []
     for name, amount in limits.items():
         if str(amount) != "0" and not any(each.get("key") == name for each in tolerations):

@@ -3,6 +3,7 @@
 import math
 
 from rungwise.lifecycle.attempt import AttemptView, Exit
+from rungwise.pods import crash_log
 from rungwise.pods.exits import diagnose
 from rungwise.pods.status import PodView
 from rungwise.search import Params
@@ -29,7 +30,7 @@ def view_attempt(pod: PodView, params: Params, log: str | None = None) -> Attemp
         released=pod.over,
         can_be_kept=pod.over or (ending is not None and not pod.others_alive),
         freed_at=freed_at(pod),
-        log=log,
+        log=crash_log.with_the_error(log) if log and ending and ending.code else log,
         image_digest=pod.image_digest,
         failure=diagnose(pod, params, log) if log is not None and (ending or pod.over) else None,
     )

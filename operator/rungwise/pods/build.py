@@ -11,7 +11,7 @@ from rungwise.api.trial import Trial
 from rungwise.api.tuning import Installed, Tuning
 from rungwise.lifecycle import names
 from rungwise.lifecycle.state import TuningState
-from rungwise.pods import accelerators, rendezvous, template, trackers, volume_group
+from rungwise.pods import accelerators, launchers, rendezvous, template, trackers, volume_group
 from rungwise.pods.placeholders import Values, as_json, escape, nested, typed_params, undelivered
 
 CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
@@ -66,6 +66,7 @@ class Launch:
     values: Values
     variables: dict[str, str]
     params_json: str
+    peers: rendezvous.Rendezvous
 
 
 def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, rank: int = 0) -> Launch:
@@ -100,7 +101,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
         "RUNGWISE_DATA": json.dumps(data) if data else None,
         "RUNGWISE_RESTORE_FROM": attempt.restore_from,
         "RUNGWISE_RESTORE_STEP": _step_text(attempt.restore_step),
-        **peers.variables,
+        **launchers.variables(spec, peers),
         **trackers.variables(spec, state.tuning.name, trial.name, site.inherited_variables),
     }
     fields = {
@@ -115,7 +116,7 @@ def plan_launch(state: TuningState, trial: Trial, site: Site, params_file: str, 
     }
     given = {name: value for name, value in variables.items() if value is not None}
     omit_null = spec.arguments.omit_null or bool(trial.status.omit_null)
-    return Launch(Values(spec, params, fields, omit_null, data), given, as_json(nested(params)))
+    return Launch(Values(spec, params, fields, omit_null, data), given, as_json(nested(params)), peers)
 
 
 def build_pod(state: TuningState, trial: Trial, site: Site, rank: int = 0) -> Manifest:
@@ -129,6 +130,7 @@ def build_pod(state: TuningState, trial: Trial, site: Site, rank: int = 0) -> Ma
         rendezvous.join(pod, state.tuning, attempt, rank)
     for _, container in template.containers(pod["spec"]):
         fill_in(container, launch.values)
+    launchers.add_flags(template.training_container(pod["spec"], state.spec.container), launch.peers)
     if folder := launch.variables.get("RUNGWISE_CHECKPOINT_DIR"):
         # The kubelet makes a missing subPath, so the folder is there for scripts that use no client.
         mounts = template.training_container(pod["spec"], state.spec.container)["volumeMounts"]
@@ -180,6 +182,8 @@ def base_pod(
     if spec.checkpoints:
         mounts.append(add_checkpoint_volume(state, pod, site))
     variables = {**variables, "RUNGWISE_TOKEN_FILE": site.file(name, "token")}
+    if spec.checkpoints and site.is_cluster:
+        variables["RUNGWISE_CACHE_DIR"] = posixpath.join(site.checkpoints_of(state.tuning), ".cache")
     if site.ca_pem:
         variables["RUNGWISE_CA_FILE"] = site.file(name, "ca.crt")
     for _, container in template.containers(pod):

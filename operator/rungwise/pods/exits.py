@@ -15,6 +15,7 @@ _REJECTED = re.compile(r"UnexpectedAdmissionError|OutOf.+|NodeAffinity|TopologyA
 _OVER_ITS_REQUEST = re.compile(r"Container (\S+) was using \S+ request is \S+ has larger consumption of memory")
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _KILLED = 137
+_NO_PYTHON_ERROR = (132, 135, _KILLED, 139)  # SIGILL, SIGBUS, SIGKILL and SIGSEGV
 _ASKED_TO_END = {129: "SIGHUP", 130: "SIGINT", 143: "SIGTERM"}
 _BAD_ARGUMENTS = 2  # argparse's and click's exit code
 
@@ -49,17 +50,18 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
             f"{how} for exceeding {limit}, with {params}. Raise the limit and retry the trial, or add a constraint.",
         )
     if ending.before_training:
-        detail = ending.message.strip() or crash_log.cause(log)
+        detail = ending.message.strip() or crash_log.crash(log).line
         return Failure(
             Reason.START_FAILED,
             f"Container {ending.container} failed before training, with code {ending.code}: {detail}",
         )
-    if crash_log.shows_gpu_out_of_memory(log):
+    crash = crash_log.crash(log)
+    if crash.is_gpu_out_of_memory and ending.code not in _NO_PYTHON_ERROR:
         return Failure(
             Reason.GPU_OUT_OF_MEMORY,
             f"The GPU ran out of memory with {params}. Add a constraint that rules such points out.",
         )
-    line = crash_log.cause(log)
+    line = crash.line
     message = f"Exited with code {ending.code}: {line}"
     refused = set(re.findall(r"['\"](\w+)['\"]", line)) if ending.code == _BAD_ARGUMENTS else set()
     if refused & {"true", "false"}:

@@ -45,7 +45,7 @@ def view_gang(
         return None
     failed, all_ended = suspects(pods), len(pods) == len(members) and all(map(has_ended, pods))
     first = next((pod for pod in failed if pod.name == culprit), (failed or pods)[0])
-    view = view_attempt(first, params)
+    view = view_attempt(first, params, log)
     scheduled = [pod.scheduled_at for pod in pods if pod.scheduled_at is not None]
     leaving = [pod for pod in pods if pod.deleted_at is not None and (not pod.exit or is_disrupted(pod))]
     is_whole, lacks_pods = len(scheduled) == len(members), len(pods) < len(members)
@@ -75,7 +75,7 @@ def view_gang(
         released=is_released,
         can_be_kept=all(view_attempt(pod, params).can_be_kept for pod in pods),
         freed_at=max(freed_at(pod) or 0 for pod in pods) if is_released else None,
-        log=log,
+        failure=None,
         is_cut_short=bool(failed) and not all_ended,
         shortfall=None if is_whole else Shortfall(len(scheduled), len(members), lacks_pods, since),
     )

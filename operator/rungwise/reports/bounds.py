@@ -87,7 +87,7 @@ def fit(trial: Trial, status: TrialStatus, secondary: Collection[str] = ()) -> T
     status.metrics = dict(
         item for place, item in enumerate(status.metrics.items()) if place < 4 or item[0] in secondary
     )
-    status.runs, status.former_bests, status.attributes = status.runs[-1:], None, None
+    status.runs, status.former_bests, status.attributes, status.gpus = status.runs[-1:], None, None, None
     status.warnings, status.warning_codes = status.warnings[:1], status.warning_codes and status.warning_codes[:1]
     return status
 

@@ -111,6 +111,9 @@ class _Fold:
         if report.attributes:
             merged = (self.status.attributes or {}) | report.attributes
             self.status.attributes = dict(merged if are_attributes(merged) else report.attributes)
+        if report.gpus:
+            by_index = {each.index: each for each in (*(self.status.gpus or ()), *report.gpus)}
+            self.status.gpus = [each for _, each in sorted(by_index.items())]
         if self.outcome:  # Nothing after a divergence is a result, but it was trained.
             if self.outcome.reason is Reason.DIVERGED and step is not None and value is not None:
                 self._advance(min(step, self.max_steps))

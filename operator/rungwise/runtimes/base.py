@@ -25,6 +25,8 @@ from rungwise.runtimes.volume_setup import VolumeSetup
 
 LOG_TIMEOUT = 5
 WARNINGS_AFTER_SECONDS = 8
+_LINES, _LINES_OF_A_CRASH = 100, 3000
+"""After one worker's error, each of the others prints its stacks, and torchrun a table."""
 
 
 class Runtime(ABC):
@@ -104,11 +106,12 @@ class Runtime(ABC):
     async def _read_log_of(self, pod: PodView) -> str:
         container = pod.exit.container if pod.exit else pod.container
         backend, namespace, cause = self._writer.backend, self._cache.namespace, "the node did not answer."
+        lines = _LINES_OF_A_CRASH if pod.exit and pod.exit.code else _LINES
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LOG_TIMEOUT):
                 while True:
                     try:
-                        return await backend.read_log(namespace, pod.name, container)
+                        return await backend.read_log(namespace, pod.name, container, lines)
                     except ApiError as error:
                         cause = error.message
                         # A quick trial can be pruned before the kubelet has noticed that it started.
@@ -135,7 +138,7 @@ class Runtime(ABC):
             await self.stop(trial)
             return None
         log = ""
-        stream = self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, last_lines=100)
+        stream = self._writer.backend.follow_log(self._cache.namespace, pod.name, pod.container, last_lines=_LINES)
         with contextlib.suppress(TimeoutError, ApiError):
             async with asyncio.timeout(LOG_TIMEOUT) as limit, stream as batches:
                 await self.stop(trial)

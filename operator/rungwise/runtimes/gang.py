@@ -13,8 +13,9 @@ from rungwise.api.trial import Trial
 from rungwise.backend import ApiError, Kind
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import AttemptView, Blocker, Failure, Placement
-from rungwise.pods import accelerators, blockers, crash_log, gangs, rendezvous
+from rungwise.pods import accelerators, blockers, gangs, launchers, rendezvous
 from rungwise.pods.build import build_pod
+from rungwise.pods.crash_log import Blame, crash
 from rungwise.pods.status import PodView
 from rungwise.runtimes.access import PodCache, PodWriter, Waker
 from rungwise.runtimes.base import Runtime
@@ -40,7 +41,7 @@ class Gang(Runtime):
     def check(spec: TuningSpec) -> None:
         if spec.reuses_pods:
             raise SpecError("spec.nodes", "cannot be combined with podReuse or gpus.trialsPerGpu.")
-        rendezvous.check(spec)
+        launchers.check(spec)
 
     def claim(self, trial: Trial) -> AbstractContextManager[Placement | None]:
         spec = self._cache.state.spec
@@ -91,14 +92,15 @@ class Gang(Runtime):
         attempt, logs, clock = trial.status.open_attempt, dict[str, str](), self._cache.clock
         give_up_at = clock() + _CULPRIT_SECONDS
         while attempt and (failed := gangs.suspects(pods := [pod for pod in self._cache.pods_of(trial) if pod])):
+            blames = {}
             for pod in failed[:_LOGS_READ]:
                 logs[pod.name] = logs.get(pod.name) or await self._read_log_of(pod)
-                if gangs.is_disrupted(pod) or not crash_log.shows_lost_peer(logs[pod.name]):
-                    self._culprits[attempt.pod] = pod.name
-                    return logs[pod.name]
-            if all(map(gangs.has_ended, pods)) or clock() >= give_up_at:
-                self._culprits[attempt.pod] = failed[0].name
-                return logs[failed[0].name]
+                blames[pod.name] = Blame.OWN if gangs.is_disrupted(pod) else crash(logs[pod.name]).blame
+                if blames[pod.name] is Blame.OWN:
+                    break
+            if Blame.OWN in blames.values() or all(map(gangs.has_ended, pods)) or clock() >= give_up_at:
+                self._culprits[attempt.pod] = culprit = max(blames, key=blames.__getitem__)
+                return logs[culprit]
             await asyncio.sleep(0.2)
         return await super().read_log(trial)
 
@@ -140,10 +142,16 @@ class Gang(Runtime):
         return None
 
     async def _create_service(self) -> Blocker | None:
-        """This runs for every attempt, in case someone has deleted it."""
+        """This runs for every attempt, in case someone has deleted it.
+
+        It looks first, because a quota counts even a create that is refused as a duplicate.
+        """
+        cache, backend, service = self._cache, self._writer.backend, rendezvous.service(self._cache.state.tuning)
         try:
-            if self._cache.site.is_cluster:
-                await self._writer.backend.create(rendezvous.service(self._cache.state.tuning))
+            if cache.site.is_cluster and not await backend.read(
+                "Service", cache.namespace, service["metadata"]["name"]
+            ):
+                await backend.create(service)
         except ApiError as error:
             if error.transient:
                 raise

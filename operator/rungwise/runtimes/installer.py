@@ -55,7 +55,7 @@ class Installer:
     async def _read_outcome(self, pod: PodView) -> None:
         cache, ended, log = self._cache, pod.exit, ""
         if ended and not ended.before_training:
-            log = await self._writer.backend.read_log(cache.namespace, pod.name, ended.container)
+            log = await self._writer.backend.read_log(cache.namespace, pod.name, ended.container, 100)
         if ended and ended.code == 0:
             outcome = json.loads(log[log.rindex('{"folder"') :].partition("\n")[0])
             installed = Installed(hash=install_hash(cache.state.spec), packages=outcome["packages"])

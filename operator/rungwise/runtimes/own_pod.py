@@ -6,7 +6,7 @@ from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle import names
 from rungwise.lifecycle.attempt import Placement
-from rungwise.pods import accelerators, rendezvous
+from rungwise.pods import accelerators, launchers
 from rungwise.runtimes.base import Runtime
 
 
@@ -17,7 +17,7 @@ class OwnPod(Runtime):
 
     @staticmethod
     def check(spec: TuningSpec) -> None:
-        rendezvous.check(spec)
+        launchers.check(spec)
 
     def claim(self, trial: Trial) -> AbstractContextManager[Placement | None]:
         return nullcontext(Placement(names.next_pod_name(trial), accelerators.count(self._cache.state.spec)))

@@ -22,8 +22,9 @@ _PATH = "spec.podReuse"
 _MODEST = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _READ_ON_IMPORT = re.compile(
     r"(OMP|KMP|MKL|OPENBLAS|NUMEXPR|NPY|NUMPY|SCIPY|PANDAS|SKLEARN|CUDA|CUBLAS|NVIDIA|NCCL|TRITON|TF|XLA|JAX|FLAX|KERAS"
-    r"|HF|TRANSFORMERS|TOKENIZERS|DIFFUSERS|ACCELERATE|TIMM|OPENCV|XDG)_|(PY)?TORCH|PYTHON|MPL|HOME$"
+    r"|HF|TRANSFORMERS|TOKENIZERS|DIFFUSERS|ACCELERATE|TIMM|OPENCV|XDG)_|(PY)?TORCH|MPL|HOME$"
 )
+_READ_AT_START = re.compile(r"PYTHON[A-Z_]+$|LD_|MALLOC_|GLIBC_TUNABLES$|LANG$|LC_|TZ$")
 _LOW_SHARE, _LEAST_SAVING = 0.7, 30
 _LAUNCHERS = ("torch.distributed", "accelerate", "deepspeed")
 
@@ -74,12 +75,25 @@ def reuse_advice(state: TuningState) -> Iterator[str]:
         )
 
 
+def sharing_advice(state: TuningState) -> Iterator[str]:
+    spec, room = state.spec, state.totals.gpu_loads.room()
+    if room and room[0] > 1 and spec.gpus.trials_per_gpu == spec.nodes == accelerators.count(spec) == 1:
+        with contextlib.suppress(SpecError):
+            _check_script(spec)
+            yield (
+                f"No trial has used more than {room[1]:.0%} of its GPU's memory, or {room[2]:.0%} of its time. With "
+                f"`gpus: {{trialsPerGpu: {room[0]}}}`, a Tuning like this would run {room[0]} on each GPU."
+            )
+
+
 def _check_script(spec: TuningSpec) -> None:
     if spec.metrics.source == "stdout":
         raise SpecError(_PATH, "cannot be combined with metrics.source: stdout, because trials share one pod log.")
     pod = template.pod_spec(spec)
     training = template.training_container(pod, spec.container)
     split_command(training)
+    if name := next(filter(_READ_AT_START.match, _varying(training)), None):
+        raise SpecError(_PATH, f"cannot give each trial its own {name}, which is read only as Python starts.")
     for path, container in template.containers(pod):
         if container is not training and any(has_placeholder(text) for _, text, _ in template.texts(container)):
             raise SpecError(
@@ -91,7 +105,7 @@ def build_pool_pod(state: TuningState, name: str, site: build.Site) -> Manifest:
     spec, slots = state.spec, state.spec.gpus.trials_per_gpu
     variables = {
         "RUNGWISE_WORK_URL": f"{site.url}/v1/work/{state.tuning.metadata.uid}/{name}",
-        "RUNGWISE_PRELOAD": ",".join(reuse_settings(spec).preload),
+        "RUNGWISE_PRELOAD": ",".join(reuse_settings(spec).preload if _may_preload(spec) else ()),
         "RUNGWISE_PRELOAD_FOR": as_json(_program_to_preload_for(spec)),
         "RUNGWISE_SHARED_DIR": _scratch(site, name, "shared"),
     }
@@ -111,13 +125,21 @@ def build_pool_pod(state: TuningState, name: str, site: build.Site) -> Manifest:
 
 
 def _program_to_preload_for(spec: TuningSpec) -> list[JsonValue]:
-    """Nothing if a trial has its own value of a variable that libraries read as they are imported."""
     container = template.training_container(template.pod_spec(spec), spec.container)
     program = split_command(container)[1]
     program = program[: 2 if program[0] == "-m" else 1]
-    varying = (variable["name"] for variable in container.get("env") or () if _varies_by_trial(variable))
-    is_safe = "$(" not in program[-1] and not any(map(_READ_ON_IMPORT.match, varying))
+    is_safe = "$(" not in program[-1] and _may_preload(spec)
     return [*program] if is_safe and reuse_settings(spec).auto_preload else []
+
+
+def _may_preload(spec: TuningSpec) -> bool:
+    """False if a trial has its own value of a variable that libraries read as they are imported."""
+    container = template.training_container(template.pod_spec(spec), spec.container)
+    return not any(map(_READ_ON_IMPORT.match, _varying(container)))
+
+
+def _varying(container: Manifest) -> list[str]:
+    return [variable["name"] for variable in container.get("env") or () if _varies_by_trial(variable)]
 
 
 def _scratch(site: build.Site, pod: str, name: str) -> str:

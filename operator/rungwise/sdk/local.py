@@ -22,7 +22,8 @@ from rungwise.files.channel import Channel, on_this_machine
 from rungwise.lifecycle import names
 from rungwise.local import folder as stored_files
 from rungwise.local.code import Code, without_files
-from rungwise.local.machine import Machine, adapt, find_gpus
+from rungwise.local.gpus import find_gpus
+from rungwise.local.machine import Machine, adapt
 from rungwise.pods import template
 from rungwise.reports import journal
 from rungwise.sdk import bundled, manifests

@@ -27,6 +27,8 @@ GAUGES = {
     "gpu_seconds_saved": ("GPU time that those steps would have taken.",),
     "trial_value": ("A running trial's latest objective.", "trial"),
     "trial_step": ("A running trial's latest step.", "trial"),
+    "trial_gpu_utilization": ("The share of a running trial's time in which this GPU ran a kernel.", "trial", "gpu"),
+    "trial_gpu_peak_memory_bytes": ("The most memory that a running trial has had in use there.", "trial", "gpu"),
 }
 COUNTERS = {
     "prunes": "Trials pruned.",
@@ -69,4 +71,9 @@ class TuningCollector(Collector):
                     series_left -= 1
                     families["trial_value"].add_metric([cache.namespace, cache.name, trial.name], last.value)
                     families["trial_step"].add_metric([cache.namespace, cache.name, trial.name], last.step)
+                    for gpu in trial.status.gpus or ():
+                        labels = [cache.namespace, cache.name, trial.name, str(gpu.index)]
+                        families["trial_gpu_peak_memory_bytes"].add_metric(labels, gpu.peak_memory)
+                        if gpu.utilization is not None:
+                            families["trial_gpu_utilization"].add_metric(labels, gpu.utilization)
         yield from families.values()

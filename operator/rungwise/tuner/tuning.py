@@ -19,7 +19,7 @@ from rungwise.api.errors import RungwiseError, SpecError
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.spec import WarmStart
 from rungwise.local import folder as folders
-from rungwise.local.machine import find_gpus
+from rungwise.local.gpus import find_gpus
 from rungwise.pods.placeholders import undelivered
 from rungwise.sdk import Cluster, FunctionError, Local, Refused, Results, Store, manifests, snapshot
 from rungwise.sdk.changes import OnChange

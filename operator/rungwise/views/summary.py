@@ -5,7 +5,7 @@ from collections import Counter
 
 from rungwise.api.base import show
 from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase
-from rungwise.api.trial import RungResult, Trial
+from rungwise.api.trial import GpuUse, RungResult, Trial
 from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import budget, endings, warm_start
 from rungwise.lifecycle.status import blocked_trials, held_back_by
@@ -169,6 +169,11 @@ def savings(results: Results) -> str | None:
     return f"{line} and {amount} of {what} ({seconds / (spent + seconds):.0%})."
 
 
+def gpu_use(gpu: GpuUse) -> str:
+    busy = "" if gpu.utilization is None else f"{gpu.utilization:.0%} busy, "
+    return f"{busy}at most {gpu.peak_memory / 2**30:.1f} of {gpu.memory / 2**30:.1f} GiB"
+
+
 def training_share(results: Results) -> str | None:
     status = results.tuning.status
     if status.training_share is None:
@@ -284,6 +289,8 @@ def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[s
         lines += [
             f"  {name} = {as_text(value)}" for name, value in {**status.metrics, **(status.attributes or {})}.items()
         ]
+    if status.gpus:
+        lines += ["", "GPUs", *(f"  {each.index}: {gpu_use(each)}" for each in status.gpus)]
     if status.runs:
         lines += ["", text.count(status.attempts, "attempt")]
     for run in status.runs:

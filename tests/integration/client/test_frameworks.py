@@ -1,6 +1,7 @@
 """The callbacks against the real frameworks. Each script trains 4 epochs of 4 steps."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,34 @@ def test_two_ranks_save_once_and_stop_together(operator, framework):
     assert "after training" not in output
 
 
+def test_the_best_model_is_still_there_after_a_pause(operator):
+    unbroken, _ = train(operator, "huggingface", best=True)
+    for folder in operator.folder.glob("tmp*"):  # They go with the pod.
+        shutil.rmtree(folder)
+    for paused in unbroken[0], unbroken[2]:
+        _, output = train(operator, "huggingface", restore=paused, best=True)
+        assert f"after training {unbroken[0].metrics['eval_score']}" in output
+
+
+@pytest.mark.parametrize(
+    ("framework", "launcher"),
+    [
+        ("lightning", []),
+        ("huggingface", []),
+        ("huggingface", ["-m", "accelerate.commands.launch"]),
+        ("huggingface", ["-m", "torch.distributed.run"]),
+    ],
+)
+def test_two_pods_train_one_model_with_no_flags_and_its_checkpoint_has_the_files_of_both(tmp_path, framework, launcher):
+    script = [*launcher, SCRIPTS / f"with_{framework}.py"]
+    spec = {"nodes": 2, "maxTrials": 1, "parallelism": 1, "checkpoints": {"claimName": "a"}}
+    results = locally(tmp_path, script, METRICS[framework][0], output="", **spec)
+    assert (results.tuning.status.phase, results.warnings) == ("Succeeded", [])
+    if framework == "huggingface":
+        saved = Path(results.trials[0].status.checkpoint)
+        assert {path.name for path in saved.glob("rng_*")} == {"rng_state_0.pth", "rng_state_1.pth"}
+
+
 @pytest.mark.timeout(1800)
 def test_lightning_with_dataloader_workers_runs_50_trials(tmp_path):
     container = {
@@ -129,9 +158,9 @@ def test_two_keras_fits_count_on_also_across_a_restore(operator, unit, per_epoch
         assert series(resumed, "val_score") == series(unbroken[done:], "val_score")
 
 
-def locally(tmp_path, script, metric, **spec):
+def locally(tmp_path, script, metric, output="output", **spec):
     """Two learning rates side by side."""
-    env = {**ENV, "KERAS_HOME": str(tmp_path), "OUTPUT": str(tmp_path / "output")}
+    env = {**ENV, "KERAS_HOME": str(tmp_path), "OUTPUT": output and str(tmp_path / output)}
     command = [str(FRAMEWORKS_PYTHON), *map(str, script)]
     container = {"name": "train", "image": "unused", "command": command}
     container["env"] = [{"name": name, "value": value} for name, value in env.items()]

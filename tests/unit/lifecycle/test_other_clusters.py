@@ -128,4 +128,4 @@ def test_an_allocation_that_tensorflow_got_over_does_not_explain_a_crash(prefix)
     log = f"{prefix} failed to allocate 7.9GiB from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory\nKeyError: 'lr'\n"
     rig = Rig()
     assert rig.end(rig.start(), exited(1), log) == "Error"
-    assert crash_log.cause(log) == "KeyError: 'lr'"
+    assert crash_log.crash(log).line == "KeyError: 'lr'"

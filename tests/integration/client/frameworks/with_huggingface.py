@@ -7,7 +7,7 @@ from transformers import Trainer, TrainingArguments
 import rungwise_trial as trial
 from rungwise_trial.huggingface import RungwiseCallback
 
-params = trial.params({"lr": 0.01, "unit": "epoch", "load": True, "always": True})
+params = trial.params({"lr": 0.01, "unit": "epoch", "load": True, "always": True, "best": False})
 
 
 class Model(torch.nn.Module):
@@ -34,7 +34,10 @@ arguments = TrainingArguments(
     per_device_train_batch_size=8,
     learning_rate=params["lr"],
     eval_strategy="epoch",
-    save_strategy="no",
+    save_strategy="epoch" if params["best"] else "no",
+    load_best_model_at_end=params["best"],
+    metric_for_best_model="score" if params["best"] else None,
+    greater_is_better=params["best"] or None,  # The score falls, so the first epoch stays the best.
     report_to="none",
     use_cpu=True,
 )
@@ -43,5 +46,4 @@ trainer = Trainer(
     Model(), arguments, train_dataset=data, eval_dataset=data, compute_metrics=compute_metrics, callbacks=[callback]
 )
 trainer.train(resume_from_checkpoint=trial.restore_from() if params["load"] else None)
-trainer.evaluate()
-print("after training")
+print("after training", trainer.evaluate()["eval_score"])
