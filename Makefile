@@ -10,7 +10,7 @@ TEST_CLUSTER := $(if $(RUNGWISE_TEST_KUBECONFIG),,deploy trainer-image)
 
 .NOTPARALLEL:
 .PHONY: help venv venv-test venv-bench tools demo cluster cluster-down deploy trainer-image generate lock format lint \
-	test test-fast test-cluster test-slow bench bench-search
+	test test-fast test-cluster test-slow test-gpu bench bench-search bench-gpu
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -95,6 +95,13 @@ test-cluster: tools $(TEST_CLUSTER) ## Tests on a real cluster
 
 test-slow: tools .venv-frameworks/.installed $(TEST_CLUSTER) ## The tests that are too long for `make test`
 	$(PYTEST) -m slow
+	REHEARSE=1 $(PYTEST) tests/gpu -rs
+
+test-gpu: venv-test .venv-frameworks/.installed ## Tests on this machine's GPU, with no cluster or network; REHEARSE=1 uses the CPU
+	$(PYTEST) tests/gpu -rs
+
+bench-gpu: venv-test venv-bench ## Rungwise beside Ray Tune on this machine's GPU; REHEARSE=1 uses the CPU
+	$(BIN)/python -m benchmarks.gpu
 
 bench: tools venv-bench deploy trainer-image ## Every benchmark; the replay needs CURVES=DIR
 	$(BIN)/python -m benchmarks.speed

@@ -47,7 +47,7 @@ class _Poll(threading.Thread):
 
 
 class _Spare(NamedTuple):
-    """The next trial's process. It is forked while the operator decides, and waits for its assignment."""
+    """The next trial's process. It is forked while the one before it trains, and waits for its assignment."""
 
     pid: int
     log: int
@@ -84,7 +84,7 @@ class Supervisor:
                     self._start(assignment)
                 continue
             if self._poll is None and time.monotonic() >= self._next_poll_at:
-                if not (self._trial or self._spare) and (assignment := self._fork()):
+                if not self._spare and (assignment := self._fork()):
                     return assignment
                 state = {"running": self._trial.id if self._trial else None, "finished": self._finished}
                 state |= {} if self._slot is None else {"slot": self._slot}
@@ -107,13 +107,15 @@ class Supervisor:
             os.read(self._woken, 4096)
 
     def _watch_trial(self) -> None:
-        trial = self._trial
+        trial, codes = self._trial, _tree.reap()[0]
+        if self._spare and self._spare.pid in codes:
+            self._drop_spare()
         if trial is None:
             return
         if self._terminating:
             trial.terminate(inf)  # the kubelet ends the grace period
         trial.copy_log()
-        outcome = trial.outcome()
+        outcome = trial.outcome(codes, self._spare.pid if self._spare else None)
         if outcome is None:
             return
         if self._terminating and self._slot is not None:  # the pod's end cannot stand for one trial of several
@@ -145,7 +147,7 @@ class Supervisor:
         elif action == "kill" and self._trial:
             self._trial.terminate(float(reply.body.get("graceSeconds", 0)))
             self._next_poll_at = time.monotonic() + _KILLING_POLL_INTERVAL
-        elif action == "run" and not self._trial:
+        elif action == "run" and not self._trial and self._spare:  # Without one, it asks again.
             return Assignment(reply.body)
         return None
 
@@ -172,6 +174,12 @@ class Supervisor:
         assignment: Assignment = pickle.loads(order)
         return assignment
 
+    def _drop_spare(self) -> None:
+        assert self._spare is not None
+        os.close(self._spare.log)
+        os.close(self._spare.orders)
+        self._spare = None
+
     def _start(self, assignment: Assignment) -> None:
         spare, self._spare = self._spare, None
         assert spare is not None
@@ -188,7 +196,9 @@ class Supervisor:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        for descriptor in (log, output, self._woken, self._wake):
+        for descriptor in filter(
+            None, [log, output, self._woken, self._wake, self._trial.log if self._trial else None]
+        ):
             os.close(descriptor)
         self._transport.close()
 

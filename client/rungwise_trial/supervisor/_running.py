@@ -66,15 +66,14 @@ class RunningTrial:
             for start in range(0, len(line) or 1, room):
                 _write(self._prefix + line[start : start + room] + b"\n")
 
-    def outcome(self) -> dict[str, object] | None:
-        """None until every process of the trial is gone."""
-        codes, alive = _tree.reap()
+    def outcome(self, codes: dict[int, int], spare: int | None) -> dict[str, object] | None:
+        """None until every process of the trial is gone. `codes` are those of the children that have just ended."""
         if self.exit_code is None and self._pid in codes:
             self.exit_code = codes[self._pid]
             self.kill_at = 0
-        if alive:
+        if self.exit_code is None or _tree.children() - {spare}:
             if time.monotonic() >= self.kill_at:
-                _tree.kill_all()
+                _tree.kill_all(but=spare)
                 self.kill_at = time.monotonic() + _KILL_AGAIN_SECONDS  # for those born during the sweep
             return None
 

@@ -29,8 +29,17 @@ def descendants() -> list[int]:
     return found
 
 
-def kill_all() -> None:
-    for pid in descendants():
+def children() -> set[int]:
+    """With those that have ended and are not reaped, so that none can slip through between two looks."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children") as listed:
+            return set(map(int, listed.read().split()))
+    except FileNotFoundError:  # The kernel was built without that list.
+        return set(descendants())
+
+
+def kill_all(but: int | None = None) -> None:
+    for pid in (each for each in descendants() if each != but):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGKILL)
 

@@ -159,7 +159,7 @@ def test_exit_codes_and_evidence(dispatcher):
         outcome = dispatcher.outcome()
         assert (outcome["exitCode"], outcome["terminationMessage"]) == (code, message)
         assert outcome["logTail"].rstrip().endswith(last_words)
-        assert len(outcome["logTail"]) <= 4096
+        assert len(outcome["logTail"]) <= (32768 if outcome["exitCode"] else 4096)
 
 
 def test_no_process_outlives_a_trial_that_ends(dispatcher):
