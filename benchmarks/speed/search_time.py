@@ -13,7 +13,7 @@ from benchmarks.speed.rows import Row
 from benchmarks.speed.search_points import POINTS, STOPS
 from tests.e2e.harness import ROOT, TRAINER, Namespace, tuning
 
-ROUNDS = 3
+ROUNDS = 5
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 # The trainer's own loop. A NaN is the one way to have a trial pruned at a step of our choosing.
 TRIAL = """
@@ -37,8 +37,8 @@ def measure(ns: Namespace) -> Iterator[Row]:
     print(*rounds, sep="\n", file=sys.stderr)
     reused, floor, ray_reused, fresh, ray = map(median, zip(*rounds, strict=True))
     what = "GPU held for 12 trials, with podReuse"
-    yield Row(what, reused, "s", "a loop in one process", floor, at_most=1.25)
-    yield Row(what, reused, "s", "Ray, reuse_actors", ray_reused, at_most=1)
+    yield Row(what, reused, "s", "a loop in one process", floor, at_most=1.15)
+    yield Row(what, reused, "s", "Ray, reuse_actors", ray_reused, at_most=0.95)
     yield Row(what, reused, "s", "Ray, new process", ray, at_most=0.35)
     yield Row("GPU held for 12 trials, a new pod for each", fresh, "s", "Ray, new process", ray, at_most=0.9)
 

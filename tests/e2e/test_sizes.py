@@ -83,3 +83,18 @@ def test_four_trials_share_one_gpu_and_one_that_runs_out_of_memory_runs_again_al
     assert (statuses[1]["runs"][0]["reason"], statuses[1]["runsAlone"]) == ("OutOfMemory", True)
     assert statuses[1]["attempt"]["pod"] != statuses[0]["attempt"]["pod"]
     ns.wait(lambda: not ns.pods())
+
+
+def test_the_next_pod_finds_what_a_trial_compiled(ns):
+    source = """
+from pathlib import Path
+kernel = Path(trial._caches.inductor_folder(), "ab", "kernel")
+was_there = kernel.exists()
+kernel.parent.mkdir(parents=True, exist_ok=True)
+kernel.write_text("code")
+trial.report(loss=float(was_there))
+"""
+    ns.claim("data")
+    ns.apply(tuning("cached", script(source), maxTrials=2, parallelism=1, checkpoints={"claimName": "data"}))
+    wait_succeeded(ns, "cached")
+    assert [each["status"]["value"] for each in ns.trials("cached")] == [0, 1]
