@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import marshal
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator
+from types import FunctionType
 
-_KNOWS_OF_PEERS = re.compile(rb"PET_[A-Z]|MASTER_ADDR|\b(NODE_)?RANK\b|WORLD_SIZE|init_process_group|distributed\.init")
+_KNOWS_OF_PEERS = re.compile(
+    rb"PET_[A-Z]|MASTER_ADDR|(?<![A-Z_])(NODE_)?RANK|WORLD_SIZE|init_process_group|distributed\.init"
+)
 
 
 def warning() -> str | None:
@@ -34,3 +39,8 @@ def _own_sources() -> Iterator[bytes]:
     for file in ["/proc/self/cmdline", *(each for each in own if "-packages" not in each)]:
         with contextlib.suppress(OSError), open(file, "rb") as source:
             yield source.read()
+    # A tuned function, or code given to exec, has no file.
+    for frame, _ in traceback.walk_stack(None):
+        functions = (each for each in list(frame.f_locals.values()) if isinstance(each, FunctionType))
+        codes = (frame.f_code, *(each.__code__ for each in functions))
+        yield from (marshal.dumps(code) for code in codes if not code.co_filename.startswith(foreign[1]))

@@ -217,7 +217,7 @@ class Run(Model):
 
 
 class GpuUse(Model):
-    index: int = Field(ge=0, lt=MAX_GPUS)
+    index: int = Field(ge=0, le=MAX_GPUS - 1)
     """Its place among the trial's GPUs, from 0."""
     samples: int = Field(ge=1, le=2**53)
     """How often it was read: once a second."""

@@ -285,7 +285,7 @@ spec:
                   properties:
                     index:
                       description: Its place among the trial's GPUs, from 0.
-                      exclusiveMaximum: 16
+                      maximum: 15
                       minimum: 0
                       type: integer
                     samples:
