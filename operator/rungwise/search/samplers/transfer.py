@@ -29,7 +29,7 @@ class TransferSampler(Sampler):
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         trusted = {task: trust for task, trust in history.trust().items() if trust > LEAST_TRUST}
         likeness, results = max(trusted.values(), default=0), history.results()
-        share = min(1, (likeness - LEAST_TRUST) / (FULL_TRUST - LEAST_TRUST)) / (1 + len(results) / HALF_LIFE)
+        share = min(1, (likeness - LEAST_TRUST) / (FULL_TRUST - LEAST_TRUST)) * self._need(len(results))
         if (number * _GOLDEN) % 1 >= share:  # These turns are spread evenly, and the first trial has one.
             return
         cube, generator = Cube(list(self.space.searched.values())), np.random.default_rng(rng.getrandbits(64))
@@ -44,6 +44,12 @@ class TransferSampler(Sampler):
         known = [*max(trusted, key=trusted.__getitem__).records[-len(tried) - 64 :], *results]
         promise += log_chance_feasible(cube, known, candidates)
         yield from (self.at(candidates[place]) for place in np.argsort(-promise))
+
+    def _need(self, results: int) -> float:
+        """Without early stopping, a search's own model soon knows the best region better than any relative does."""
+        if self.plan.is_plain:
+            return max(0, 1 - results / (3 * len(self.space.searched) + 4))
+        return 1 / (1 + results / HALF_LIFE)
 
     def _candidates(
         self, cube: Cube, tasks: list[Task], weights: Array, leaders: Array, rng: np.random.Generator
