@@ -176,9 +176,12 @@ def test_among_equal_points_a_winner_is_seldom_claimed():
         ({"int": {"min": 1, "max": 9}}, [1, 1], None),
         ({"float": {"min": 0, "max": 1}}, [0.99, 0.5, 0.4], None),
         ({"float": {"min": 0, "max": 1}}, [1.5, 0.99], None),
+        ({"float": {"min": 0, "max": 1}}, [0.85, 0.8, 0.75], "set max to 2,"),
+        ({"float": {"min": 0, "max": 1}}, [0.85, 0.9, 1], None),
         ({"choice": [1, 2, "all"]}, [2, 2], None),
     ],
 )
 def test_advice_at_an_edge(kind, leaders, advice):
-    found = list(crowded_edges([Parameter(name="x", **kind)], [{"x": value} for value in leaders]))
+    points = [{"x": value} for value in leaders]
+    found = list(crowded_edges([Parameter(name="x", **kind)], points, points))
     assert [advice in each for each in found] == ([True] if advice else [])

@@ -7,4 +7,5 @@ TUNING_LABEL = f"{GROUP}/tuning"
 TRIAL_LABEL = f"{GROUP}/trial"
 TOKEN_AUDIENCE = GROUP
 RESTORED_ANNOTATION = f"{GROUP}/restored-from"
+IMPORTED_ANNOTATION = f"{GROUP}/imported"
 ORIGIN_ANNOTATION = f"{GROUP}/has-results"

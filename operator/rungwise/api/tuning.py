@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from rungwise.api import API_VERSION
+from rungwise.api import API_VERSION, IMPORTED_ANNOTATION
 from rungwise.api.base import Duration, FreeForm, JsonObject, Manifest, Metadata, Model, Step, Texts, Timestamp
 from rungwise.api.reasons import TrialPhase, TuningPhase
 from rungwise.api.spec import TuningSpec
@@ -339,6 +339,11 @@ class Tuning(Model):
     @property
     def origin_uid(self) -> str:
         return self.status.origin_uid or self.metadata.uid
+
+    @property
+    def is_imported(self) -> bool:
+        """True if another tool ran its trials, with code that we do not have."""
+        return IMPORTED_ANNOTATION in (self.metadata.annotations or {})
 
     def to_dict(self) -> Manifest:
         """The manifest, with a status only once the operator has written one."""

@@ -34,7 +34,7 @@ def wandb(
     from rungwise.importers.wandb import convert
     from rungwise.sdk import ManifestError, manifests
 
-    if not (sweeps := manifests.read_documents(file, keep_floats=True)):
+    if not (sweeps := manifests.read_documents(file, keep_floats=True, keep_letters=True)):
         raise ManifestError(f"{file} holds no sweep.")
     _show([convert(sweep, Path(file).stem, image) for sweep in sweeps], output)
 

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rungwise.api import API_VERSION
+from rungwise.api import API_VERSION, IMPORTED_ANNOTATION
 from rungwise.api.base import Manifest
 from rungwise.api.reasons import Reason, TrialPhase
 from rungwise.api.report import Report
@@ -74,7 +74,8 @@ def as_backup(name: str, search: PastSearch) -> Backup:
         "failurePolicy": {"maxFailedTrials": len(search.trials)},
         "template": {"spec": {"containers": [container]}},
     }
-    manifest = {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": {"name": name}, "spec": spec}
+    metadata = {"name": name, "annotations": {IMPORTED_ANNOTATION: "true"}}
+    manifest = {"apiVersion": API_VERSION, "kind": "Tuning", "metadata": metadata, "spec": spec}
     tuning, now = manifests.check(manifest).tuning, time.time()
     tuning.metadata.uid, tuning.metadata.generation = str(uuid.uuid4()), 1
     state, reports = TuningState(tuning), journal.Journal()

@@ -51,7 +51,7 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
         row, place = dict(zip(header, cells, strict=False)), f"{file}, line {line}"
         if any(cells[len(header) :]):
             raise ManifestError(f"{place} has more cells than the header. Put quotes around a cell with a separator.")
-        if (phase := _PHASES.get(row.get(state, "").lower() if state else "")) is None:
+        if (phase := _PHASES.get(row.get(state, "").lower().removeprefix("trialstate.") if state else "")) is None:
             raise ManifestError(f"{place}: cannot tell whether a trial that is {row[state or '']!r} has finished.")
         if any(row.get(key, "").lower() == "false" for key in ("competes", "feasible")):  # As `export` marks them.
             phase = TrialPhase.CANCELLED

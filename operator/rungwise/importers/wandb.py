@@ -82,8 +82,12 @@ def _range(entry: Fields, name: str, notes: list[str]) -> Manifest:
         # W&B rounds to a multiple of q, wherever the range starts.
         if (step := _number(entry, "q", 1.0)) <= 0:
             raise SpecError(f"{entry.path}.q", f"must be above 0, got {step}.")
-        first, last = (max(round(each / step), 1) if "log" in kind else round(each / step) for each in (low, high))
-        if "log" in kind and round(low / step) == 0:
+        # An end that lies halfway between two multiples is never drawn, so only the inner one is.
+        start, end = (Decimal(str(each)) / Decimal(str(step)) for each in (low, high))
+        first = math.floor(start + Decimal("0.5"))
+        last = max(first, math.ceil(end - Decimal("0.5")))
+        if "log" in kind and first == 0:
+            first, last = 1, max(last, 1)
             notes.append(f"{name} starts at {step}, since a log scale has no 0.")
         is_whole = type(step) is int
         low, high = (each * step if is_whole else float(each * Decimal(str(step))) for each in (first, last))

@@ -39,7 +39,7 @@ def result_warnings(state: TuningState, phase: TuningPhase, reason: str) -> Iter
         causes = ", ".join(f"{times} {reason}" for reason, times in reasons.most_common())
         yield (
             f"{reasons.total()} of {state.trials_started} trials failed ({causes}), so the winner was chosen without "
-            "them. If their points matter, fix the cause and retry them."
+            f"them.{'' if state.tuning.is_imported else ' If their points matter, fix the cause and retry them.'}"
         )
 
 
@@ -76,8 +76,10 @@ def _of_the_winner(state: TuningState, best: Best | None) -> Iterator[str]:
 
 
 def advice(state: TuningState) -> Iterator[str]:
-    leaders = islice(state.table.leaderboard, edges.leaders_to_look_at(len(state.table.leaderboard)))
-    yield from edges.crowded_edges(state.spec.parameters, [state.trials[index].spec.params for index in leaders])
+    if not state.tuning.is_imported:
+        ranked = [state.trials[index].spec.params for index in islice(state.table.leaderboard, edges.MOST_RESULTS)]
+        leaders = edges.leaders_to_look_at(len(ranked))
+        yield from edges.crowded_edges(state.spec.parameters, ranked[:leaders], ranked)
     yield from _of_trials(state, as_advice=True)
     if WarningCode.GPU_UNUSED not in state.totals.warned:  # That one names the cause.
         yield from state.totals.gpu_loads.idle_advice(state.trials)

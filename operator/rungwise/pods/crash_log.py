@@ -23,6 +23,9 @@ _ERROR = re.compile(r"(\[\w+\]: ?)?([\w.]*(Error|Exception)\b(?! ignored| in thr
 _RANK = re.compile(r"\[rank\d+\]:")
 _WRAPPER = re.compile(r"subprocess\.CalledProcessError|Process(Raised|Exited)Exception")
 _WHILE_EXITING = re.compile(r"(?m)^(\[\w+\]: ?)?Exception ignored .*\n((\[\w+\]: ?)?(Traceback|  ).*\n)*.*")
+# The process outlives a thread, and what it prints later is nearer to its end.
+_IN_A_THREAD = re.compile(r"(?m)^Exception in thread .*\nTraceback.*\n(  .*\n)+\S.*\n(?=\s*\S)")
+_GROUP_FRAME = re.compile(r"(?m)^(\[\w+\]: ?)? +(\| |\+-[-+ \d]+$)")
 # A progress bar is often drawn once more after the traceback, and W&B prints its summary then.
 _TRAINING_GOES_ON = re.compile(r"(?i)^(?!wandb:|\s|.*%\|).*\b(epoch|step|iter\w*|loss|batch)\b\D{0,12}\d")
 _MESSAGE_LINES = 200
@@ -33,6 +36,7 @@ _OTHER_LAUNCHERS = re.compile(
     r"|exits with return code|processes exited with non-zero status"  # DeepSpeed, mpirun
 )
 _TORCHRUN_SIGNAL = re.compile(r"Signal \d+ \(\w+\) received")
+_TORCH_LOGS = re.compile(r"\[?[IWE]\d{3,4} \d\d:")
 _ABORTED = -6
 _LOST_PEER = re.compile(
     r"gloo/transport|Dist(Network|Store|Backend)Error|Rendezvous\w*Error|nccl(Remote|System)Error"
@@ -74,6 +78,12 @@ def crash(log: str) -> Crash:
     launcher = _TORCHRUN_TAKES_OVER.search(log)
     lines = _lines(log[: log.rfind("\n", 0, launcher.start()) + 1] if launcher else log)
     errors = _errors(lines, has_workers=shows_failed_worker(log))
+    if (
+        launcher
+        and int(launcher[2]) > 0
+        and (last_words := _of_a_worker_without_error(log, launcher[3], lines, errors))
+    ):
+        return Crash(bounds.head(last_words, 400), last_words)
     if launcher and (not errors or _ABORTED != int(launcher[2]) < 0):
         signals = _TORCHRUN_SIGNAL.findall(log)
         how = signals[-1] if signals and int(launcher[2]) < 0 else f"exit code {launcher[2]}"
@@ -115,6 +125,18 @@ def _errors(lines: list[str], has_workers: bool) -> list[Crash]:
     return [Crash(bounds.head(lines[at].strip(), 400), _message(lines, at, starts)) for at in fatal]
 
 
+def _of_a_worker_without_error(log: str, worker: str, lines: list[str], errors: list[Crash]) -> str:
+    """Returns what to say if torchrun blames a worker that simply exited, and the others have only lost it."""
+    worker = worker.partition(" (pid")[0]
+    rank = re.search(rf"rank +: (\d+) \({re.escape(worker)}\)", log)
+    if not (rank and errors) or any(each.blame is Blame.OWN or not _RANK.match(each.line) for each in errors):
+        return ""
+    if any(each.line.startswith(f"[rank{rank[1]}]") for each in errors):
+        return ""
+    printed = [line.strip() for line in lines if not _RANK.match(line) and not _TORCH_LOGS.match(line)]
+    return f"the torchrun worker of rank {rank[1]} exited" + "".join(f", after {line!r}" for line in printed[-1:])
+
+
 def _goes_on(line: str) -> bool:
     return bool(_TRAINING_GOES_ON.match(line)) and not _ERROR.match(line) and not _GPU_OUT_OF_MEMORY.search(line)
 
@@ -128,5 +150,6 @@ def _message(lines: list[str], at: int, starts: list[int]) -> str:
 
 
 def _lines(log: str) -> list[str]:
-    shown = (line.rstrip("\r").rpartition("\r")[2] for line in (_WHILE_EXITING.sub("", log) or log).split("\n"))
+    log = _GROUP_FRAME.sub(r"\1", _IN_A_THREAD.sub("", _WHILE_EXITING.sub("", log) or log))
+    shown = (line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))
     return [line[:2000] for line in shown if line.strip()]

@@ -15,7 +15,8 @@ _REJECTED = re.compile(r"UnexpectedAdmissionError|OutOf.+|NodeAffinity|TopologyA
 _OVER_ITS_REQUEST = re.compile(r"Container (\S+) was using \S+ request is \S+ has larger consumption of memory")
 _OVER_A_STORAGE_LIMIT = re.compile(r"exceeds the (total )?limit|exceeded its local ephemeral storage limit")
 _KILLED = 137
-_NO_PYTHON_ERROR = (132, 135, _KILLED, 139)  # SIGILL, SIGBUS, SIGKILL and SIGSEGV
+_NO_PYTHON_ERROR = {132: "SIGILL", 135: "SIGBUS", 136: "SIGFPE", _KILLED: "SIGKILL", 139: "SIGSEGV"}
+_FATAL_SIGNALS = _NO_PYTHON_ERROR | {134: "SIGABRT"}
 _ASKED_TO_END = {129: "SIGHUP", 130: "SIGINT", 143: "SIGTERM"}
 _BAD_ARGUMENTS = 2  # argparse's and click's exit code
 
@@ -62,7 +63,8 @@ def diagnose(pod: PodView, point: Params, log: str) -> Failure | None:
             f"The GPU ran out of memory with {params}. Add a constraint that rules such points out.",
         )
     line = crash.line
-    message = f"Exited with code {ending.code}: {line}"
+    cause = f" ({_FATAL_SIGNALS[ending.code]})" if ending.code in _FATAL_SIGNALS else ""
+    message = f"Exited with code {ending.code}{cause}: {line}"
     refused = set(re.findall(r"['\"](\w+)['\"]", line)) if ending.code == _BAD_ARGUMENTS else set()
     if refused & {"true", "false"}:
         message += ". If the script reads True and False, set arguments.spelling to python."

@@ -8,9 +8,9 @@ from rungwise.api.base import show
 from rungwise.api.spec import FloatRange, IntRange, Parameter
 from rungwise.api.values import Params
 
-FEWEST_RESULTS = 5
+FEWEST_RESULTS, MOST_RESULTS = 5, 40
 # As shares of the range, counted from that edge.
-_WINNER_WITHIN, _OTHERS_WITHIN = 0.2, 0.3
+_AT_THE_EDGE, _WINNER_WITHIN, _OTHERS_WITHIN = 0.1, 0.2, 0.3
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def leaders_to_look_at(results: int) -> int:
     return 0 if results < FEWEST_RESULTS else min(5, max(2, results // 4))
 
 
-def crowded_edges(parameters: Sequence[Parameter], leaders: Sequence[Params]) -> Iterator[str]:
+def crowded_edges(parameters: Sequence[Parameter], leaders: Sequence[Params], tried: Sequence[Params]) -> Iterator[str]:
     """`leaders`: the points of the best trials, the winner's first."""
     for parameter in parameters if leaders else ():
         name, scale = parameter.name, _scale(parameter)
@@ -43,6 +43,9 @@ def crowded_edges(parameters: Sequence[Parameter], leaders: Sequence[Params]) ->
         for side, edge, wider in (("lower", 0, scale.below), ("upper", 1, scale.above)):
             gaps = [abs(scale.position(value) - edge) for value in values]
             near = sum(gap <= _OTHERS_WITHIN for gap in gaps)
+            others = (value for params in tried if isinstance(value := params.get(name), int | float))
+            if gaps[0] > _AT_THE_EDGE and sum(abs(scale.position(value) - edge) < gaps[0] for value in others) >= 2:
+                continue  # The search has been nearer to the edge, and found it worse.
             if wider is not None and gaps[0] <= _WINNER_WITHIN and near >= max(2, 0.6 * len(leaders)):
                 change = f"add {show(wider)}" if parameter.choice else f"set {('min', 'max')[edge]} to {show(wider)}"
                 yield (

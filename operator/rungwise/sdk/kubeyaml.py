@@ -61,6 +61,15 @@ _Loader.add_constructor(f"{_TAG}int", _integer)
 _Loader.add_constructor(f"{_TAG}float", _float)
 
 
+class _LettersLoader(_Loader):
+    """Reads y and n as text, as Python programs do."""
+
+
+_LettersLoader.add_constructor(
+    f"{_TAG}bool", lambda _, node: node.value if len(node.value) == 1 else bool(re.fullmatch(_TRUE, node.value))
+)
+
+
 class _Dumper(yaml.SafeDumper):
     """Quotes whatever either kubectl or PyYAML would take for something other than a string."""
 
@@ -76,14 +85,13 @@ def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _text)
 
 
-def parse(content: bytes, keep_floats: bool = False) -> list[Any]:
+def parse(content: bytes, keep_floats: bool = False, keep_letters: bool = False) -> list[Any]:
     """The documents that are not empty. Raises ValueError."""
     try:
         with contextlib.suppress(ValueError):  # JSON may be indented with tabs, which YAML may not.
             return [as_stored(json.loads(content, object_pairs_hook=_json_object), keep_floats)]
-        return [
-            as_stored(document, keep_floats) for document in yaml.load_all(content, _Loader) if document is not None
-        ]
+        documents = yaml.load_all(content, _LettersLoader if keep_letters else _Loader)
+        return [as_stored(document, keep_floats) for document in documents if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "".join(advice for symptom, advice in _HINTS.items() if symptom in str(error.problem))

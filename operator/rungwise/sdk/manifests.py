@@ -61,10 +61,11 @@ def default_claim(name: str) -> str:
     return OWN_CLAIMS + names.label_value(name)
 
 
-def read_documents(file: str | PathLike[str], keep_floats: bool = False) -> list[Any]:
+def read_documents(file: str | PathLike[str], keep_floats: bool = False, keep_letters: bool = False) -> list[Any]:
     """Every document in a YAML or JSON file; `-` is standard input."""
     try:
-        return kubeyaml.parse(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), keep_floats)
+        content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        return kubeyaml.parse(content, keep_floats, keep_letters)
     except OSError as error:
         raise ManifestError(f"{file}: {error.strerror}.") from None
     except ValueError as error:

@@ -104,7 +104,7 @@ class Store(ABC):
         """
         project, given = Project.of(code, extras), manifests.check(tuning, started=True)
         old = self._read_tuning(name := given.tuning.name)
-        kept = self.results(name) if old and not replace else None
+        kept = self._runnable(name) if old and not replace else None
         before = kept.tuning if kept else None
         merged = project.applied_to(steered.merged(given.manifest, old if kept else None, self._notify), before)
         checked = manifests.check(merged, started=True)
@@ -154,7 +154,7 @@ class Store(ABC):
     ) -> None:
         """Allow this many more trials, this much more of the budget, and set a new parallelism or timeout."""
         manifest = self._require(name)
-        tuning = read_tuning(manifest)[0]
+        _refuse_import(tuning := read_tuning(manifest)[0])
         changes: Manifest = {"parallelism": parallelism, "timeout": timeout}
         if trials:
             if (limit := manifest["spec"].get("maxTrials")) is None:
@@ -169,7 +169,7 @@ class Store(ABC):
 
     def add(self, name: str, point: Params) -> Params:
         """Run this point next, and allow one more trial for it. Returns it as it was added to initialPoints."""
-        results = self.results(name)
+        results = self._runnable(name)
         spec, stored = results.tuning.spec, results.manifest["spec"]
         space = manifests.check(results.manifest, started=True).space
         given = read_point(point, spec.parameters, "the point")
@@ -201,6 +201,7 @@ class Store(ABC):
         """Move the ends of a parameter's range, or add choices, and allow this many more trials."""
         manifest = self._require(name)
         tuning, parameters = read_tuning(manifest)[0], copy.deepcopy(manifest["spec"]["parameters"])
+        _refuse_import(tuning)
         by_name = {each["name"]: each for each in parameters}
         if (edited := by_name.get(parameter)) is None:
             raise SpecError("spec.parameters", f"has no {parameter!r}.{did_you_mean(parameter, by_name)}")
@@ -222,7 +223,7 @@ class Store(ABC):
 
     def rerun(self, name: str, trial: int | str = "best", settings: Params | None = None, new_name: str = "") -> str:
         """Submit a new Tuning that trains this trial's point, with these changes, to its end. Returns its name."""
-        results, taken = self.results(name), {each["metadata"]["name"] for each in self.tunings()}
+        results, taken = self._runnable(name), {each["metadata"]["name"] for each in self.tunings()}
         if new_name in taken:
             raise Refused(f"There is already a Tuning {new_name} {self.place}.", 422)
         numbered = (f"{name[:240].rstrip('.-')}-rerun{f'-{number}' if number > 1 else ''}" for number in count(1))
@@ -248,7 +249,7 @@ class Store(ABC):
 
     def retry(self, name: str, trial: int | str | None = None) -> list[Trial]:
         """Run one failed or cancelled trial again, or else every failed one. Returns them."""
-        results = self.results(name)
+        results = self._runnable(name)
         chosen = [each for each in results.trials if each.status.phase is TrialPhase.FAILED]
         if trial is not None:
             chosen = [results.trial(trial)]
@@ -327,6 +328,11 @@ class Store(ABC):
     def _stop(self, name: str, suspend: bool) -> None:  # noqa: B027
         """Ends what this process runs of the Tuning."""
 
+    def _runnable(self, name: str) -> Results:
+        results = self.results(name)
+        _refuse_import(results.tuning)
+        return results
+
     def _require(self, name: str) -> Manifest:
         if manifests.is_name(name) and (manifest := self._read_tuning(name)):
             return manifest
@@ -377,6 +383,15 @@ class Store(ABC):
 
     @abstractmethod
     def _edit_trial(self, name: str, trial: Trial, changes: Manifest) -> None: ...
+
+
+def _refuse_import(tuning: Tuning) -> None:
+    if tuning.is_imported:
+        raise Refused(
+            f"{tuning.name} holds imported results, and cannot run trials. "
+            f"To search on, start a Tuning of another name with warmStart: {{tunings: [{tuning.name}]}}.",
+            422,
+        )
 
 
 def _raised_budget(tuning: Tuning, gpu_time: str | None, steps: float) -> Manifest:

@@ -140,7 +140,7 @@ def detail(results: Results, trial: Trial, points: int = _POINTS_ALONE) -> Json:
         "pods": results.tuning.spec.nodes,
         "isLive": status.open_attempt is not None,
         "canStop": not status.finished,
-        "canRetry": status.phase in (TrialPhase.FAILED, TrialPhase.CANCELLED),
+        "canRetry": status.phase in (TrialPhase.FAILED, TrialPhase.CANCELLED) and not results.tuning.is_imported,
     }
 
 

@@ -32,14 +32,20 @@ def caveats(all_results: Sequence[Results]) -> list[str]:
     first, *others = all_results
     for other in others:
         old, new = (each.state.revisions.parts for each in (first, other))
-        if old and new and (differences := describe(old, new)):
+        if (
+            old
+            and new
+            and not (first.tuning.is_imported or other.tuning.is_imported)
+            and (differences := describe(old, new))
+        ):
             found.append(f"From {first.tuning.name} to {other.tuning.name}, {differences}.")
     return found + [f"Warning for {each.tuning.name}: {warning}" for each in all_results for warning in each.warnings]
 
 
 def describe_range(parameter: Parameter) -> str:
     if bounds := parameter.float or parameter.int:
-        return f"{show(bounds.min)} to {show(bounds.max)}" + ", log" * bounds.log
+        step = f", in steps of {show(bounds.step)}" if bounds.step and (parameter.float or bounds.step > 1) else ""
+        return f"{show(bounds.min)} to {show(bounds.max)}" + ", log" * bounds.log + step
     return text.brief(parameter.choice or parameter.expression or parameter.value, 60)
 
 
@@ -61,15 +67,15 @@ def _tuning(results: Results, now: float) -> dict[str, str]:
         best = results.best
     except NoResult:
         best = None
+    state = results.state
+    method = {"revision": state.revisions.current or "", "search": state.sampler, "scheduler": state.scheduler.label}
     return {
         "state": status.phase.value,
         "objective": f"{spec.objective.mode} {spec.objective.metric}",
         "best": show(best.value) + " (provisional)" * best.provisional if best else "",
         "best trial": best.trial if best else "",
         "trials": summary.counts(results),
-        "revision": results.state.revisions.current or "",
-        "search": results.state.sampler,
-        "scheduler": results.state.scheduler.label,
+        **({"search": "imported"} if results.tuning.is_imported else method),
         "maxSteps": text.number(spec.max_steps),
         "steps trained": show(summary.steps_used(results)),
         "GPU time": text.duration(status.gpu_seconds) if status.gpu_seconds else "",

@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 from rungwise import tune, uniform
-from rungwise.sdk import Local
+from rungwise.sdk import Local, Refused
 
 
 def objective(trial):
@@ -91,6 +91,24 @@ def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
     options = {"metric": "loss", "warm_start": "old", "search": {"seed": 0}, "quiet": True}
     best = tune(lambda params: abs(params["x"] - 0.95), {"x": uniform(0, 1)}, trials=2, **options).best
     assert 0 <= best.value < 0.15  # Its first points would otherwise lie below 0.75.
+
+
+def test_an_import_is_never_run_or_changed(rungwise):
+    Path("old.csv").write_text("x,loss,state\n0.1,2,ok\n0.9,1,TrialState.FAIL\n")
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
+    with Local() as store:
+        before = store.backup("old")
+        for change in (
+            lambda: store.retry("old"),
+            lambda: store.extend("old", trials=1),
+            lambda: store.add("old", {"x": 0.1}),
+            lambda: store.widen("old", "x", high=2),
+            lambda: store.rerun("old"),
+            lambda: tune(lambda params: 3, {"x": uniform(0, 1)}, trials=3, name="old", on_change="keep"),
+        ):
+            with pytest.raises(Refused, match="warmStart"):
+                change()
+        assert store.backup("old") == before and "retry" not in "".join(store.results("old").warnings)
 
 
 @pytest.mark.parametrize(

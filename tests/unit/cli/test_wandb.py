@@ -32,6 +32,7 @@ def convert(rungwise, tmp_path):
         ("distribution: inv_log_uniform, min: 1, max: 2", "float", {"min": 0.135335, "max": 1 / math.e, "log": True}),
         ("distribution: q_uniform, min: 13, max: 62, q: 8", "int", {"min": 16, "max": 64, "step": 8}),
         ("distribution: q_uniform, min: 0.26, max: 0.7, q: 0.1", "float", {"min": 0.3, "max": 0.7, "step": 0.1}),
+        ("distribution: q_uniform, min: 0.15, max: 0.95, q: 0.1", "float", {"min": 0.2, "max": 0.9, "step": 0.1}),
         (
             "distribution: q_log_uniform_values, min: 1, max: 64, q: 8",
             "int",
@@ -88,3 +89,8 @@ def test_hyperband_and_what_is_lost(convert):
 )
 def test_a_mistake_is_named(convert, given, words):
     assert words in convert(f"parameters: {{x: {given}}}", code=2)[1]
+
+
+def test_the_letters_y_and_n_stay_text(convert):
+    spec, _ = convert("parameters: {y: {values: [n, s, yes]}}")
+    assert spec["parameters"] == [{"name": "y", "choice": ["n", "s", True]}]
