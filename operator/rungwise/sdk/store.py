@@ -389,7 +389,7 @@ def _refuse_import(tuning: Tuning) -> None:
     if tuning.is_imported:
         raise Refused(
             f"{tuning.name} holds imported results, and cannot run trials. "
-            f"To search on, start a Tuning of another name with warmStart: {{tunings: [{tuning.name}]}}.",
+            f'To search on, start a Tuning of another name with warmStart: {{tunings: ["{tuning.name}"]}}.',
             422,
         )
 

@@ -87,7 +87,9 @@ def test_an_edit_that_changes_the_meaning_is_refused(project, edit, error):
 
 
 def test_warm_start_is_advised_finds_what_fits_and_says_what_it_took_over(project):
-    project.write(SCRIPT, name="unlike", objective={"metric": "loss", "mode": "max"}, **grid(1))
+    project.write(
+        SCRIPT, name="unlike", objective={"metric": "loss", "mode": "max"}, acceptWarnings=["WrongMode"], **grid(1)
+    )
     project.run("run", "tuning.yaml")
     project.write(SCRIPT, name="first", **grid(1, 2, 7))
     project.run("run", "tuning.yaml")

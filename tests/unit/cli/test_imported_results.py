@@ -106,7 +106,7 @@ def test_an_import_is_never_run_or_changed(rungwise):
             lambda: store.rerun("old"),
             lambda: tune(lambda params: 3, {"x": uniform(0, 1)}, trials=3, name="old", on_change="keep"),
         ):
-            with pytest.raises(Refused, match="warmStart"):
+            with pytest.raises(Refused, match="holds imported results"):
                 change()
         assert store.backup("old") == before and "retry" not in "".join(store.results("old").warnings)
 
