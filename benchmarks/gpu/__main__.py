@@ -1,6 +1,8 @@
 """Prints the seconds for which each search holds one GPU: `python -m benchmarks.gpu`. REHEARSE=1 uses the CPU."""
 
 import argparse
+import contextlib
+import io
 import os
 import subprocess
 import sys
@@ -74,7 +76,7 @@ def in_ray(model: str, gpu: float = 1, reuse_actors: bool = False) -> float:
     def trainable(config: dict[str, Any]) -> None:
         models.train(model, config["rate"], lambda **metrics: tune.report(metrics))
 
-    with tempfile.TemporaryDirectory() as storage:
+    with tempfile.TemporaryDirectory() as storage, contextlib.redirect_stdout(io.StringIO()):
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": gpu}),
             param_space={"rate": tune.grid_search(list(models.RATES))},

@@ -13,7 +13,7 @@ IS_REAL = not os.environ.get("REHEARSE")
 DEVICE = "cuda" if IS_REAL else "cpu"
 RATES, EPOCHS = (1e-4, 3e-4, 1e-3, 3e-3), 3
 BATCH, WIDTH = (256, 128) if IS_REAL else (16, 16)
-BATCHES = {"mlp": 300, "resnet": 40, "transformer": 80}
+BATCHES = {"mlp": 300, "resnet": 40, "transformer": 80} if IS_REAL else {"mlp": 100, "resnet": 10, "transformer": 20}
 
 
 class Residual(nn.Module):

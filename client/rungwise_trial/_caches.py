@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 MOST_BYTES, MOST_OF_THE_ROOM = 64 << 30, 0.25
 _LINKED_FROM = 32 << 20
-"""A download of this size is read from the volume, and not copied."""
+"""A download or a precompiled header of this size is read from the volume, and not copied."""
 _PARTIAL, _ABANDONED_SECONDS = ".rungwise-partial", 600
-_UNFINISHED = (".lock", ".incomplete", ".partial", ".tmp", ".gch", ".pch", _PARTIAL)
+_UNFINISHED = (".lock", ".incomplete", ".partial", ".tmp", ".pch", _PARTIAL)
 _WORTH_SECONDS = 5
 _COMPILED = ("inductor", "triton", "jax")
 _folders: dict[str, str] = {}
@@ -115,7 +115,8 @@ def _fetch_once(shared: str) -> None:
             for path, relative in _files(os.path.join(shared, _place(name))):
                 with contextlib.suppress(OSError):
                     if not os.path.lexists(target := os.path.join(folder, relative)):
-                        _copy(path, target, as_link=name not in _COMPILED and os.lstat(path).st_size >= _LINKED_FROM)
+                        may_link = name not in _COMPILED or path.endswith(".gch")
+                        _copy(path, target, as_link=may_link and os.lstat(path).st_size >= _LINKED_FROM)
         note.write("fetched")
 
 
@@ -130,22 +131,25 @@ def _made_here() -> Iterator[tuple[str, str, str]]:
 
 def _files(folder: str) -> Iterator[tuple[str, str]]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(each for each in folders if not each.startswith(("tmp", "precompiled_headers")))
+        folders[:] = sorted(each for each in folders if not each.startswith("tmp"))
         for name in (each for each in names if not each.endswith(_UNFINISHED) and not each.startswith("tmp")):
             yield (path := os.path.join(parent, name)), os.path.relpath(path, folder)
 
 
 def _is_whole(path: str) -> bool:
-    """The libraries rename a finished file into place, but a linker writes in place, and its section table last."""
+    """The libraries rename a finished file into place, but compilers write in place.
+
+    A linker writes the section table last, and GCC the mark at the start of a precompiled header.
+    """
     if os.path.islink(path):
         return not os.path.isabs(os.readlink(path))
-    if not path.endswith((".so", ".o")):
+    if not path.endswith((".so", ".o", ".gch")):
         return True
     import struct
 
     with open(path, "rb") as file:
         magic, table, entry, entries = struct.unpack("<4s36xQ10xHH2x", file.read(64).ljust(64))
-    return bool(magic == b"\x7fELF" and 0 < table + entry * entries <= os.path.getsize(path))
+    return bool(magic == b"gpch" or (magic == b"\x7fELF" and 0 < table + entry * entries <= os.path.getsize(path)))
 
 
 def _copy(source: str, target: str, as_link: bool = False) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,10 +41,18 @@ class Assignment:
         self.env["RUNGWISE_TERMINATION_FILE"] = str(self.termination_file)
         if "TMPDIR" not in answer["env"]:
             self.env["TMPDIR"] = str(self._scratch)
-            with contextlib.suppress(OSError):  # Compiled kernels would go with that folder.
-                self.env.setdefault("TORCHINDUCTOR_CACHE_DIR", _caches.inductor_folder())
+            with contextlib.suppress(OSError):
+                self._keep_compiled_code()
         self.argv = [expand(argument, self.env) for argument in answer["argv"]]
         self._shared_before = _shared_memory_files()
+
+    def _keep_compiled_code(self) -> None:
+        """It would go with the trial's $TMPDIR. PyTorch puts precompiled headers there, whatever the variable says."""
+        kept = Path(_caches.inductor_folder())
+        self.env.setdefault("TORCHINDUCTOR_CACHE_DIR", str(kept))
+        if "torch" in sys.modules:
+            kept.mkdir(exist_ok=True)
+            (self._scratch / kept.name).symlink_to(kept)
 
     def remove_files(self) -> None:
         """Files in /dev/shm are memory, and a killed process leaves them behind."""

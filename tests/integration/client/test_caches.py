@@ -53,10 +53,12 @@ def test_nothing_unfinished_and_nothing_of_the_image_is_shared(pod, operator):
     pod("""
 program = Path(sys.executable).read_bytes()
 put(kernels / "whole.so", program), put(kernels / "cut.so", program[:-100]), put(hub / "m/blobs/2.incomplete")
+put(kernels / "precompiled_headers/whole.h.gch", b"gpch+014")
+put(kernels / "precompiled_headers/cut.h.gch", b"gpcWrite")
 put(hub / "baked"), os.utime(hub / "baked", (0, 0))
 trial.report(loss=1)
 """)
-    assert on_the_volume(operator) == {"whole.so"}
+    assert on_the_volume(operator) == {"whole.so", "whole.h.gch"}
 
 
 def test_a_copy_that_a_killed_trial_left_is_not_used_and_later_replaced(pod, operator):

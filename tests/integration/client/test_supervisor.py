@@ -52,8 +52,9 @@ class Dispatcher(StandIn):
     def variables(self):
         return {"WORK_URL": f"{self.url}/work"}
 
-    def boot(self, python=PYTHON, **variables):
-        self.pod = self.launch([python, "-m", "rungwise_trial.supervisor"], env={"PYTHONUNBUFFERED": ""}, **variables)
+    def boot(self, python=PYTHON, env=None, **variables):
+        env = {"PYTHONUNBUFFERED": "", **(env or {})}
+        self.pod = self.launch([python, "-m", "rungwise_trial.supervisor"], env=env, **variables)
         return self.pod
 
     def order(self, status=200, **body):
@@ -207,6 +208,20 @@ def test_no_memory_or_state_carries_over(dispatcher, tmp_path):
     assert len(set(python_draws)) == len(set(numpy_draws)) == 6
     assert not any(Path(folder).exists() for folder in folders)
     assert pod.output.count("imported") == 1
+
+
+def test_the_next_trial_finds_what_pytorch_compiled(dispatcher, tmp_path):
+    (tmp_path / "torch.py").write_text("import random as default_generator")
+    dispatcher.boot(PRELOAD="torch", env={"TMPDIR": str(tmp_path)})
+    script = """
+        import getpass, pathlib, tempfile
+        headers = pathlib.Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}", "precompiled_headers")
+        kernels = pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "fxgraph")
+        for folder in (headers, kernels):
+            print(folder.exists())
+            folder.mkdir(parents=True, exist_ok=True)
+    """
+    assert [dispatcher.complete(script).split() for _ in range(2)] == [["False", "False"], ["True", "True"]]
 
 
 @pytest.mark.parametrize(
