@@ -46,7 +46,8 @@ def sources(tmp_path):
 
 @pytest.mark.exclusive
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("with_dependencies", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("with_dependencies", [False, True])
 def test_the_installed_command_installs_the_operator_and_tunes(cluster, ns, sources, tmp_path, with_dependencies):
     commands = {name: install(source, tmp_path / name, with_dependencies) for name, source in sources.items()}
     (work := tmp_path / "work").mkdir()

@@ -157,7 +157,9 @@ HOLDING = """
 """
 
 
-@pytest.mark.parametrize("reuse", [None, {"trialsPerPod": 3}], ids=["own-pod", "podReuse"])
+@pytest.mark.parametrize(
+    "reuse", [pytest.param(None, marks=pytest.mark.slow), {"trialsPerPod": 3}], ids=["own-pod", "podReuse"]
+)
 def test_no_two_live_processes_hold_one_device(nodes, ns, reuse):
     for node in (1, 2):
         nodes.set_gpus(node, "unhealthy")

@@ -96,6 +96,7 @@ def test_an_evicted_trial_ends_with_the_same_weights_as_an_undisturbed_one(ns):
 
 
 @pytest.mark.exclusive
+@pytest.mark.slow
 def test_promotion_and_pbt_complete_through_a_kill_of_the_operator(cluster, ns):
     claim = ns.claim()
     promotion = {"mode": "promote", "minSteps": 2}

@@ -40,6 +40,7 @@ def tls_secret(cluster, tmp_path):
     cluster.api.delete(SYSTEM, "Secret", "tls")
 
 
+@pytest.mark.slow
 def test_a_hardened_pair_of_replicas_upgrades_during_a_run_and_loses_nothing(cluster, new_namespace, tls_secret):
     ns, unwatched = new_namespace(RESTRICTED_LABEL), new_namespace()
     cluster.api.patch(None, "Namespace", SYSTEM, {"metadata": {"labels": RESTRICTED_LABEL}})

@@ -19,6 +19,7 @@ def weekly(best):
 
 
 @pytest.mark.exclusive
+@pytest.mark.slow
 def test_new_data_waits_for_an_answer_through_a_restart_of_the_operator(ns, cluster):
     ns.apply(weekly("0.2"))
     assert wait_succeeded(ns, "weekly")["revisions"][0]["imageDigest"].startswith("sha256:")
