@@ -15,8 +15,6 @@ def test_trials_share_a_pod_but_keep_their_own_outcomes(ns):
         wave.left_behind = True
         if case == "error":
             sys.exit(3)
-        if case == "hangs":
-            time.sleep(600)
         if case == "memory":
             hoard = [bytearray(b"x" * 2**25) for _ in range(100)]
         try:
@@ -25,13 +23,12 @@ def test_trials_share_a_pod_but_keep_their_own_outcomes(ns):
             time.sleep(600)
         trial.report(step=9, loss=1)
     """
-    names = ["first", "error", "loses", "hangs", "memory", "sixth", "seventh"]
+    names = ["first", "error", "loses", "fourth", "memory", "sixth", "seventh"]
     options = {
         "args": ["--case=$(params.case)"],
         "env": {"CASE": "$(params.case)"},
         "initialPoints": [{"case": name} for name in names],
         "podReuse": {"trialsPerPod": 4, "preload": ["wave"]},
-        "failurePolicy": {"progressTimeout": "8s"},
     }
     ns.apply(cases("shared", body, names, parallelism=1, maxSteps=9, **options))
     wait_succeeded(ns, "shared")
@@ -40,7 +37,6 @@ def test_trials_share_a_pod_but_keep_their_own_outcomes(ns):
     assert outcomes(trials) == dict.fromkeys(names, ("Succeeded", "Completed")) | {
         "error": ("Failed", "Error"),
         "loses": ("Pruned", "BelowCutoff"),
-        "hangs": ("Failed", "Stalled"),
         "memory": ("Failed", "OutOfMemory"),
     }
     for name, status in trials.items():
@@ -49,6 +45,23 @@ def test_trials_share_a_pod_but_keep_their_own_outcomes(ns):
     # Replaced after trialsPerPod, and again after the OOM kill.
     assert list(Counter(trials[name]["attempt"]["pod"] for name in names).values()) == [4, 1, 2]
     ns.wait(lambda: not ns.pods())
+
+
+def test_a_trial_that_hangs_leaves_its_pod_to_the_next(ns):
+    # Apart from the test above: on a busy machine, filling the memory can take longer than this timeout.
+    body = """
+        if case == "hangs":
+            time.sleep(600)
+        trial.report(loss=1)
+    """
+    names, policy = ["hangs", "next"], {"progressTimeout": "8s"}
+    points = [{"case": name} for name in names]
+    ns.apply(cases("hung", body, names, parallelism=1, podReuse={}, initialPoints=points, failurePolicy=policy))
+    wait_succeeded(ns, "hung")
+
+    trials = by_case(ns, "hung")
+    assert outcomes(trials) == {"hangs": ("Failed", "Stalled"), "next": ("Succeeded", "Completed")}
+    assert trials["hangs"]["attempt"]["pod"] == trials["next"]["attempt"]["pod"]
 
 
 def test_pbt_runs_in_reused_pods_with_a_population_above_parallelism(ns):
