@@ -46,6 +46,11 @@ venv-bench: .venv/.bench
 	@.venv-frameworks/bin/pip install -qq --requirement $<
 	@touch $@
 
+# Only for checking the web page's scripts.
+node_modules/.installed: package-lock.json | tools
+	@npm ci --silent --ignore-scripts --no-audit --no-fund
+	@touch $@
+
 tools: venv-test
 	@hack/tools.sh test
 
@@ -69,15 +74,18 @@ generate: venv-test ## Rewrite the CRDs, the reference page and the dashboards
 lock: ## Move constraints.txt to the newest allowed versions
 	hack/lock.sh
 
-format: venv-test ## Format the code
+format: venv-test node_modules/.installed ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+	node_modules/.bin/biome check --write
 
-lint: tools ## Check style, types, imports, scripts, workflows and generated files
+lint: tools node_modules/.installed ## Check style, types, imports, scripts, workflows and generated files
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/biome check --error-on-warnings
+	node_modules/.bin/tsc
 	$(BIN)/python hack/generate.py --check
 	$(BIN)/python hack/dashboards.py --check
 	shellcheck --external-sources .ci/run hack/*.sh hack/cluster/*.sh

@@ -72,6 +72,7 @@ test)
   have git || debian_packages git
   have openssl || debian_packages openssl
   [[ -d /usr/share/datasets/fashion-mnist ]] || debian_packages dataset-fashion-mnist
+  have npm || conda_programs "node npm" nodejs=22
   found_or_conda actionlint actionlint
   found_or_conda weed seaweedfs
   found_or_conda helm kubernetes-helm=4

@@ -2,9 +2,12 @@
 
 import contextlib
 import shutil
+import time
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from rungwise.ui.page import offline_page
 
 _ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 
@@ -40,11 +43,34 @@ def expect_refusals(page, *causes):
     page.troubles[:] = [each for each in page.troubles if not any(cause in each for cause in causes)]
 
 
-def traces(page, chart):
+def chart(page, name):
+    """Charts of curves are named for their metric."""
+    found = page.locator(f'[data-chart="{name}"]')
+    found.locator(".main-svg").first.wait_for()
+    return found
+
+
+def traces(page, name):
     """What Plotly was given, by the name in the legend."""
-    page.locator(f"#chart-{chart} .main-svg").first.wait_for()
-    data = page.evaluate("id => document.getElementById(id).data", f"chart-{chart}")
-    return {each["name"]: each for each in reversed(data)}
+    return {each["name"]: each for each in reversed(chart(page, name).evaluate("plot => plot.data"))}
+
+
+def axis_range(page, name, side):
+    return chart(page, name).evaluate(f"plot => plot.layout.{side}axis.range")
+
+
+def drag(page, name, start, end):
+    """Between two places in a chart, as shares of its width and height."""
+    (plot := chart(page, name).locator(".nsewdrag")).scroll_into_view_if_needed()
+    area = plot.bounding_box()
+    for (x, y), act in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(area["x"] + x * area["width"], area["y"] + y * area["height"], steps=4)
+        act()
+
+
+def report_of(folder, *all_results):
+    (file := folder / "report.html").write_text(offline_page(all_results, time.time()), encoding="utf-8")
+    return file.as_uri()
 
 
 def column(page, heading):
@@ -60,9 +86,15 @@ def open_tab(page, name):
     expect(page.get_by_text("Loading…")).to_have_count(0)
 
 
-def submit(page, opener, verb, fields):
+def fill_in(page, opener, fields):
     page.get_by_role("button", name=opener).click()
     dialog = page.get_by_role("dialog")
     for label, value in fields.items():
         dialog.get_by_label(label, exact=True).fill(value)
+    return dialog
+
+
+def submit(page, opener, verb, fields=None):
+    dialog = fill_in(page, opener, fields or {})
     dialog.get_by_role("button", name=verb, exact=True).click()
+    expect(dialog).to_have_count(0)

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from tests import s3
 from tests.browser import chromium, open_page, traces
-from tests.e2e.harness import SYSTEM, program, run, tuning
+from tests.e2e.harness import ROOT, SYSTEM, program, run, tuning
 
 pytestmark = pytest.mark.exclusive
 RUNGWISE = Path(sys.executable).with_name("rungwise")
@@ -65,6 +65,8 @@ def test_the_archive_outlives_the_tuning_and_the_charts_page_only_reads(cluster,
         assert json.loads(rungwise("best", "--archive", s3.URL, "-o", "json"))["params"] == {"x": 0.25}
         assert rungwise("logs", "kept/best", "--archive", s3.URL).count("\n") == 3000
         assert rungwise("export", "--history", "--archive", s3.URL).count(",train_loss,0.25") == 300
+        page = [sys.executable, "-m", "tests.e2e.archive_page", "--archive", s3.URL, "-n", ns.name]
+        run(*on_node, *page, env=cluster.env | variables | {"PYTHONPATH": str(ROOT)})
 
 
 def check_the_page(cluster, ns):
@@ -95,7 +97,8 @@ def check_the_page(cluster, ns):
             )
             with open_page(browser, f"{address}/?token={token}") as page:
                 page.get_by_role("link", name="kept").click()
-                assert {"Best", "Pruned"} <= set(traces(page, "beside"))
+                assert {"Best", "Pruned"} <= set(traces(page, "train_loss"))
+                expect(page.get_by_text("A cluster thins long curves").first).to_be_visible()
                 expect(page.get_by_role("button", name="Extend")).to_have_count(0)
                 page.get_by_role("link", name="Best: trial 0").click()
                 expect(page.get_by_role("log")).to_contain_text("line 2999 of 0.25")

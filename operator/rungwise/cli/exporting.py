@@ -78,8 +78,8 @@ def export(
 
 def report(
     target: Target,
-    name: Name = None,
-    file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: TUNING.html.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[TUNING]...", help="Several are compared.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", help="Default: TUNING.html, or report.html.")] = None,
 ) -> None:
     """Write the views of `ui` as one HTML file, which works offline."""
     from rungwise.cli import terminal
@@ -87,9 +87,9 @@ def report(
     from rungwise.ui.page import offline_page
 
     with target.open() as store:
-        results = store.results(pick_tuning(store, name))
-    file = file or Path(f"{results.tuning.name}.html")
-    write_whole(file, offline_page(results, time.time()).encode())
+        chosen = [store.results(name) for name in dict.fromkeys(names or [pick_tuning(store, None)])]
+    file = file or Path(f"{'report' if chosen[1:] else chosen[0].tuning.name}.html")
+    write_whole(file, offline_page(chosen, time.time()).encode())
     terminal.say(f"Wrote {file}.")
 
 

@@ -35,7 +35,7 @@ def list_tunings(
 ) -> None:
     """List the Tunings."""
     from rungwise.cli import terminal
-    from rungwise.sdk import Cluster, Local
+    from rungwise.sdk import Cluster
     from rungwise.validation.stored import read_tuning
     from rungwise.views import summary, text
 
@@ -49,8 +49,8 @@ def list_tunings(
         for tuning in (read_tuning(manifest)[0] for manifest in found):
             status, amounts, done = tuning.status, tuning.status.trials, summary.stored_trials_done(tuning.status)
             phase, reason = status.phase.value, status.reason or ""
-            if isinstance(store, Local) and not status.finished and not store.is_running(tuning.name):
-                reason = "NoProcess"
+            if not status.finished and not store.is_running(tuning.name):
+                phase, reason = summary.unattended_phase(tuning), "NoProcess"
             trials = f"{done}/{tuning.spec.max_trials}" if tuning.spec.max_trials else str(done)
             trials += f" ({status.budget.spent / status.budget.total:.0%} of budget)" if status.budget else ""
             age = text.duration(time.time() - (tuning.metadata.creation_timestamp or 0))
@@ -81,7 +81,7 @@ def trials(
     names, others = text.searched(spec), spec.objective.secondary
     rows = [
         [
-            *(trial.name, trial.status.phase.value, trial.status.reason or ""),
+            *(trial.name, results.phase_of(trial), trial.status.reason or ""),
             *(
                 text.number(trial.status.value),
                 *standings.secondary_cells(results, trial),
@@ -92,6 +92,9 @@ def trials(
         for trial in chosen
     ]
     header = ["NAME", "PHASE", "REASON", spec.objective.metric, *others, "STEP", *names]
+    if spec.objective.select == "best":
+        steps = [text.number(standings.step_of_value(results, trial)) for trial in chosen]
+        header, rows = [*header, "BEST_STEP"], [[*row, step] for row, step in zip(rows, steps, strict=True)]
     if any(notes := [standings.note(results, trial) for trial in chosen]):
         header, rows = [*header, "NOTE"], [[*row, note] for row, note in zip(rows, notes, strict=True)]
     return terminal.say(*text.table(header, rows))
@@ -158,7 +161,7 @@ def logs(
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
     if is_empty:
-        terminal.note(f"{found.name} has no log. It is {text.state(found)}.")
+        terminal.note(f"{found.name} has no log. It is {text.state(results, found)}.")
 
 
 def explain(target: Target, trial: TrialName, output: Output = None) -> None:

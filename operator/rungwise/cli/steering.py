@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 def stop(target: Target, trial: TrialName) -> None:
     """Cancel one trial. The Tuning goes on."""
+    from rungwise.views.summary import how_to_resume
+
     with target.open() as store:
         name, key = pick_trial(store, trial)
         stopped = store.stop(name, key)
-        print(f"Stopping {stopped.name}." + (_needs_resume(target, name) if _is_at_rest(store, name) else ""))
+        later = "" if store.is_running(name) else f" That takes effect with {how_to_resume(store.results(name))}."
+        print(f"Stopping {stopped.name}.{later}")
 
 
 def suspend(target: Target, name: Name = None) -> None:
@@ -26,9 +29,9 @@ def suspend(target: Target, name: Name = None) -> None:
         before = store.results(name := pick_tuning(store, name))
         store.suspend(name)
         if before.finished:
-            held = "" if _is_at_rest(store, name) else " Any retried or added trial now waits for `rungwise resume`."
+            held = "" if not store.is_running(name) else " Any retried or added trial now waits for `rungwise resume`."
             print(f"{name} has {before.tuning.status.phase.lower()} already, so nothing of it runs.{held}")
-        elif _is_at_rest(store, name):
+        elif not store.is_running(name):
             print(f"No process runs {name}, so there is nothing to free.")
         else:
             print(f"{name} is suspended already." if before.tuning.spec.suspend else f"Suspending {name}.")
@@ -41,7 +44,7 @@ def resume(target: Target, name: Name = None, on_change: OnChange = None, output
 
     with target.open() as store:
         before = store.results(name := pick_tuning(store, name))
-        runs_here = _is_at_rest(store, name)
+        runs_here = not store.is_running(name)
         store.resume(name, on_change)
         if runs_here:
             follow_to_end(target, store, name, output, runs_here)
@@ -75,7 +78,7 @@ def extend(
         spec = spec | {f"budget.{key}": amount for key, amount in spec.get("budget", {}).items()}
         shown = ("maxTrials", "budget.gpuTime", "budget.steps", "parallelism", "timeout")
         now = ", ".join(f"{key} {spec[key]}" for key in shown if key in spec)
-        _confirm(target, store, name, f"{name} now has {now}.")
+        _confirm(store, name, f"{name} now has {now}.")
 
 
 def widen(
@@ -98,9 +101,7 @@ def widen(
         added = [read_settings([f"{parameter}={each}"], known)[parameter] for each in choices or ()]
         store.widen(name, parameter, low, high, added, trials)
         widened = next(each for each in store.results(name).tuning.spec.parameters if each.name == parameter)
-        _confirm(
-            target, store, name, f"{name} now searches {parameter} in {describe_range(widened)}.", finds_new_points=True
-        )
+        _confirm(store, name, f"{name} now searches {parameter} in {describe_range(widened)}.", finds_new_points=True)
 
 
 def add(
@@ -117,7 +118,7 @@ def add(
     with target.open() as store:
         parameters = store.results(name := pick_tuning(store, name)).tuning.spec.parameters
         point = store.add(name, read_settings(settings, parameters))
-        _confirm(target, store, name, f"{name} tries {text.settings(point, point)} next.", finds_new_points=True)
+        _confirm(store, name, f"{name} tries {text.settings(point, point)} next.", finds_new_points=True)
 
 
 def retry(
@@ -131,7 +132,7 @@ def retry(
         is_tuning = what is None or any(each["metadata"]["name"] == what for each in store.tunings())
         name, key = (pick_tuning(store, what), None) if is_tuning else pick_trial(store, what or "")
         if chosen := store.retry(name, key):
-            _confirm(target, store, name, f"Retrying {', '.join(trial.name for trial in chosen)}.", retries=True)
+            _confirm(store, name, f"Retrying {', '.join(trial.name for trial in chosen)}.", retries=True)
         else:
             print(f"{name} has no failed trial to retry.")
 
@@ -147,23 +148,9 @@ def delete(
         print(f"Deleted {name}{' and its files' * files}. {staying or ''}".strip())
 
 
-def _is_at_rest(store: "Store", name: str) -> bool:
-    from rungwise.sdk import Local
-
-    return isinstance(store, Local) and not store.is_running(name)
-
-
-def _confirm(
-    target: Target, store: "Store", name: str, message: str, retries: bool = False, finds_new_points: bool = False
-) -> None:
+def _confirm(store: "Store", name: str, message: str, retries: bool = False, finds_new_points: bool = False) -> None:
     """For a change that asks for more work: also say what keeps that work from starting."""
     from rungwise.cli import terminal
     from rungwise.views.obstacles import obstacles
 
-    resume = _needs_resume(target, name).strip()
-    said = obstacles(store.results(name), time.time(), _is_at_rest(store, name), resume, retries, finds_new_points)
-    terminal.say(" ".join([message, *said]))
-
-
-def _needs_resume(target: Target, name: str) -> str:
-    return f" That takes effect with `rungwise resume {name}{target.flags}`."
+    terminal.say(" ".join([message, *obstacles(store.results(name), time.time(), retries, finds_new_points)]))

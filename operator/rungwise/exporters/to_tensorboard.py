@@ -51,7 +51,7 @@ class TensorBoardExporter(Exporter):
         for name, step, value in self._new_points(curves, run.written):
             summaries.append((step, Summary(value=[Summary.Value(tag=name, simple_value=value)])))
         # Indented, so that Markdown leaves it as it is.
-        outcome = "    " + text.plain(f"{text.state(trial)}. {status.message or ''}")
+        outcome = "    " + text.plain(f"{text.state(results, trial)}. {status.message or ''}")
         if status.finished and outcome != run.outcome:
             run.outcome = outcome
             summaries.append((status.attempts, text_pb(_OUTCOME, outcome)))

@@ -116,7 +116,7 @@ class Folder:
         return None
 
     def last_sign_of_life(self) -> float:
-        return max(path.stat().st_mtime for path in (self.lock_file, self._trials))
+        return max(path.stat().st_mtime for path in (self.lock_file, self._trials) if path.exists())
 
     def is_running(self) -> bool:
         if held := self.try_lock(shared=True):
@@ -131,7 +131,9 @@ class Folder:
         while file.exists():
             if held := self.try_lock():
                 with held:
-                    self.apply_edits()
+                    alive_at = self.last_sign_of_life()
+                    if self.apply_edits() and kind == Kind.TRIAL:  # An edit is no sign that a run is alive.
+                        os.utime(self._trials, (alive_at, alive_at))
             else:
                 time.sleep(0.02)
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -57,10 +58,12 @@ class Cluster(Store):
         self._api = Connection(context, str(kubeconfig) if kubeconfig else None)
         self.namespace = namespace or self._api.namespace
         self.place = f"in the namespace {self.namespace}"
+        given = {"--context": context, "--kubeconfig": kubeconfig}
+        self._flags = "".join(f" {option} {shlex.quote(str(value))}" for option, value in given.items() if value)
 
     @property
     def flags(self) -> str:
-        return f"-n {self.namespace}"
+        return f"-n {self.namespace}{self._flags}"
 
     def tunings(self, all_namespaces: bool = False) -> list[Manifest]:
         with _needing_the_crds():

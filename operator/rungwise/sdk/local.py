@@ -77,6 +77,8 @@ class Local(Store):
             super().resume(name, on_change)
             return
         old = self.results(name)
+        if old.runs_a_function:
+            self._notify("This runs the function as it was at the last call of `tune`. To run edits, call that again.")
         checked = manifests.check(old.manifest | {"spec": old.manifest["spec"] | {"suspend": None}}, started=True)
         self._submit(Submission(checked, self._project(old), old, on_change=on_change))
 
@@ -221,7 +223,7 @@ class Local(Store):
     def _updates(self, name: str, endless: bool = False) -> Iterator[Results]:
         self._require(name)  # Before the lock is tried, which needs the folder.
         folder, was_full = self._folder(name), False
-        read_journal = _JournalReader(folder)
+        read_journal = _JournalReader(folder, "")
         while True:
             is_full = name in self._runners and self._runners[name].disk_is_full
             if is_full != was_full:
@@ -229,12 +231,12 @@ class Local(Store):
                 self._notify(waiting if is_full else "There is room on the disk again.")
             was_full = is_full
             began, was_running = time.thread_time(), folder.is_running()
-            results = Results(self._require(name), folder.trial_models(), read_journal, self)
-            yield results
+            manifest, unattended_since = self._require(name), None if was_running else folder.last_sign_of_life()
+            if read_journal.uid != manifest["metadata"]["uid"]:  # `run --replace` starts a new file.
+                read_journal = _JournalReader(folder, manifest["metadata"]["uid"])
+            yield Results(manifest, folder.trial_models(), read_journal, self, unattended_since)
             if (runner := self._runners.get(name)) and runner.error:
                 raise Refused(f"The local run broke down: {runner.error}") from runner.error
-            if endless and results.finished:  # One that `resume` took up lets go of the folder.
-                self._stop(name, suspend=False)
             if not was_running and not endless:
                 raise Refused(f"No process runs {name}. Carry on with `rungwise resume {self._flag} {name}`.")
             # With thousands of trials, looking at them must not take the interpreter from the controller.
@@ -264,8 +266,8 @@ class Local(Store):
 class _JournalReader:
     """Reads only what has been added since its last call."""
 
-    def __init__(self, folder: stored_files.Folder) -> None:
-        self._file, self._offset = folder.reports, 0
+    def __init__(self, folder: stored_files.Folder, uid: str) -> None:
+        self._file, self._offset, self.uid = folder.reports, 0, uid
         self._journal: journal.Journal = {}
 
     def __call__(self) -> journal.Journal:

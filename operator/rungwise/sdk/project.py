@@ -21,6 +21,7 @@ from rungwise.sdk.errors import ManifestError
 
 Folder = str | PathLike[str]
 DATA = "the data "
+FUNCTION_SCRIPT = "rungwise_function.py"
 _NAMED_DATA_FILES = 32
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from rungwise.api.base import Manifest, show, whole
 from rungwise.api.errors import SpecError
-from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TuningPhase
+from rungwise.api.reasons import NEEDS_AN_EDIT, Reason, TrialPhase, TuningPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Best, Finalist, FrontEntry, Tuning
 from rungwise.lifecycle.names import trial_index
@@ -21,8 +21,11 @@ from rungwise.reports.bounds import Curve
 from rungwise.results import front, significance
 from rungwise.results.record import TrialResult
 from rungwise.sdk.errors import NoResult, NotFound
+from rungwise.sdk.project import FUNCTION_SCRIPT
 from rungwise.search import Params
 from rungwise.validation.stored import read_tuning
+
+STOPPED = "Stopped"
 
 
 class Source(Protocol):
@@ -41,15 +44,17 @@ class Results:
         trials: Iterable[Trial],
         read_journal: Callable[[], journal.Journal] | None = None,
         source: Source | None = None,
+        unattended_since: float | None = None,
     ) -> None:
+        """`unattended_since` is the last sign of life of a local Tuning that no process runs."""
+        self.unattended_since = unattended_since
         self.manifest, self._read_journal, self.source = manifest, read_journal, source
         self.tuning: Tuning = read_tuning(manifest)[0]
         own = (trial for trial in trials if trial.metadata.owner_uid == self.tuning.metadata.uid)
         self.trials: list[Trial] = sorted(own, key=lambda trial: trial.index)
 
     def __repr__(self) -> str:
-        status = self.tuning.status
-        phases = Counter(trial.status.phase.lower() for trial in self.trials)
+        phases = Counter(self.phase_of(trial).lower() for trial in self.trials)
         counts = ", ".join(f"{count} {phase}" for phase, count in phases.most_common()) or "no trials"
         try:
             best, metric = self.best, self.tuning.spec.objective.metric
@@ -57,7 +62,7 @@ class Results:
         except NoResult:
             outcome = "no result"
         warnings = "".join(f"\n  Warning: {each}" for each in self.warnings)
-        return f"<Results of {self.tuning.name} ({status.phase}; {counts}): {outcome}{warnings}>"
+        return f"<Results of {self.tuning.name} ({self.phase}; {counts}): {outcome}{warnings}>"
 
     @cached_property
     def state(self) -> TuningState:
@@ -77,6 +82,27 @@ class Results:
         return stored.reason in NEEDS_AN_EDIT or all(
             trial.status.finished and not trial.retry_is_due for trial in self.trials
         )
+
+    @property
+    def phase(self) -> str:
+        """This is the Tuning's phase, or Stopped if it has work left and no process to do it."""
+        phase = self.tuning.status.phase
+        is_stopped = self.unattended_since is not None and not self.finished and phase is not TuningPhase.SUSPENDED
+        return STOPPED if is_stopped else phase.value
+
+    def phase_of(self, trial: Trial) -> str:
+        is_stopped = self.unattended_since is not None and trial.status.phase is TrialPhase.RUNNING
+        return STOPPED if is_stopped else trial.status.phase.value
+
+    def clock(self, now: float) -> float:
+        """Returns the time up to which the Tuning has run."""
+        return min(now, self.unattended_since or now)
+
+    @property
+    def runs_a_function(self) -> bool:
+        """True if `tune` made the Tuning."""
+        containers = self.tuning.spec.template.get("spec", {}).get("containers", ())
+        return any(FUNCTION_SCRIPT in (each.get("command") or ()) for each in containers)
 
     @property
     def succeeded(self) -> bool:
@@ -219,12 +245,16 @@ class Results:
         """Returns one of the web page's views as a Plotly figure."""
         from rungwise.ui.figures import figure
 
-        return figure(Results(self.manifest, self.trials, self._read_journal), view, **options)
+        return figure(self.as_stored(), view, **options)
 
     def _repr_html_(self) -> str:
         from rungwise.ui.figures import as_html
 
-        return as_html(Results(self.manifest, self.trials), self.warnings)
+        return as_html(self.as_stored(), self.warnings)
+
+    def as_stored(self) -> "Results":
+        """Returns a copy with a state of its own, whose parameters are JSON even for a function."""
+        return Results(self.manifest, self.trials, self._read_journal, self.source, self.unattended_since)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the results and the curves, but no connection."""

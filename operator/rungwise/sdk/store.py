@@ -1,6 +1,5 @@
 """What can be done with Tunings, the same on a cluster and in a local folder."""
 
-import copy
 import logging
 import time
 from abc import ABC, abstractmethod
@@ -13,17 +12,15 @@ from typing import NamedTuple, Self, Unpack
 
 from pydantic import JsonValue
 
-from rungwise.api.base import Manifest, format_duration, parse_duration, whole
-from rungwise.api.errors import SpecError, did_you_mean
+from rungwise.api.base import Manifest
+from rungwise.api.errors import did_you_mean
 from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import Tuning
-from rungwise.api.values import identity
 from rungwise.files.channel import Channel
 from rungwise.pods import shared_log
 from rungwise.pods.placeholders import check_data
-from rungwise.results.record import Role
-from rungwise.sdk import manifests, steered
+from rungwise.sdk import edits, manifests, steered
 from rungwise.sdk.backup import Backup
 from rungwise.sdk.changes import OnChange, answer
 from rungwise.sdk.errors import NotFound, Refused
@@ -33,7 +30,6 @@ from rungwise.sdk.project import Extras, Folder, Project
 from rungwise.sdk.rerun import rerun_manifest
 from rungwise.sdk.results import Results
 from rungwise.search import Params
-from rungwise.search.given_points import matches, read_point
 from rungwise.validation.stored import read_tuning
 
 Notify = Callable[[str], None]
@@ -136,6 +132,10 @@ class Store(ABC):
     def results(self, name: str) -> Results:
         return next(self._updates(name))
 
+    def is_running(self, name: str) -> bool:
+        """False if the Tuning needs a process of the user's, and has none."""
+        return True
+
     def suspend(self, name: str) -> None:
         self._edit(name, {"suspend": True})
 
@@ -153,41 +153,13 @@ class Store(ABC):
         steps: float = 0,
     ) -> None:
         """Allow this many more trials, this much more of the budget, and set a new parallelism or timeout."""
-        manifest = self._require(name)
-        _refuse_import(tuning := read_tuning(manifest)[0])
-        changes: Manifest = {"parallelism": parallelism, "timeout": timeout}
-        if trials:
-            if (limit := manifest["spec"].get("maxTrials")) is None:
-                why = "ends with its budget; raise that" if tuning.spec.budget else "runs its whole grid already"
-                raise SpecError("spec.maxTrials", f"is not set, so {name} {why}.")
-            changes["maxTrials"] = max(limit, tuning.status.trials_started) + trials
-        if gpu_time or steps:
-            changes["budget"] = _raised_budget(tuning, gpu_time, steps)
-        changes = {key: value for key, value in changes.items() if value is not None}
-        manifests.check(manifest | {"spec": manifest["spec"] | changes}, started=True)
-        self._edit(name, changes)
+        self._edit(name, edits.extend(self._runnable(name), trials, parallelism, timeout, gpu_time, steps))
 
     def add(self, name: str, point: Params) -> Params:
         """Run this point next, and allow one more trial for it. Returns it as it was added to initialPoints."""
-        results = self._runnable(name)
-        spec, stored = results.tuning.spec, results.manifest["spec"]
-        space = manifests.check(results.manifest, started=True).space
-        given = read_point(point, spec.parameters, "the point")
-        tried = [trial for trial in results.trials if results.state.role_of(trial) is Role.SEARCH]
-        if earlier := next((trial for trial in tried if matches(given, trial.spec.params)), None):
-            # That trial would count as its run, so name a whole point that is new.
-            if (new := space.untried(given, {space.key(trial.spec.params) for trial in tried})) is None:
-                raise Refused(f"That point has run already, as {earlier.name}.", 422)
-            given = {key: value for key, value in new.items() if key in space.searched} | given
-        if given in spec.initial_points:
-            raise Refused(f"That point is in the initialPoints of {name} already.", 422)
-        changes: Manifest = {"initialPoints": [*stored.get("initialPoints", []), given]}
-        if spec.max_trials:
-            changes["maxTrials"] = max(spec.max_trials, results.state.trials_started) + 1
-        edited = manifests.check(results.manifest | {"spec": stored | changes}, started=True)
-        manifests.check_new_points(edited, results.tuning)
-        self._edit(name, changes)
-        return given
+        self._edit(name, changes := edits.add(self._runnable(name), point))
+        added: Params = changes["initialPoints"][-1]
+        return added
 
     def widen(
         self,
@@ -199,27 +171,7 @@ class Store(ABC):
         trials: int = 0,
     ) -> None:
         """Move the ends of a parameter's range, or add choices, and allow this many more trials."""
-        manifest = self._require(name)
-        tuning, parameters = read_tuning(manifest)[0], copy.deepcopy(manifest["spec"]["parameters"])
-        _refuse_import(tuning)
-        by_name = {each["name"]: each for each in parameters}
-        if (edited := by_name.get(parameter)) is None:
-            raise SpecError("spec.parameters", f"has no {parameter!r}.{did_you_mean(parameter, by_name)}")
-        ends = {end: whole(value) for end, value in (("min", low), ("max", high)) if value is not None}
-        if "choice" in edited and choices and not ends:
-            known = set(map(identity, edited["choice"]))
-            edited["choice"] += [each for each in choices if identity(each) not in known]
-        elif (bounds := edited.get("float") or edited.get("int")) and ends and not choices:
-            bounds |= ends
-        else:
-            raise SpecError("spec.parameters", f"give new ends for a range or more choices, as fits {parameter}.")
-        changes: Manifest = {"parameters": parameters}
-        if trials and tuning.spec.max_trials:
-            changes["maxTrials"] = max(tuning.spec.max_trials, tuning.status.trials_started) + trials
-        checked = manifests.check(manifest | {"spec": manifest["spec"] | changes}, started=True)
-        manifests.check_size(checked.manifest["spec"], tuning)
-        manifests.check_edit(tuning, checked.tuning.spec)
-        self._edit(name, changes)
+        self._edit(name, edits.widen(self._runnable(name), parameter, low, high, choices, trials))
 
     def rerun(self, name: str, trial: int | str = "best", settings: Params | None = None, new_name: str = "") -> str:
         """Submit a new Tuning that trains this trial's point, with these changes, to its end. Returns its name."""
@@ -250,14 +202,7 @@ class Store(ABC):
     def retry(self, name: str, trial: int | str | None = None) -> list[Trial]:
         """Run one failed or cancelled trial again, or else every failed one. Returns them."""
         results = self._runnable(name)
-        chosen = [each for each in results.trials if each.status.phase is TrialPhase.FAILED]
-        if trial is not None:
-            chosen = [results.trial(trial)]
-            if (phase := chosen[0].status.phase) not in (TrialPhase.FAILED, TrialPhase.CANCELLED):
-                raise Refused(f"{chosen[0].name} is {phase}; only a failed or cancelled trial can be retried.")
-            if not results.state.in_search(chosen[0]):
-                raise Refused(f"{chosen[0].name} ran before the search started over, and is no part of it now.")
-        chosen = [each for each in chosen if results.state.in_search(each)]
+        chosen = retryable(results, trial)
         if chosen and results.state.revisions.change:  # Mending a crash is no reason to doubt the trials that ran.
             self._edit(name, answer(results, results.manifest["spec"], None, self._notify, is_retry=True))
         for each in chosen:
@@ -330,7 +275,12 @@ class Store(ABC):
 
     def _runnable(self, name: str) -> Results:
         results = self.results(name)
-        _refuse_import(results.tuning)
+        if results.tuning.is_imported:
+            raise Refused(
+                f"{name} holds imported results, and cannot run trials. "
+                f'To search on, start a Tuning of another name with warmStart: {{tunings: ["{name}"]}}.',
+                422,
+            )
         return results
 
     def _require(self, name: str) -> Manifest:
@@ -385,27 +335,13 @@ class Store(ABC):
     def _edit_trial(self, name: str, trial: Trial, changes: Manifest) -> None: ...
 
 
-def _refuse_import(tuning: Tuning) -> None:
-    if tuning.is_imported:
-        raise Refused(
-            f"{tuning.name} holds imported results, and cannot run trials. "
-            f'To search on, start a Tuning of another name with warmStart: {{tunings: ["{tuning.name}"]}}.',
-            422,
-        )
-
-
-def _raised_budget(tuning: Tuning, gpu_time: str | None, steps: float) -> Manifest:
-    budget = tuning.spec.budget
-    if budget is None:
-        raise SpecError("spec.budget", "is not set. Give the Tuning more trials, or add a budget to its spec.")
-    if (steps and not budget.steps) or (gpu_time and budget.steps):
-        raise SpecError("spec.budget", f"is in {'steps' if budget.steps else 'GPU time'}, so raise it in that unit.")
-    so_far = max(budget.total, tuning.status.budget.spent if tuning.status.budget else 0)
-    try:
-        return (
-            {"steps": whole(so_far + steps)}
-            if steps
-            else {"gpuTime": format_duration(so_far + parse_duration(gpu_time))}
-        )
-    except ValueError as error:
-        raise SpecError("spec.budget.gpuTime", f"{error}.") from None
+def retryable(results: Results, trial: int | str | None) -> list[Trial]:
+    """Returns that trial, or else every failed one."""
+    chosen = [each for each in results.trials if each.status.phase is TrialPhase.FAILED]
+    if trial is not None:
+        chosen = [results.trial(trial)]
+        if (phase := chosen[0].status.phase) not in (TrialPhase.FAILED, TrialPhase.CANCELLED):
+            raise Refused(f"{chosen[0].name} is {phase}; only a failed or cancelled trial can be retried.")
+        if not results.state.in_search(chosen[0]):
+            raise Refused(f"{chosen[0].name} ran before the search started over, and is no part of it now.")
+    return [each for each in chosen if results.state.in_search(each)]

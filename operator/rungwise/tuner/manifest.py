@@ -16,6 +16,7 @@ from rungwise.api.base import Manifest, Model
 from rungwise.api.errors import SpecError
 from rungwise.pods import template
 from rungwise.pods.placeholders import escape
+from rungwise.sdk.project import FUNCTION_SCRIPT
 from rungwise.tuner import packing
 
 _TRIALS_PER_PROCESS = 1000
@@ -55,7 +56,7 @@ def share_gpus(gpus: float | Manifest | None, parallelism: int | None, present: 
 def run_in_image(manifest: Manifest, image: str | None) -> None:
     container = _container(manifest)
     container["command"] = container.get("command") or ["python"]
-    container["command"] += [packing.SCRIPT]
+    container["command"] += [FUNCTION_SCRIPT]
     if not container.setdefault("image", image) and not image:
         version = ".".join(map(str, sys.version_info[:2]))
         raise SpecError("image", f"is needed on a cluster: one with Python {version} and the function's libraries.")
@@ -66,7 +67,7 @@ def run_here(manifest: Manifest) -> None:
     """Paths within the project are relative, so that it can be moved."""
     container = _container(manifest)
     container.setdefault("image", "none")
-    container["command"] = [escape(sys.executable), packing.SCRIPT]
+    container["command"] = [escape(sys.executable), FUNCTION_SCRIPT]
     path = os.pathsep.join(_portable(Path(each)) for each in packing.own_search_path())
     container["env"] = [{"name": "PYTHONPATH", "value": escape(path)}, *(container.get("env") or ())]
     if sys.platform != "linux":
@@ -74,7 +75,7 @@ def run_here(manifest: Manifest) -> None:
 
 
 def run_from(manifest: Manifest, folder: Path) -> None:
-    _container(manifest)["command"][-1] = escape(_portable(folder / packing.SCRIPT))
+    _container(manifest)["command"][-1] = escape(_portable(folder / FUNCTION_SCRIPT))
 
 
 def fix_hashes(manifest: Manifest) -> None:

@@ -13,11 +13,11 @@ import cloudpickle
 
 from rungwise.local import mentions
 from rungwise.sdk import FunctionError, bundled
+from rungwise.sdk.project import FUNCTION_SCRIPT
 from rungwise.tuner import pickling
 from rungwise.tuner.reach import INSTALLED, Reach, asks_for_its_trial, libraries_of
 from rungwise.tuner.space import Choices
 
-SCRIPT = "rungwise_function.py"
 _SCRIPT = """import cloudpickle
 import rungwise_trial._function
 
@@ -110,7 +110,11 @@ def pack(
         named = mentions.paths("\n".join(f'"{each}"' for each in reach.texts | reach.paths), True, Path.cwd())
         script += "".join(f'# The function names "{path}"\n' for path in sorted(named))
     packed = Packed(
-        {SCRIPT: script.encode(), "function.pickle": bundle.content, "function.json": json.dumps(about).encode()}
+        {
+            FUNCTION_SCRIPT: script.encode(),
+            "function.pickle": bundle.content,
+            "function.json": json.dumps(about).encode(),
+        }
     )
     if for_cluster:
         packed |= {

@@ -37,12 +37,11 @@ class Feed:
 
     async def changes(self, cursor: str, patience: float) -> Json:
         """Waits for something newer than `cursor`, which is from an earlier answer, or empty for everything."""
-        series, _, version = cursor.partition(".")
-        seen = int(version) if series == self._series and version.isdecimal() else 0
+        seen = self._seen(cursor)
         self._asked_at = time.monotonic()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._newer_than(seen), patience if seen else None)
-        return await self.read(lambda _: self._changes_since(seen))
+        return await self.read(lambda _: self._changes_since(self._seen(cursor)))
 
     async def read(self, view: Callable[[Results], T]) -> T:
         """The results must not be kept: their state changes in place."""
@@ -53,6 +52,10 @@ class Feed:
     def close(self) -> None:
         self.has_ended = True
         self._wake()
+
+    def _seen(self, cursor: str) -> int:
+        series, _, version = cursor.partition(".")
+        return int(version) if series == self._series and version.isdecimal() else 0
 
     async def _newer_than(self, version: int) -> None:
         while self._version <= version and not self.has_ended:
@@ -88,9 +91,12 @@ class Feed:
 
     def _take_in(self, results: Results) -> bool:
         before, rows, now = self._results, self._rows, time.time()
+        if before and _identity(before) != _identity(results):
+            before, self._series = None, secrets.token_hex(4)
+            rows.clear()
         changed = [each for each in results.trials if _differs(rows.get(each.index), each)]
         lost_some = len(rows) + sum(each.index not in rows for each in changed) > len(results.trials)
-        is_on_time = results.finished or now - self._shown_at < _CLOCK_SECONDS
+        is_on_time = results.finished or results.unattended_since is not None or now - self._shown_at < _CLOCK_SECONDS
         if before and not changed and not lost_some and before.manifest == results.manifest and is_on_time:
             return False
         if before and not lost_some and _basis(before) == _basis(results):
@@ -110,6 +116,11 @@ class Feed:
 
 def _differs(known: tuple[Trial, Json] | None, trial: Trial) -> bool:
     return known is None or (known[0] is not trial and known[0] != trial)
+
+
+def _identity(results: Results) -> tuple[object, ...]:
+    """Every row is made anew when the Tuning is replaced, or its process comes or goes."""
+    return results.tuning.metadata.uid, results.unattended_since is None
 
 
 def _basis(results: Results) -> tuple[object, ...]:

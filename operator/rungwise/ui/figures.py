@@ -5,16 +5,17 @@ import inspect
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from itertools import chain
 from typing import Any
 
 from plotly import graph_objects as go
 
 from rungwise.api.errors import SpecError, did_you_mean
 from rungwise.sdk import Results
-from rungwise.ui import content
+from rungwise.ui import analyses, content, curves
 from rungwise.ui.content import Json
 from rungwise.views import summary, text
+from rungwise.views.failures import failures
 
 _COLOURS = {"Pruned": "#97a1b1", "Failed": "#d03b3b", "Succeeded": "#2f74d0", "Best": "#ec8600"}
 _ROWS_SHOWN = 10
@@ -25,13 +26,14 @@ class _Views:
         self._results, self._now = results, time.time()
         self._tuning = content.overview(results, self._now)
         self._rows = [content.row(results, trial) for trial in results.trials]
+        self._parameters = [each for each in self._tuning["parameters"] if each["isSearched"]]
         self._metric: str = self._tuning["metric"]
 
     def curves(self, metric: str = "") -> go.Figure:
-        metric = _one_of(metric or self._metric, self._tuning["metrics"], "metric")
-        curves, traces = content.curves(self._results, self._results.trials, metric), []
+        metric = _one_of(metric or self._metric, list(chain(*self._tuning["metrics"])), "metric")
+        found, traces = curves.curves(self._results, self._results.trials, [metric]), []
         for state, rows in self._by_state(self._rows).items():
-            own = [(row["index"], curves[row["index"]]) for row in rows]
+            own = [(row["index"], curve) for row in rows for curve in found[row["index"]].values()]
             x, y = ([value for _, curve in own for value in [*curve[axis], None]] for axis in "xy")
             names = [f"Trial {index}" for index, curve in own for _ in range(len(curve["x"]) + 1)]
             style = {"line_color": _COLOURS.get(state), "marker_size": 4, "mode": "lines+markers"}
@@ -43,29 +45,26 @@ class _Views:
         return _figure(traces, "step", metric)
 
     def progress(self) -> go.Figure:
-        began, competing = self._tuning["began"], set(self._results.state.table.leaderboard)
-        ended = sorted((row for row in self._rows if "ended" in row and "value" in row), key=lambda row: row["ended"])
-        records = [row for row in ended if row["index"] in competing and row["phase"] == "Succeeded"]
-        best = list(accumulate((row["value"] for row in records), max if self._tuning["mode"] == "max" else min))
-        line = {"shape": "hv", "color": _COLOURS["Best"]}
-        so_far = go.Scatter(
-            x=[row["ended"] - began for row in records], y=best, name="Best so far", mode="lines", line=line
-        )
-        return _figure([so_far, *self._dots(ended, lambda row: row["ended"] - began)], "seconds", self._metric)
+        found = analyses.progress(self._results, self._now)
+        ended, (x, y) = dict(found["ended"]), ([each[at] for each in found["records"]] for at in (0, 1))
+        so_far = go.Scatter(x=x, y=y, name="Best so far", mode="lines", line={"shape": "hv", "color": _COLOURS["Best"]})
+        dots = self._dots((row for row in self._rows if row["index"] in ended), lambda row: ended[row["index"]])
+        return _figure([so_far, *dots], f"running time, in {found['unit']}", self._metric)
 
     def parameters(self, parameter: str = "") -> go.Figure:
-        known = {each["name"]: each for each in self._tuning["parameters"]}
+        known = {each["name"]: each for each in self._parameters}
         name = _one_of(parameter or next(iter(known), ""), known, "parameter")
         rows, is_choice = [row for row in self._rows if name in row["params"]], "choices" in known[name]
-        dots = self._dots(rows, lambda row: _inert(row["params"][name]) if is_choice else row["params"][name])
+        dots = self._dots(rows, lambda row: _inert(_level(row["params"][name])) if is_choice else row["params"][name])
         scale = "category" if is_choice else "log" if known[name]["log"] else "linear"
         return _figure(dots, name, self._metric).update_xaxes(type=scale)
 
     def parallel(self) -> go.Figure:
         rows, axes = [row for row in self._rows if "value" in row and "repeat" not in row], []
-        for parameter in self._tuning["parameters"]:
-            values = [row["params"].get(parameter["name"]) for row in rows]
-            levels = [each for each in parameter.get("choices", ()) if each in values]
+        for parameter in self._parameters:
+            name = parameter["name"]
+            values = [_level(row["params"][name]) if name in row["params"] else None for row in rows]
+            levels = [each for each in map(_level, parameter.get("choices", ())) if each in values]
             levels += [*sorted(set(values) - {None, *levels}, key=_in_order), *[None] * (None in values)]
             ticks = range(0, len(levels), len(levels) // 10 + 1)
             shown = ["not used" if levels[at] is None else _inert(text.brief(levels[at])) for at in ticks]
@@ -79,10 +78,17 @@ class _Views:
         )
 
     def importance(self) -> go.Figure:
-        found = content.analysis(self._results, self._now)
-        shares, names = [each[1] for each in found["importance"]], [_inert(each[0]) for each in found["importance"]]
-        title = "importance" if names else f"It takes {found['fewestTrials']} ended trials."
-        return _figure([go.Bar(x=shares[::-1], y=names[::-1], orientation="h")], title).update_xaxes(tickformat=".0%")
+        found = analyses.parameters(self._results, self._now)
+        rows = found["importance"][::-1]
+        above, below = [each["high"] - each["share"] for each in rows], [each["share"] - each["low"] for each in rows]
+        bar = go.Bar(
+            x=[each["share"] for each in rows],
+            y=[_inert(each["parameter"]) for each in rows],
+            error_x={"array": above, "arrayminus": below},
+            orientation="h",
+        )
+        title = "importance" if rows else f"It takes {found['fewestTrials']} ended trials."
+        return _figure([bar], title).update_xaxes(tickformat=".0%")
 
     def front(self, metric: str = "") -> go.Figure:
         name = _one_of(metric or next(iter(self._tuning["secondary"]), ""), self._tuning["secondary"], "metric")
@@ -92,18 +98,20 @@ class _Views:
         return _figure([line, *self._dots(rows, lambda row: row["metrics"][name])], name, self._metric)
 
     def timeline(self) -> go.Figure:
-        bars, began = content.analysis(self._results, self._now)["bars"], self._tuning["began"]
+        found = analyses.time(self._results, self._now)
         states = {row["index"]: state for state, rows in self._by_state(self._rows).items() for row in rows}
-        indexes, lanes, starts, ends = ([each[at] for each in bars] for at in range(4))
+        indexes, lanes, starts, ends = (
+            [bar[key] for bar in found["bars"]] for key in ("index", "lane", "start", "end")
+        )
         bar = go.Bar(
-            base=[start - began for start in starts],
+            base=starts,
             x=[end - start for start, end in zip(starts, ends, strict=True)],
             y=lanes,
             orientation="h",
             hovertext=[f"Trial {index}" for index in indexes],
             marker_color=[_COLOURS.get(states[index], _COLOURS["Pruned"]) for index in indexes],
         )
-        return _figure([bar], "seconds", "slot")
+        return _figure([bar], f"running time, in {found['unit']}", "trials at a time")
 
     def _by_state(self, rows: Iterable[Json]) -> dict[str, list[Json]]:
         groups, best = defaultdict[str, list[Json]](list), (self._tuning["best"] or {}).get("index")
@@ -133,12 +141,18 @@ def figure(results: Results, view: str, **options: str) -> go.Figure:
 def as_html(results: Results, warnings: Sequence[str]) -> str:
     tuning, names = content.overview(results, time.time()), text.searched(results.tuning.spec)
     rows = [
-        [str(each.index), text.state(each), text.number(each.status.value), *text.cells(each.spec.params, names)]
+        [
+            str(each.index),
+            text.state(results, each),
+            text.number(each.status.value),
+            *text.cells(each.spec.params, names),
+        ]
         for each in results.ranked()[:_ROWS_SHOWN]
     ]
     more = [f"These are the first {_ROWS_SHOWN}. dataframe() has all."] * (len(results.trials) > _ROWS_SHOWN)
     figures = "; ".join(" ".join(each) for each in tuning["figures"])
     notes = [*filter(None, [summary.blocker(results, time.time())]), *(f"Warning: {each}" for each in warnings), *more]
+    notes += [f"{len(each.trials)} with {each.reason}: {each.message}" for each in failures(results)[:5]]
     table = _tagged("th", ["trial", "state", tuning["metric"], *names]), *(_tagged("td", row) for row in rows)
     return (
         _tagged("b", [f"{tuning['name']}: {tuning['phase']}"])
@@ -161,7 +175,11 @@ def _inert(value: object) -> str:
     return html.escape(str(value), quote=False)
 
 
-def _in_order(value: float | str) -> tuple[bool, Any]:
+def _level(value: Any) -> Any:
+    return value if type(value) in (int, float) else text.brief(value, 120)
+
+
+def _in_order(value: Any) -> tuple[bool, Any]:
     return isinstance(value, str), value
 
 

@@ -1,69 +1,90 @@
 """Puts the page together, to be served or to be saved with its data as one file."""
 
 import base64
-import hashlib
 import html
+import secrets
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from pydantic_core import to_json
 
 from rungwise.api.base import format_time
-from rungwise.api.reasons import TrialPhase
 from rungwise.api.trial import Trial
 from rungwise.sdk import Results
-from rungwise.ui import content
+from rungwise.ui import content, curves
+from rungwise.ui.analyses import ANALYSES
 from rungwise.ui.content import Json
+from rungwise.ui.scope import NO_NAMESPACE
 from rungwise.views import text
+from rungwise.views.failures import failures
 
 POLICY = "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-TRIALS_IN_DETAIL = 1000
-_FAILURES_IN_DETAIL = 100
+_TRIALS_IN_DETAIL, _FAILURES_IN_DETAIL = 1000, 100
 _STATIC = Path(__file__).with_name("static")
 
 
-def script() -> str:
-    """The files share one scope, and only `main` runs anything."""
-    parts = "\n".join(file.read_text(encoding="utf-8") for file in sorted(_STATIC.glob("*.js")))
-    return f'"use strict";\n(() => {{\n{parts}\nmain();\n}})();\n'
+def modules() -> dict[str, Path]:
+    return {file.name: file for file in sorted(_STATIC.glob("*.js"))}
 
 
-def plotly_file() -> Path:
-    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+def libraries() -> dict[str, Path]:
+    """These come with Python packages, so that installing needs no Node."""
+    return {
+        "vue.global.js": Path(str(files("trame_client") / "module" / "vue3-www" / "vue.global.js")),
+        "plotly.min.js": Path(str(files("plotly") / "package_data" / "plotly.min.js")),
+    }
 
 
 def live_page() -> str:
-    return _document("Rungwise", "", '<script src="page.js"></script>')
+    head = "".join(f'<link rel="modulepreload" href="scripts/{name}">' for name in modules())
+    body = '<script src="scripts/vue.global.js"></script><script type="module" src="scripts/app.js"></script>'
+    return _document("Rungwise", head, body)
 
 
-def offline_page(results: Results, now: float) -> str:
-    scripts = [plotly_file().read_text(encoding="utf-8"), script()]
-    hashes = " ".join(
-        f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts
-    )
-    data = to_json(_everything(results, now), inf_nan_mode="null").decode().replace("<", "\\u003c")
-    body = f'<script type="application/json" id="saved">{data}</script>'
-    body += "".join(f"<script>{each}</script>" for each in scripts)
-    policy = f'<meta http-equiv="Content-Security-Policy" content="{POLICY}; script-src {hashes}">'
-    return _document(f"{results.tuning.name}: Rungwise report", policy, body)
+def offline_page(all_results: Sequence[Results], now: float) -> str:
+    """It holds what the server would answer, and each module as a data address."""
+    answers = {path: answer for each in all_results for path, answer in _answers(each, now).items()}
+    listed = [content.listed(each.tuning, now, each.unattended_since is None) for each in all_results]
+    answers["tunings"] = {"place": "in this report", "tunings": [each | {"namespace": NO_NAMESPACE} for each in listed]}
+    answers["comparison"] = content.compared({f"{NO_NAMESPACE}/{each.tuning.name}": each for each in all_results}, now)
+    saved = {"asOf": f"{format_time(now)[:16].replace('T', ' ')} UTC", "answers": answers}
+    imports = {f"page/{name}": _as_data_address(file) for name, file in modules().items()}
+    nonce = secrets.token_hex(16)
+    scripts = [
+        ('type="application/json" id="saved"', to_json(saved, inf_nan_mode="null").decode().replace("<", "\\u003c")),
+        *(("", file.read_text(encoding="utf-8")) for file in libraries().values()),
+        ('type="importmap"', to_json({"imports": imports}).decode()),
+        ('type="module"', 'import "page/app.js";'),
+    ]
+    body = "".join(f'<script nonce="{nonce}" {kind}>{source}</script>' for kind, source in scripts)
+    policy = f"""<meta http-equiv="Content-Security-Policy" content="{POLICY}; script-src 'nonce-{nonce}'">"""
+    return _document(f"{', '.join(each.tuning.name for each in all_results)}: Rungwise report", policy, body)
 
 
 def stored_log(trial: Trial) -> Json:
     return {"text": text.as_on_a_terminal(trial.status.log_tail or ""), "notes": ["This is the stored end of the log."]}
 
 
-def _everything(results: Results, now: float) -> Json:
-    overview = content.overview(results, now)
-    failed = [each for each in results.trials if each.status.phase is TrialPhase.FAILED][-_FAILURES_IN_DETAIL:]
-    chosen = list({each.index: each for each in [*failed, *results.ranked()]}.values())[:TRIALS_IN_DETAIL]
-    return {
-        "asOf": f"{format_time(now)[:16].replace('T', ' ')} UTC",
-        "tuning": overview,
-        "rows": [content.row(results, trial) for trial in results.trials],
-        "analysis": content.analysis(results, now),
-        "details": {trial.index: content.detail(results, trial, content.POINTS_AMONG_MANY) for trial in chosen},
-        "logs": {trial.index: stored_log(trial) for trial in chosen},
+def _as_data_address(module: Path) -> str:
+    """A relative import has nothing to start from in a data address, so each goes through the import map."""
+    source = module.read_bytes().replace(b'from "./', b'from "page/')
+    return f"data:text/javascript;base64,{base64.b64encode(source).decode()}"
+
+
+def _answers(results: Results, now: float) -> dict[str, object]:
+    overview, ranked = content.overview(results, now), [each.index for each in results.ranked()]
+    failed = sorted(index for each in failures(results) for index in each.trials)[-_FAILURES_IN_DETAIL:]
+    chosen = [results.state.trials[index] for index in list(dict.fromkeys(failed + ranked))[:_TRIALS_IN_DETAIL]]
+    rows = [content.row(results, trial) for trial in results.trials]
+    answers: dict[str, object] = {
+        "": {"cursor": "saved", "whole": True, "tuning": overview, "rows": rows},
+        "/curves": curves.curves(results, chosen, [name for family in overview["metrics"] for name in family]),
+        **{f"/analyses/{name}": analyse(results, now) for name, analyse in ANALYSES.items()},
+        **{f"/trials/{trial.index}": content.detail(results, trial) for trial in chosen},
+        **{f"/trials/{trial.index}/log": stored_log(trial) for trial in chosen},
     }
+    return {f"tunings/{NO_NAMESPACE}/{results.tuning.name}{path}": answer for path, answer in answers.items()}
 
 
 def _document(title: str, head: str, body: str) -> str:

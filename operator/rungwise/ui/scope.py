@@ -3,14 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from rungwise.sdk import Cluster, Local, NotFound, Store
+from rungwise.sdk import Cluster, NotFound, Store
 from rungwise.ui import content
 from rungwise.ui.content import Json
 from rungwise.ui.feed import Feed
 from rungwise.validation.stored import read_tuning
 
 NO_NAMESPACE = "-"
-NO_PROCESS = "No process runs this Tuning. Resume it to carry on."
 
 
 class Scope:
@@ -34,9 +33,8 @@ class Scope:
         rows = []
         for tuning in (read_tuning(manifest)[0] for manifest in found):
             namespace = tuning.metadata.namespace if isinstance(store, Cluster) else NO_NAMESPACE
-            rows.append(content.listed(tuning, now) | {"namespace": namespace})
-            if not tuning.status.finished and self.has_no_process(tuning.name):
-                rows[-1]["blocker"] = NO_PROCESS
+            is_running = tuning.status.finished or store.is_running(tuning.name)
+            rows.append(content.listed(tuning, now, is_running) | {"namespace": namespace})
         return rows
 
     def store(self, namespace: str) -> Store:
@@ -52,9 +50,6 @@ class Scope:
         if (namespace, name) not in self._feeds:
             self._feeds[namespace, name] = Feed(self.store(namespace), name)
         return self._feeds[namespace, name]
-
-    def has_no_process(self, name: str) -> bool:
-        return isinstance(self._store, Local) and not self._store.is_running(name)
 
     def close(self) -> None:
         for feed in self._feeds.values():

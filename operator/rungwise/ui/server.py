@@ -11,10 +11,11 @@ from pydantic_core import to_json
 
 from rungwise.archive.bucket import BucketError
 from rungwise.sdk import ManifestError, NotFound, Refused, Results, SpecError
-from rungwise.ui import actions, content, page
+from rungwise.ui import actions, content, curves, page
+from rungwise.ui.analyses import ANALYSES
 from rungwise.ui.feed import Feed
 from rungwise.ui.guard import Guard
-from rungwise.ui.scope import NO_PROCESS, Scope
+from rungwise.ui.scope import Scope
 from rungwise.views import text
 
 _POLL_SECONDS = 15
@@ -31,6 +32,7 @@ _HEADERS = {
 class Server:
     def __init__(self, scope: Scope, guard: Guard, can_steer: bool, reads_logs: bool = True) -> None:
         self._scope, self._guard, self._can_steer, self._reads_logs = scope, guard, can_steer, reads_logs
+        self._scripts = page.modules() | page.libraries()
 
     def run(self, listener: socket.socket) -> None:
         """Until SIGINT or SIGTERM."""
@@ -51,13 +53,13 @@ class Server:
         app.add_routes(
             [
                 web.get("/", self._page),
-                web.get("/page.js", self._script),
-                web.get("/plotly.js", self._plotly),
+                web.get("/scripts/{file}", self._script),
                 web.get("/api/tunings", self._tunings),
                 web.get("/api/comparison", self._comparison),
                 web.get(tuning, self._changes),
                 web.post(tuning, self._steer),
-                web.get(f"{tuning}/analysis", self._analysis),
+                web.post(f"{tuning}/preview", self._preview),
+                web.get(f"{tuning}/analyses/{{analysis:{'|'.join(ANALYSES)}}}", self._analysis),
                 web.get(f"{tuning}/curves", self._curves),
                 web.get(f"{tuning}/trials/{{trial}}", self._trial),
                 web.get(f"{tuning}/trials/{{trial}}/log", self._log),
@@ -80,31 +82,30 @@ class Server:
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=page.live_page(), content_type="text/html")
 
-    async def _script(self, _: web.Request) -> web.Response:
-        return web.Response(text=page.script(), content_type="text/javascript", headers={"Cache-Control": "no-cache"})
-
-    async def _plotly(self, _: web.Request) -> web.FileResponse:
-        return web.FileResponse(page.plotly_file(), headers={"Content-Type": "text/javascript; charset=utf-8"})
+    async def _script(self, request: web.Request) -> web.FileResponse:
+        if (file := self._scripts.get(request.match_info["file"])) is None:
+            raise NotFound("There is no such script.")
+        headers = {"Content-Type": "text/javascript; charset=utf-8", "Cache-Control": "no-cache"}
+        return web.FileResponse(file, headers=headers)
 
     async def _tunings(self, _: web.Request) -> web.Response:
         return _json({"place": self._scope.place, "tunings": await asyncio.to_thread(self._scope.tunings)})
 
     async def _changes(self, request: web.Request) -> web.Response:
         changes = await self._feed(request).changes(request.query.get("after", ""), _POLL_SECONDS)
-        tuning = changes["tuning"] | {"canSteer": self._can_steer}
-        if not tuning["finished"] and self._scope.has_no_process(request.match_info["name"]):
-            tuning |= {"blocker": NO_PROCESS, "suspended": True}
-        return _json(changes | {"tuning": tuning})
+        return _json(changes | {"canSteer": self._can_steer})
 
     async def _analysis(self, request: web.Request) -> web.Response:
-        return _json(await self._feed(request).read(lambda results: content.analysis(results, time.time())))
+        analyse = ANALYSES[request.match_info["analysis"]]
+        return _json(await self._feed(request).read(lambda results: analyse(results, time.time())))
 
     async def _curves(self, request: web.Request) -> web.Response:
         wanted = {_number("trials", word) for word in request.query.get("trials", "").split()}
+        points = curves.POINTS_ALONE if "fine" in request.query else curves.POINTS_AMONG_MANY
 
         def view(results: Results) -> object:
             trials = (trial for trial in results.trials if trial.index in wanted)
-            return content.curves(results, trials, request.query.get("metric", ""))
+            return curves.curves(results, trials, request.query.getall("metric", []), points)
 
         return _json(await self._feed(request).read(view))
 
@@ -127,14 +128,26 @@ class Server:
         if not 1 <= len(keys) <= _MOST_COMPARED:
             raise SpecError("compare", f"choose from 1 to {_MOST_COMPARED} Tunings.")
         feeds = [self._scope.feed(*key.partition("/")[::2]) for key in keys]
-        copies = await asyncio.gather(*(feed.read(lambda each: Results(each.manifest, each.trials)) for feed in feeds))
-        return _json(await asyncio.to_thread(content.compared, copies, time.time()))
+        copies = await asyncio.gather(*(feed.read(Results.as_stored) for feed in feeds))
+        return _json(await asyncio.to_thread(content.compared, dict(zip(keys, copies, strict=True)), time.time()))
+
+    async def _preview(self, request: web.Request) -> web.Response:
+        body = await self._steering(request)
+        try:
+            plan = await self._feed(request).read(lambda results: actions.preview(results, body))
+        except (SpecError, ManifestError, Refused) as error:
+            return _json({"refusal": str(error)})
+        return _json({"effects": plan.effects, "loss": plan.loss})
 
     async def _steer(self, request: web.Request) -> web.Response:
+        body, store = await self._steering(request), self._scope.store(request.match_info["namespace"])
+        plan = await asyncio.to_thread(actions.perform, store, request.match_info["name"], body)
+        return _json({"effects": plan.effects})
+
+    async def _steering(self, request: web.Request) -> bytes:
         if not self._can_steer:
-            return _json({"error": "This page is read-only."}, 403)
-        store, name = self._scope.store(request.match_info["namespace"]), request.match_info["name"]
-        return _json({"message": await asyncio.to_thread(actions.perform, store, name, await request.read())})
+            raise web.HTTPForbidden(text='{"error": "This page is read-only."}', content_type="application/json")
+        return await request.read()
 
     def _feed(self, request: web.Request) -> Feed:
         return self._scope.feed(request.match_info["namespace"], request.match_info["name"])
@@ -157,4 +170,6 @@ def _end_of(chunks: Iterable[bytes]) -> str:
     kept = b""
     for chunk in chunks:
         kept = (kept + chunk)[-_LOG_BYTES:]
+    if len(kept) == _LOG_BYTES:  # Its first line may begin within an escape code.
+        kept = b"[Earlier lines are left out. `rungwise logs` has them.]\n" + kept[kept.find(b"\n", 0, 4096) + 1 :]
     return text.as_on_a_terminal(kept.decode(errors="replace"))

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from rungwise.api.base import show
-from rungwise.api.spec import Parameter
+from rungwise.api.base import format_duration, show
+from rungwise.api.spec import Parameter, TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.lifecycle.revisions import describe
 from rungwise.pods.placeholders import as_text
 from rungwise.sdk import NoResult, Results
 from rungwise.views import summary, text
-from rungwise.views.standings import Table
+from rungwise.views.standings import Table, step_of_value
 
 
 def of_tunings(all_results: Sequence[Results], now: float) -> Table:
@@ -42,11 +42,19 @@ def caveats(all_results: Sequence[Results]) -> list[str]:
     return found + [f"Warning for {each.tuning.name}: {warning}" for each in all_results for warning in each.warnings]
 
 
-def describe_range(parameter: Parameter) -> str:
+def describe_range(parameter: Parameter, longest: int = 60) -> str:
     if bounds := parameter.float or parameter.int:
         step = f", in steps of {show(bounds.step)}" if bounds.step and (parameter.float or bounds.step > 1) else ""
         return f"{show(bounds.min)} to {show(bounds.max)}" + ", log" * bounds.log + step
-    return text.brief(parameter.choice or parameter.expression or parameter.value, 60)
+    return text.brief(parameter.choice or parameter.expression or parameter.value, longest)
+
+
+def limits(spec: TuningSpec) -> dict[str, str]:
+    """Returns what `extend` can change."""
+    found = {"Trials": text.number(spec.max_trials) or "no limit", "Trials at a time": str(spec.parallelism)}
+    if budget := spec.budget:
+        found["Budget"] = text.count(budget.total, "step") if budget.steps else format_duration(budget.total)
+    return found | {"Time limit": format_duration(spec.timeout) if spec.timeout else "none"}
 
 
 def _side_by_side(names: list[str], columns: list[dict[str, str]]) -> Table:
@@ -70,7 +78,7 @@ def _tuning(results: Results, now: float) -> dict[str, str]:
     state = results.state
     method = {"revision": state.revisions.current or "", "search": state.sampler, "scheduler": state.scheduler.label}
     return {
-        "state": status.phase.value,
+        "state": results.phase,
         "objective": f"{spec.objective.mode} {spec.objective.metric}",
         "best": show(best.value) + " (provisional)" * best.provisional if best else "",
         "best trial": best.trial if best else "",
@@ -88,9 +96,10 @@ def _tuning(results: Results, now: float) -> dict[str, str]:
 def facts(results: Results, trial: Trial) -> dict[str, str]:
     status = trial.status
     return {
-        "state": text.state(trial),
+        "state": text.state(results, trial),
         "result": text.number(status.value),
         "step": text.number(status.step),
+        "step of the result": text.number(at) if (at := step_of_value(results, trial)) != status.step else "",
         "revision": (summary.revision(results, trial) or "").removeprefix("Revision "),
         "attempts": str(status.attempts),
         "ran for": text.duration(status.run_seconds),

@@ -32,7 +32,7 @@ def render(results: Results, now: float, width: int, height: int, ascii_only: bo
     spec, status = results.tuning.spec, results.tuning.status
     aim = f"{'minimise' if spec.objective.mode == 'min' else 'maximise'} {spec.objective.metric}"
     title = Text.assemble(
-        (results.tuning.name, "bold"), f"  {status.phase}  ", (text.plain(f"{aim}, {summary.counts(results)}"), "dim")
+        (results.tuning.name, "bold"), f"  {results.phase}  ", (text.plain(f"{aim}, {summary.counts(results)}"), "dim")
     )
     title.no_wrap, title.overflow = True, "ellipsis"
     footer = [_line(f"Rung at {line}", "dim") for line in _busiest_rungs(results)]
@@ -76,7 +76,7 @@ def _leaderboard(results: Results, rows: int, width: int, ascii_only: bool) -> T
     of_steps = f"/{text.number(spec.max_steps)}" if spec.max_steps else ""
     columns = {
         "trial": [str(trial.index) for trial in shown],
-        "state": [text.state(trial) for trial in shown],
+        "state": [text.state(results, trial) for trial in shown],
         text.brief(spec.objective.metric, 20) + " ": [text.number(trial.status.value) for trial in shown],
         "step": [text.number(trial.status.step or 0) + of_steps for trial in shown],
     }

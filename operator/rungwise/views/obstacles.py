@@ -4,11 +4,10 @@ from rungwise.api.reasons import Reason
 from rungwise.lifecycle import budget
 from rungwise.lifecycle.endings import forced_ending, target_ending
 from rungwise.sdk import Results
+from rungwise.views.summary import how_to_resume
 
 
-def obstacles(
-    results: Results, now: float, has_no_process: bool, how_to_resume: str, retries: bool, finds_new_points: bool
-) -> list[str]:
+def obstacles(results: Results, now: float, retries: bool = False, finds_new_points: bool = False) -> list[str]:
     state, found = results.state, []
     ending = forced_ending(state, now)
     if not (retries or state.confirm.due()):
@@ -17,8 +16,11 @@ def obstacles(
         found.append(f"But nothing will start: {ending.message}")
     elif results.tuning.status.reason == Reason.SPACE_EXHAUSTED and not (retries or finds_new_points):
         found.append("But every point of its space has been tried. Widen a range, or add choices.")
-    elif results.tuning.spec.suspend or has_no_process:
-        found.append(how_to_resume)
+    elif results.tuning.spec.suspend or results.unattended_since is not None:
+        found.append(f"That takes effect with {how_to_resume(results)}.")
+    if retries and results.unattended_since is None and results.tuning.spec.fingerprints:
+        again = "call `tune`" if results.runs_a_function else "use `rungwise run`"
+        found.append(f"That runs the code as it was submitted. To run later edits, {again} again.")
     if not ending and (budget_left := budget.budget_left(state, now)).left < budget_left.training:
         found.append("What is left of its budget is less than one whole training.")
     return found

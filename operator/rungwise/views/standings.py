@@ -35,6 +35,12 @@ def secondary_cells(results: Results, trial: Trial) -> list[str]:
     return [text.metric(results.result(trial).metrics.get(name)) for name in results.tuning.spec.objective.secondary]
 
 
+def step_of_value(results: Results, trial: Trial) -> float | None:
+    """Under `select: best`, a trial's value may belong to an earlier step than its last."""
+    result, step = results.result(trial), trial.status.step
+    return result.point.step if result.point and not result.is_closing and step is not None else step
+
+
 def note(results: Results, trial: Trial) -> str:
     if not results.state.in_search(trial):
         return "before the restart"

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from rungwise.api.base import show
-from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase
+from rungwise.api.reasons import BLOCKERS, NEEDS_AN_EDIT, QUESTIONS, Reason, TrialPhase, TuningPhase
 from rungwise.api.trial import GpuUse, RungResult, Trial
 from rungwise.api.tuning import Tuning, TuningStatus
 from rungwise.lifecycle import budget, endings, warm_start
@@ -14,6 +14,7 @@ from rungwise.pods.placeholders import as_text
 from rungwise.reports import secondary
 from rungwise.results.record import Role
 from rungwise.sdk import NoResult, Results
+from rungwise.sdk.results import STOPPED
 from rungwise.views import standings, text
 
 
@@ -37,23 +38,23 @@ def share_done(results: Results, now: float) -> float | None:
     done, total = progress(results)
     shares = [done / total] if total else []
     if limit := results.state.spec.budget:
-        shares.append(min(1, results.state.ledger.spent(now) / limit.total))
+        shares.append(min(1, results.state.ledger.spent(results.clock(now)) / limit.total))
     return max(shares, default=None)
 
 
 def budget_use(results: Results, now: float) -> str | None:
     limit = results.state.spec.budget
-    return budget.describe(limit, results.state.ledger.spent(now)) if limit else None
+    return budget.describe(limit, results.state.ledger.spent(results.clock(now))) if limit else None
 
 
 def elapsed(results: Results, now: float) -> float:
-    return endings.active_seconds(results.state, now)
+    return endings.active_seconds(results.state, results.clock(now))
 
 
 def time_left(results: Results, now: float) -> float | None:
     """From the pace so far."""
     estimates = [each for each in (_time_for_trials(results, now), _time_for_budget(results, now)) if each is not None]
-    if not estimates or results.finished or results.state.spec.suspend:
+    if not estimates or results.finished or results.state.spec.suspend or results.unattended_since is not None:
         return None
     limit = endings.time_left(results.state, now)
     return min(estimates if limit is None else [*estimates, limit])
@@ -105,12 +106,17 @@ def time_saved(results: Results) -> tuple[float, float, str]:
 
 
 def counts(results: Results) -> str:
-    amounts = Counter(trial.status.phase for trial in search_trials(results))
-    parts, state = [f"{amounts[phase]} {phase.lower()}" for phase in TrialPhase if amounts[phase]], results.state
+    amounts, state = Counter(map(results.phase_of, search_trials(results))), results.state
+    parts = [f"{amounts[phase]} {phase.lower()}" for phase in (STOPPED, *TrialPhase) if amounts[phase]]
     if started := state.confirm.started:
         done, planned = started - len(state.confirm.live), started + state.confirm.due()
         parts.append(f"{done} repeats" if done == planned else f"{done} of {planned} repeats")
     return ", ".join(parts) or "no trials yet"
+
+
+def unattended_phase(tuning: Tuning) -> str:
+    """Returns the phase of a local Tuning that has not ended, and has no process."""
+    return tuning.status.phase.value if tuning.status.phase is TuningPhase.SUSPENDED else STOPPED
 
 
 def stored_blocker(tuning: Tuning, now: float) -> str | None:
@@ -123,8 +129,17 @@ def stored_blocker(tuning: Tuning, now: float) -> str | None:
     )
 
 
+def how_to_resume(results: Results) -> str:
+    """Returns what carries on with a Tuning. `resume` would run a function as it was, without any edits."""
+    if results.runs_a_function and results.unattended_since is not None:
+        return "another call of `tune`"
+    return f"`rungwise resume {results.tuning.name} {results.source.flags if results.source else ''}".strip() + "`"
+
+
 def blocker(results: Results, now: float) -> str | None:
     status = results.tuning.status
+    if results.unattended_since is not None and not results.finished:
+        return f"No process runs it. Carry on with {how_to_resume(results)}, in the environment that it began in."
     if (stored := stored_blocker(results.tuning, now)) or not results.is_current:
         return stored
     blocked = blocked_trials(results.state) if status.reason == Reason.TRIALS_RUNNING else []
@@ -266,7 +281,7 @@ def revision(results: Results, trial: Trial) -> str | None:
 
 def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[str]:
     status, parent = trial.status, trial.spec.parent
-    lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(trial)}"]
+    lines = [f"{trial.name} (trial {trial.index} of {results.tuning.name}): {text.state(results, trial)}"]
     lines += filter(None, [status.message])
     if not results.state.in_search(trial):
         lines.append("It ran before the search started over, and is no part of it now.")

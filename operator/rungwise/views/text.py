@@ -10,6 +10,9 @@ from rungwise.api.base import format_duration, show
 from rungwise.api.spec import TuningSpec
 from rungwise.api.trial import Trial
 from rungwise.pods.placeholders import as_text
+from rungwise.sdk import Results
+
+_CONTROL = re.compile(r"([\n\r]|\x08+|\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?)")
 
 
 def plain(text: str) -> str:
@@ -18,9 +21,20 @@ def plain(text: str) -> str:
 
 
 def as_on_a_terminal(log: str) -> str:
-    """Without colour codes, and with only the last state of a line that was redrawn, such as a progress bar."""
-    lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log).split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    """Returns the log without escape codes, and with the last state of each redrawn line, such as a progress bar."""
+    lines, row, starts_over = [""], 0, False
+    for piece in _CONTROL.split(log):
+        move = re.fullmatch(r"\x1b\[(\d{0,4})([ABEF])", piece)
+        if piece == "\n" or move:
+            row = max(0, row + (int(move[1] or 1) * (1 if move[2] in "BE" else -1) if move else 1))
+            row = min(row, len(lines) - bool(move))
+            lines += [""] * (row == len(lines))
+            starts_over = True
+        elif piece in ("\r", "\x1b[G", "\x1b[1G", "\x1b[2K") or piece.startswith("\b"):
+            starts_over = True
+        elif piece and not piece.startswith("\x1b"):
+            lines[row], starts_over = piece if starts_over else lines[row] + piece, False
+    return "\n".join(lines)
 
 
 def number(value: float | None) -> str:
@@ -36,9 +50,9 @@ def cells(params: Mapping[str, JsonValue], names: Iterable[str]) -> list[str]:
 
 
 def brief(value: JsonValue, longest: int = 40) -> str:
-    """A parameter's value for a table."""
+    """Returns a value for a table. A long one loses its middle, since such names tend to differ at the end."""
     text = f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else as_text(value)
-    return text if len(text) <= longest else text[: longest - 3] + "..."
+    return text if len(text) <= longest else f"{text[: longest // 3]}...{text[longest // 3 + 3 - longest :]}"
 
 
 def searched(spec: TuningSpec) -> list[str]:
@@ -47,6 +61,10 @@ def searched(spec: TuningSpec) -> list[str]:
 
 def settings(params: Mapping[str, JsonValue], names: Iterable[str]) -> str:
     return " ".join(f"{name}={brief(params[name])}" for name in names if name in params)
+
+
+def exact_settings(params: Mapping[str, JsonValue]) -> str:
+    return " ".join(f"{name}={as_text(value)}" for name, value in params.items())
 
 
 def duration(seconds: float) -> str:
@@ -60,11 +78,11 @@ def count(amount: float, noun: str) -> str:
     return f"{show(amount)} {noun}{'' if amount == 1 else 's'}"
 
 
-def state(trial: Trial) -> str:
+def state(results: Results, trial: Trial) -> str:
     """The phase, with the reason where that adds something."""
     status = trial.status
     obvious = status.reason in (None, "Completed", "BelowCutoff")
-    return status.phase.value if obvious else f"{status.phase}: {status.reason}"
+    return results.phase_of(trial) + ("" if obvious else f": {status.reason}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

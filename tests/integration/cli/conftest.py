@@ -44,6 +44,11 @@ class Project:
         self._started.append(subprocess.Popen([RUNGWISE, *arguments, "--local"], start_new_session=True, **pipes))
         return self._started[-1]
 
+    def serve(self, *arguments):
+        """Returns the process of `rungwise ui`, and its address."""
+        process = self.start("ui", "--no-browser", *arguments)
+        return process, next(line.strip() for line in process.stdout if line.startswith("http"))
+
     def results(self):
         return self.store.results("demo")
 

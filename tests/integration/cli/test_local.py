@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rungwise.sdk import Refused, SpecError
-from rungwise.ui import content
+from rungwise.ui import analyses
 from rungwise.views import summary
 from tests.e2e.harness import wait
 
@@ -274,7 +274,7 @@ def test_a_pbt_schedule_is_what_really_trained_the_weights(project):
     assert json.loads(Path(results.best.checkpoint, "weights").read_text()) == used
     assert "trained with this schedule" in "\n".join(summary.winner(results))
     assert f"A clone of {schedule[-2]['trial']}" in "\n".join(summary.explanation(results, results.trial("best")))
-    assert len(content.analysis(results, 0)["schedule"]) == len(schedule) + 1
+    assert len(analyses.result(results, 0)["schedule"]) == len(schedule) + 1
 
 
 def test_a_repaired_metric_starts_the_count_afresh(project):

@@ -47,8 +47,11 @@ def hostile_manifest():
     return manifest("hostile", parameters=parameters, objective={"metric": MARKUP, "mode": "min"})
 
 
-def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, failing=(), trials=None):
-    """Plays a whole Tuning, one trial at a time, saves it as a local run does, and returns its Results."""
+def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, failing=(), trials=None, startup=0):
+    """Plays a whole Tuning, one trial at a time, saves it as a local run does, and returns its Results.
+
+    `value` gives the objective, all the metrics, or the message of a crash. A step takes a second.
+    """
     stored = created(given)
     state = TuningState(Tuning.model_validate(stored))
     space, rng, now = Space(state.spec), Random(1), state.tuning.metadata.creation_timestamp
@@ -61,10 +64,15 @@ def save_run(root, given, value=lambda params, step: params["x"] + 1 / step, fai
         if index in failing:
             outcome = transitions.fail_attempt(state, outcome, now + 1, Reason.ERROR, f"Exited with code 1: {MARKUP}")
             outcome = with_log(outcome, f"{MARKUP}\n{ESCAPES}")
+        now += startup
         for step in range(1, 10):
             if outcome.phase is TrialPhase.RUNNING:
                 now += 1
-                metrics = {state.spec.objective.metric: value(trial.spec.params, step), FORMULA: -1.5}
+                if isinstance(metrics := value(trial.spec.params, step), str):
+                    outcome = transitions.fail_attempt(state, outcome, now, Reason.ERROR, metrics)
+                    continue
+                if not isinstance(metrics, dict):
+                    metrics = {state.spec.objective.metric: metrics, FORMULA: -1.5}
                 outcome = apply_reports(state, trial.with_status(outcome), [Report(step, metrics)], now).status
         trial = trial.with_status(outcome if outcome.finished else transitions.succeed(state, outcome, now))
         state.put(trial)

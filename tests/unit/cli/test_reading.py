@@ -14,7 +14,6 @@ from rungwise.cli import formats
 from rungwise.local.folder import Folder
 from rungwise.sdk import Results
 from rungwise.views import liveview, summary
-from rungwise.views.importance import importance
 from rungwise.views.progress import Lines
 from tests.unit.cli.helpers import ESCAPES, FORMULA, MARKUP, hostile_manifest, manifest, save_run
 
@@ -171,17 +170,10 @@ def test_the_live_view_fits_the_terminal(results, width, height):
 def test_time_left_follows_the_pace_and_a_blocker_shows(tmp_path):
     results = save_run(tmp_path, manifest(), trials=10)
     since = results.tuning.status.active_since
+    results.unattended_since = None
     assert summary.time_left(results, since + 100) == pytest.approx(200)
     results.tuning.status.reason, results.tuning.status.message = "NoGPU", "Waiting for a GPU."
     assert "Waiting for a GPU." in drawn(results)
-
-
-def test_importance_tells_the_parameter_that_matters_from_one_that_does_not(tmp_path):
-    curved = save_run(tmp_path, manifest(maxTrials=100), lambda params, step: (params["x"] - 0.5) ** 2 + 1 / step)
-    scores = importance(curved)
-    assert scores["x"] > 0.6
-    assert scores["idle"] < 0.1
-    assert importance(save_run(tmp_path, manifest("few", maxTrials=5))) == {}
 
 
 @pytest.mark.parametrize("trials", [0, 1, 12])

@@ -1,24 +1,19 @@
 // Starts the page, and chooses what it shows.
 
-let isRenderDue = false;
+import { link, linkHere, listed, setting, trialView } from "./address.js";
+import { connection, keepToken, saved } from "./api.js";
+import { loadLibrary } from "./chart.js";
+import { TuningsCompared } from "./compare.js";
+import { TuningList } from "./list.js";
+import { TuningPage } from "./tuning.js";
+import { card, h } from "./view.js";
 
-function main() {
-  const data = document.getElementById("saved");
-  if (data) {
-    saved = JSON.parse(data.textContent);
-    feed = { key: saved.tuning.name, rows: new Map() };
-    takeIn(feed, { ...saved, cursor: "saved" });
-  } else {
-    takeToken();
-    setInterval(render, 1000);
-  }
-  addEventListener("hashchange", navigated);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
-  watchPointer();
-  readAddress();
-}
+const inReport = Object.keys(saved?.answers ?? {}).flatMap(
+  (path) => path.match(/^tunings\/([^/]+\/[^/]+)$/)?.[1] ?? [],
+);
+const shownTuning = () => (inReport.length === 1 ? inReport[0] : setting("tuning"));
 
-// The token leaves the address at once, so that a shared link does not hold it.
+/** The token leaves the address at once, so that a shared link does not hold it. */
 function takeToken() {
   const token = new URLSearchParams(location.search).get("token");
   if (token === null) return;
@@ -26,70 +21,59 @@ function takeToken() {
   history.replaceState(null, "", location.pathname + location.hash);
 }
 
-function keepToken(token) {
-  localStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+function page() {
+  const key = shownTuning();
+  const isInside = setting("trial") !== null || setting("compare");
+  const trail = key && isInside && [" / ", linkHere(key.split("/").at(-1), trialView(null))];
+  const content = key
+    ? TuningPage(key, key)
+    : saved || setting("compare")
+      ? TuningsCompared(listed("picked"))
+      : TuningList(null);
+  const isRefused = connection.value === "refused";
+  return [
+    h(
+      "header",
+      {},
+      h("nav", { "aria-label": "Breadcrumbs" }, link(h("b", {}, "Rungwise"), {}), trail),
+      h("span.note", { role: "status" }, status()),
+    ),
+    // The hidden content keeps asking, and so finds out when the token is right.
+    h("main", { tabindex: -1 }, isRefused && tokenForm(), h("div", { hidden: isRefused }, content)),
+  ];
 }
 
-function navigated() {
-  const subject = () => ["tuning", "trial", "compare"].map((key) => view.get(key)).join();
-  const before = subject();
-  readAddress();
-  if (subject() === before) return;
-  outcome = null;
-  scrollTo(0, 0);
-  document.querySelector("main")?.focus({ preventScroll: true });
-}
-
-function render() {
-  if (isRenderDue) return;
-  isRenderDue = true;
-  requestAnimationFrame(() => {
-    isRenderDue = false;
-    follow(view.get("tuning"));
-    charts.clear();
-    const logs = [...document.querySelectorAll(".log")];
-    const scrolledUp = logs.filter((each) => each.scrollHeight - each.scrollTop - each.clientHeight > 30);
-    const focused = document.activeElement;
-    morph(document.getElementById("page"), wholePage());
-    if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // Moving a row takes its focus.
-    for (const log of document.querySelectorAll(".log")) if (!scrolledUp.includes(log)) log.scrollTop = log.scrollHeight;
-    forgetUnwanted();
-    setTimeout(drawCharts); // After the text has been painted.
-  });
-}
-
-function wholePage() {
-  const content = feed ? tuningPage() : view.has("compare") ? tuningsCompared() : tuningList();
-  const isRefused = connection === "refused";
-  if (!saved) document.title = [feed?.tuning?.name, "Rungwise"].filter(Boolean).join(" · ");
-  return h(
-    "div",
-    { id: "page" },
-    h("header", {}, breadcrumbs(), h("span.note", { role: "status" }, saved ? `As of ${saved.asOf}` : connectionText())),
-    h("main", { tabindex: -1 }, isRefused ? tokenForm() : content),
-  );
-}
-
-function connectionText() {
-  if (connection === "lost") return h("span.problem", {}, "The connection is lost, so this may be out of date. Trying again…");
-  return connection === "up" && !feed?.error && badge("Running", "Live");
-}
-
-function breadcrumbs() {
-  const isInside = view.has("trial") || view.has("compare");
-  const tuning = feed?.tuning && isInside && [" / ", linkHere(feed.tuning.name, trialView(null))];
-  return h("nav", { "aria-label": "Breadcrumbs" }, saved ? h("b", {}, "Rungwise") : link(h("b", {}, "Rungwise"), {}), tuning);
+function status() {
+  if (saved) return `As of ${saved.asOf}`;
+  if (connection.value === "lost")
+    return h("span.problem", {}, "The connection is lost, so this may be out of date. Trying again…");
+  return connection.value === "up" && "Connected";
 }
 
 function tokenForm() {
-  function onsubmit(event) {
+  /** @param {SubmitEvent} event */
+  function onSubmit(event) {
     event.preventDefault();
-    keepToken(event.target.elements.token.value.split("token=").pop().split("#")[0]);
+    const typed = String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token"));
+    keepToken(typed.replace(/^.*token=|#.*$/g, ""));
   }
   const input = h("input", { name: "token", type: "password", autocomplete: "off" });
   return card(
     "This page needs its token",
     h("p", {}, "Open the address that `rungwise ui` printed. In a cluster, the token is in the chart's Secret."),
-    h("form.controls", { onsubmit }, h("label", {}, "Token ", input), h("button", {}, "Open")),
+    h("form.controls", { onSubmit }, h("label", {}, "Token ", input), h("button", {}, "Open")),
   );
 }
+
+function onNavigation() {
+  scrollTo(0, 0);
+  document.querySelector("main")?.focus({ preventScroll: true });
+}
+
+if (!saved) {
+  takeToken();
+  Vue.watchEffect(() => (document.title = [shownTuning()?.split("/").at(-1), "Rungwise"].filter(Boolean).join(" · ")));
+}
+Vue.watch(() => ["tuning", "trial", "compare"].map(setting).join(), onNavigation);
+Vue.createApp(page).mount("#page");
+loadLibrary();

@@ -1,112 +1,128 @@
-// The trials' fields, and which trials the filter and the brushes let through.
+// Which trials the filter and the brushes let through.
 
-const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
-const objectiveField = () => ({ key: "value", label: feed.tuning.metric, of: (row) => row.value });
-const metricField = (name) => ({ key: `metric.${name}`, label: name, of: (row) => own(row.metrics, name) });
+import { change, changeLists, listed, lists, setting } from "./address.js";
+import { parse } from "./expression.js";
+import { fieldsOf, levelOf, objectiveField, STATES } from "./fields.js";
+import { count, isNumber, own, shorten, show } from "./format.js";
+import { Unreadable } from "./operators.js";
+import { button, h, inputOf } from "./view.js";
 
-function parameterFields() {
-  return feed.tuning.parameters.map((each) => ({
-    ...each,
-    key: `param.${each.name}`,
-    label: each.name,
-    of: (row) => own(row.params, each.name),
-  }));
-}
-
-function fields() {
-  const { secondary, metrics } = feed.tuning;
-  const others = [...new Set([...secondary, ...metrics.slice(1, 6)])];
-  return [
-    { key: "rank", label: "Rank", of: (row) => row.rank },
-    { key: "index", label: "Trial", of: (row) => row.index },
-    { key: "state", label: "State", of: (row) => row.state },
-    objectiveField(),
-    { key: "step", label: "Step", of: (row) => row.step },
-    ...parameterFields(),
-    ...others.map(metricField),
-    { key: "seconds", label: "Seconds", of: (row) => row.seconds },
-    { key: "why", label: "Why", of: (row) => row.why },
-  ];
-}
-
-// In order of rank.
-function filteredRows() {
-  const stamp = [feed.cursor, view.get("filter"), view.get("brush")].join();
-  if (feed.filtered?.stamp !== stamp) {
-    const all = fields();
-    const words = (view.get("filter") ?? "").replace(/\s*(<=|>=|!=|<|>|=)\s*/g, "$1").split(/\s+/).filter(Boolean);
-    const tests = [...words.map((word) => wordTest(word, all)), ...brushes().map(brushTest)];
-    feed.filtered = { stamp, rows: feed.ranked.filter((row) => tests.every((test) => test(row))) };
+/** The rows are in order of rank. A filter that cannot be read hides none. @type {(feed: Feed) => Selected} */
+export function select(feed) {
+  const fields = fieldsOf(feed);
+  const brushed = brushes(fields).reduce((rows, [field, kept]) => rows.filter(brushTest(field, kept)), feed.ranked);
+  const text = setting("filter");
+  try {
+    const test = text && parse(text, vocabulary(feed, fields));
+    return { feed, fields, rows: test ? brushed.filter((row) => test.of(row)) : brushed };
+  } catch (error) {
+    if (!(error instanceof Unreadable)) throw error;
+    return { feed, fields, rows: brushed, problem: error.message };
   }
-  return feed.filtered.rows;
 }
 
-function wordTest(word, all) {
-  const [, name, sign, bound] = word.match(/^(.+?)(<=|>=|!=|<|>|=)(.+)$/) ?? [];
-  if (!name) {
-    const texts = (row) => [row.index, row.state, row.why, ...Object.values(row.params)];
-    return (row) => texts(row).join(" ").toLowerCase().includes(word.toLowerCase());
+/** Of two meanings of a word, the later one holds. @type {(feed: Feed, fields: Field[]) => Map<string, Term>} */
+function vocabulary({ tuning, ranked }, fields) {
+  /** @type {Map<string, Term>} */
+  const words = new Map();
+  /** @type {(word: string, of: Term["of"]) => void} */
+  const addTest = (word, of) => words.set(word, { kind: "test", of });
+  /** @type {(word: string, field: Field) => void} */
+  const addField = (word, field) => words.set(word, { field, kind: field.kind, of: field.of });
+
+  for (const level of fields.flatMap((field) => (field.parameter && field.levels) || [])) {
+    if (typeof level === "string" && /^\p{L}/u.test(level))
+      addTest(level, (row) => Object.values(row.params).includes(level));
   }
-  const named = (same) => all.findLast((each) => same(each.label));
-  const field = named((label) => label === name) ?? named((label) => label.toLowerCase() === name) ?? metricField(name);
-  const equals = (value) => value === Number(bound) || show(value).toLowerCase() === bound.toLowerCase();
-  const passes = {
-    "<": (value) => value < Number(bound),
-    "<=": (value) => value <= Number(bound),
-    ">": (value) => value > Number(bound),
-    ">=": (value) => value >= Number(bound),
-    "=": equals,
-    "!=": (value) => !equals(value),
-  }[sign];
-  return (row) => passes(field.of(row));
+  for (const reason of new Set(ranked.flatMap((row) => row.reason ?? []))) {
+    for (const word of [reason, reason.toLowerCase()]) addTest(word, (row) => row.reason === reason);
+  }
+  for (const state of STATES)
+    for (const word of [state, state.toLowerCase()]) addTest(word, (row) => row.phase === state);
+  const [front, infeasible] = [new Set(tuning.front), new Set(tuning.infeasible)];
+  addTest("best", (row) => row.index === tuning.best?.index);
+  addTest("front", (row) => front.has(row.index));
+  addTest("infeasible", (row) => infeasible.has(row.index) || row.reason === "Infeasible");
+  addTest("repeat", (row) => Boolean(row.repeat));
+  addTest("ticked", (row) => listed("picked").includes(String(row.index)));
+  addField("value", objectiveField(tuning));
+  for (const kind of ["metrics.", "trial.", "params."]) {
+    for (const field of fields.filter((each) => each.key.startsWith(kind))) {
+      for (const word of [field.key, field.name, field.label]) addField(word, field);
+    }
+  }
+  return words;
 }
 
-// [field, kept]: the kept choices, or the two ends of a range.
-function brushes() {
-  const found = listsInAddress("brush");
-  return fields().filter((field) => own(found, field.key)).map((field) => [field, found[field.key]]);
+/** Each has the kept choices, or the two ends of a range. @type {(fields: Field[]) => [Field, Value[]][]} */
+export function brushes(fields) {
+  const found = lists("brush");
+  return fields.filter((field) => own(found, field.key)).map((field) => [field, found[field.key]]);
 }
 
-function brushTest([field, kept]) {
-  if (levelsOf(field)) return (row) => kept.includes(field.of(row));
-  return (row) => field.of(row) >= kept[0] && field.of(row) <= kept[1];
+/** An end that is null is open. @type {(field: Field, kept: Value[]) => (row: Row) => boolean} */
+function brushTest(field, kept) {
+  if (field.levels) {
+    const places = kept.map((each) => levelOf(field, each));
+    return (row) => places.includes(levelOf(field, field.of(row)));
+  }
+  const [low, high] = [Number(kept[0] ?? -Infinity), Number(kept[1] ?? Infinity)];
+  return (row) => Number(field.of(row)) >= low && Number(field.of(row)) <= high;
 }
 
-// The values of a field that is no range of numbers.
-function levelsOf(field) {
-  if (isNumber(field.min) || !field.key.startsWith("param.")) return null;
-  const seen = feed.ranked.map(field.of).filter((value) => value !== undefined);
-  const levels = [...new Set([...(field.choices ?? []), ...seen])];
-  if (!levels.every(isNumber)) return levels;
-  return field.choices ? levels.sort((a, b) => a - b) : null;
-}
-
-function filterBar() {
-  const oninput = (event) => change({ filter: event.target.value, page: null });
-  const placeholder = `pruned, or step>=3 ${shorten(feed.tuning.metric, 20)}<0.5`;
-  const chips = brushes().map(([field, kept]) => {
-    const text = `${field.label}: ${kept.map((each) => show(each, 3)).join(levelsOf(field) ? ", " : " to ")}`;
-    const remove = () => changeList("brush", field.key, null);
-    return button(`${shorten(text, 60)} ✕`, remove, { "aria-label": `Remove the brush on ${field.label}` });
+/** @type {(field: Field, kept: Value[]) => Child} */
+function brushChip(field, kept) {
+  const ends = [isNumber(kept[0]) && `from ${show(kept[0], 3)}`, isNumber(kept[1]) && `to ${show(kept[1], 3)}`];
+  const text = field.levels ? kept.map((each) => show(each)).join(", ") : ends.filter(Boolean).join(" ");
+  const remove = () => changeLists("brush", { [field.key]: null }, { page: null });
+  return button(`${shorten(`${field.label}: ${text}`, 70)} ✕`, remove, {
+    "aria-label": `Remove the brush on ${field.label}`,
   });
-  const [shown, all] = [filteredRows().length, feed.ranked.length];
+}
+
+/** @type {(selected: Selected, ...more: Child[]) => Child} */
+export function filterBar({ feed, fields, rows, problem }, ...more) {
+  const onInput = (/** @type {Event} */ event) => change({ filter: inputOf(event).value, page: null });
+  const placeholder = `not pruned and ${shorten(feed.tuning.metric, 20)} < 0.5`;
+  const input = h("input", {
+    type: "search",
+    size: 32,
+    value: setting("filter") ?? "",
+    placeholder,
+    onInput,
+    spellcheck: false,
+  });
+  const all = feed.ranked.length;
   return h(
     "div.controls.wide",
     {},
-    h("label", {}, "Filter ", h("input", { type: "search", size: 34, value: view.get("filter"), placeholder, oninput })),
-    h("span.note", { role: "status" }, shown < all && `${shown.toLocaleString("en")} of `, count(all, "trial")),
-    chips,
+    h("label", {}, "Filter ", input),
+    h(
+      "span.note",
+      { role: "status" },
+      rows.length < all && `${rows.length.toLocaleString("en")} of `,
+      count(all, "trial"),
+    ),
+    brushes(fields).map(([field, kept]) => brushChip(field, kept)),
+    more,
+    Boolean(problem) && h("p.problem.line", { role: "alert" }, `The filter is not applied. ${problem}`),
   );
 }
 
-// At most about `most` rows: the running and the ticked ones, the best, and an even spread of the others.
-function sampled(rows, most) {
-  if (rows.length <= most) return rows;
+/**
+ * Returns about `most` rows at most, with a note if that is not all: the running and the ticked ones, the best, and an
+ * even spread of the others.
+ * @type {(rows: Row[], most: number) => [Row[], string | false]}
+ */
+export function sample(rows, most) {
+  if (rows.length <= most) return [rows, false];
   const [picked, stride] = [listed("picked").map(Number), Math.ceil(rows.length / (0.75 * most))];
   const running = new Set(rows.filter((row) => row.phase === "Running").slice(0, most / 4));
-  return rows.filter((row, place) => place < most / 4 || place % stride === 0 || running.has(row) || picked.includes(row.index));
-}
-
-function sampleNote(drawn, rows) {
-  return drawn.length < rows.length && note(`This draws ${drawn.length} of ${count(rows.length, "trial")}: the best, and a spread of the rest. Filter to see others.`);
+  const drawn = rows.filter(
+    (row, at) => at < most / 4 || at % stride === 0 || running.has(row) || picked.includes(row.index),
+  );
+  return [
+    drawn,
+    `This draws ${drawn.length} of ${count(rows.length, "trial")}: the best, and a spread of the rest. Filter to see others.`,
+  ];
 }

@@ -1,65 +1,93 @@
-// How the parameters bear on the objective.
+// The tab on how the parameters bear on the objective.
 
-const RANK_BANDS = [
-  [0.1, "Best 10%", "#ec8600"],
-  [0.3, "Best 30%", "#2f74d0"],
-  [1, "The rest", "#97a1b1"],
-];
-const MOST_AXES = 12;
+import { picker, setting, toggle } from "./address.js";
+import { metricAxis } from "./axes.js";
+import { Chart, dots, MOST_POINTS } from "./chart.js";
+import { byRank, byState } from "./colours.js";
+import { useAnalysis } from "./feed.js";
+import { levelOf, searched } from "./fields.js";
+import { filterBar, sample } from "./filter.js";
+import { count, inert, isNumber, percent, shortenAll, show } from "./format.js";
+import { parallelChart } from "./parallel.js";
+import { TrialTable } from "./table.js";
+import { card, component, controls, h, meter, note, once, table, wideCard } from "./view.js";
 
-function parametersTab() {
-  const all = parameterFields();
+/** @param {Selected} selected */
+export function parametersTab(selected) {
+  const [all, { feed }] = [searched(selected.fields), selected];
   if (!all.length) return wideCard("No parameter is searched");
-  const chosen = (key, otherwise) => all.find((field) => field.name === view.get(key)) ?? otherwise;
-  const [first, options] = [chosen("x", all[0]), all.map((field) => [field.name, shorten(field.name, 40)])];
-  const second = chosen("y", all.find((field) => field !== first));
-  const rows = sampled(filteredRows().filter((row) => isNumber(row.value) && !row.repeat), MOST_POINTS);
-  const scales = [toggle("Log values", "logy"), toggle("Show outliers", "outliers")];
+  /** @type {[string, string][]} */
+  const options = all.map(({ name }) => [name, name]);
+  const first = all.find((field) => field.name === setting("x")) ?? all[0];
+  const second = all.find((field) => field.name === setting("y")) ?? all.find((field) => field !== first);
+  const rows = selected.rows.filter((row) => isNumber(row.value) && !row.repeat);
   return [
-    filterBar(),
-    wideCard("Parallel coordinates", parallelChart(all.slice(0, MOST_AXES)), note("Drag along an axis to keep only those trials.")),
-    card("The objective against one parameter", controls(picker("Parameter", "x", options, first.name), scales), sliceChart(first, rows)),
-    second && card("Against two", controls(picker("Second parameter", "y", options, second.name)), pairChart(first, second, rows)),
-    wideCard("Importance", once(analysis(), importanceTable)),
-    trialTable(),
+    filterBar(selected, toggle("Log values", "logy"), toggle("Show outliers", "outliers")),
+    wideCard("Parallel coordinates", parallelChart(selected), note("Drag along an axis to keep only those trials.")),
+    card(
+      "The objective against one parameter",
+      controls(picker("Parameter", "x", options, first.name)),
+      scatter(feed, rows, first),
+    ),
+    second &&
+      card(
+        "Against two",
+        controls(picker("Second parameter", "y", options, second.name)),
+        scatter(feed, rows, first, second),
+      ),
+    Importance(feed),
+    TrialTable(selected),
   ];
 }
 
-function byRank(rows) {
-  const groups = Map.groupBy(rows, (row) => RANK_BANDS.find(([share]) => row.rank <= Math.ceil(share * feed.ranked.length)));
-  return RANK_BANDS.filter((band) => groups.has(band)).map((band) => [band[1], band[2], groups.get(band)]).reverse();
+/** Returns an axis, and where a row goes on it. @type {(field: Field) => [Axis, (row: Row) => unknown]} */
+function axisOf(field) {
+  const { key, label, levels, parameter } = field;
+  if (!levels) return [{ key, label, isLog: parameter?.log }, field.of];
+  const ticktext = shortenAll(
+    levels.map((level) => show(level)),
+    20,
+  ).map((each) => inert(each, 200));
+  const options = { tickvals: [...levels.keys()], ticktext, range: [-0.5, levels.length - 0.5] };
+  // Equal values would hide each other without the jitter.
+  return [{ key, label, options }, (row) => levelOf(field, field.of(row)) + 0.3 * (((row.index * 0.618) % 1) - 0.5)];
 }
 
-// {at, axis}: where a row goes on a chart's axis for this field.
-function fieldAxis(field) {
-  const levels = levelsOf(field);
-  if (!levels) return { at: field.of, axis: titled(field.label, { type: scale(field.log) }) };
-  const scatter = (row) => 0.3 * (((row.index * 0.618) % 1) - 0.5); // So that equal values do not hide each other.
-  const at = (row) => (levels.includes(field.of(row)) ? levels.indexOf(field.of(row)) + scatter(row) : null);
-  const ticks = { tickvals: [...levels.keys()], ticktext: levels.map((level) => inert(show(level), 20)) };
-  return { at, axis: titled(field.label, { ...ticks, range: [-0.5, levels.length - 0.5] }) };
-}
-
-function sliceChart(field, rows) {
-  if (!rows.length) return note("No trial with a result matches.");
-  return chart("slice", `The objective against ${field.label}`, () => {
-    const [{ at, axis }, value] = [fieldAxis(field), (row) => row.value];
-    const data = byState(rows).map(([state, members]) => dots(state, COLOURS[state], members, at, value));
-    return { data, layout: { xaxis: axis, yaxis: objectiveAxis(rows.map(value)) } };
+/** Without a second field, the objective takes its place. @type {(feed: Feed, rows: Row[], first: Field, second?: Field) => Child} */
+function scatter(feed, rows, first, second) {
+  const placed = rows.filter((row) => first.of(row) !== undefined && (!second || second.of(row) !== undefined));
+  if (!placed.length) return note("No trial with a result matches.");
+  const [[drawn, sampleNote], [x, across]] = [sample(placed, MOST_POINTS), axisOf(first)];
+  const [y, up] = second ? axisOf(second) : [metricAxis(feed.tuning.metric, feed.tuning), undefined];
+  const data = (second ? byRank : byState)(feed, drawn).map((group) => dots(group, across, up));
+  const unused = rows.length - placed.length;
+  const notes = [sampleNote, unused > 0 && `Left out, for not using the parameter: ${count(unused, "trial")}.`];
+  return Chart({
+    name: second ? "pair" : "slice",
+    label: `${y.label} against ${x.label}`,
+    figure: { data, x, y, notes },
   });
 }
 
-function pairChart(first, second, rows) {
-  if (!rows.length) return note("No trial with a result matches.");
-  return chart("pair", `Trials by ${first.label} and ${second.label}, coloured by rank`, () => {
-    const [x, y] = [fieldAxis(first), fieldAxis(second)];
-    const data = byRank(rows).map(([name, colour, members]) => dots(name, colour, members, x.at, y.at));
-    return { data, layout: { xaxis: x.axis, yaxis: y.axis } };
-  });
-}
+const Importance = component((/** @type {() => Feed} */ feed) => {
+  const loaded = useAnalysis(feed, "parameters");
 
-function importanceTable({ importance, fewestTrials }) {
-  if (!importance.length) return note(`It takes ${fewestTrials} ended trials.`);
-  const rows = importance.map(([name, share]) => [shorten(name, 60), [meter(share, name), ` ${percent(share)}`]]);
-  return [table("Importance", ["Parameter", "Importance"], rows), note("The share of the ranking that it explains alone. Interactions between parameters are not counted.")];
-}
+  /** @param {Analyses["parameters"]} found */
+  function draw({ importance, fewestTrials }) {
+    if (!importance.length) return note(`It takes ${fewestTrials} ended trials.`);
+    const rows = importance.map(({ parameter, share, low, high, trials }) => [
+      h("span.wrapping", {}, parameter),
+      [meter(share, parameter), ` ${percent(share)}`],
+      `${percent(low)} to ${percent(high)}`,
+      trials,
+    ]);
+    return [
+      table("Importance", ["Parameter", "Importance", "95% interval", "Trials that use it"], rows),
+      note(
+        "The share of the whole search's variance that it explains alone. The filter and interactions do not count.",
+      ),
+    ];
+  }
+
+  return () => wideCard("Importance", once(loaded, draw));
+});

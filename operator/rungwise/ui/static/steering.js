@@ -1,86 +1,114 @@
-// The buttons and forms that change a Tuning.
+// Buttons that change a Tuning. Each opens a dialog, which shows the effect before it happens.
 
-let outcome = null;
+import { reasonOf, request, useResource } from "./api.js";
+import { button, component, controls, h, inputOf, warning } from "./view.js";
 
-const outcomeOfAction = () => h("div", { role: "status" }, outcome && h(outcome.failed ? "p.problem" : "p.advice", {}, outcome.text));
-const post = (action) => request(feed.path, { method: "POST", body: JSON.stringify(action) });
+/** The second half of a double click must not press whatever has taken the first button's place. @type {(act: () => unknown) => (event: MouseEvent) => void} */
+const onlyOnce = (act) => (event) => (event.detail > 1 ? event.preventDefault() : act());
 
-async function act(action) {
-  try {
-    outcome = { text: (await post(action)).message };
-  } catch (error) {
-    outcome = { text: error.message, failed: true };
-  }
-  render();
-}
+/** A dialog lives within its page, so leaving the page closes it. */
+export const Steering = component(
+  (/** @type {() => {feed: Feed, title: Child, forms: Record<string, Form | false>}} */ given) => {
+    const open = Vue.shallowRef(/** @type {Form | undefined} */ (undefined));
+    const outcome = Vue.ref("");
 
-function tuningActions(tuning) {
-  if (!tuning.canSteer) return null;
-  const [label, action] = tuning.suspended ? ["Resume", "resume"] : ["Suspend", "suspend"];
-  return controls(
-    (!tuning.finished || tuning.suspended) && button(label, () => act({ action }), { "data-key": "suspension" }),
-    button("Extend…", () => extendForm(tuning)),
-    tuning.parameters.length > 0 && [button("Widen a range…", () => widenForm(tuning)), button("Add a point…", () => addForm(tuning))],
-    feed.ranked.some((row) => row.phase === "Failed") && button("Retry failed trials", () => act({ action: "retry" })),
-  );
-}
-
-function trialActions(trial, { canStop, canRetry }) {
-  if (!feed.tuning.canSteer) return null;
-  const stop = () => openForm(`Stop trial ${trial}?`, "Stop", note("It ends as cancelled, and can be retried."), () => ({ action: "stop", trial }));
-  return controls(canStop && button("Stop…", stop), canRetry && button("Retry", () => act({ action: "retry", trial })));
-}
-
-const input = (label, name, attributes) => h("label", {}, label, h("input", { name, autocomplete: "off", ...attributes }));
-const wholeInput = (label, name) => input(label, name, { type: "number", min: 1 });
-const rangeOf = (each) => (each.choices ? each.choices.join(", ") : isNumber(each.min) ? `${show(each.min)} to ${show(each.max)}` : "");
-
-function extendForm({ name, budgetUnit }) {
-  const inputs = [
-    wholeInput("More trials", "trials"),
-    budgetUnit === "steps" && wholeInput("More steps of budget", "steps"),
-    budgetUnit && budgetUnit !== "steps" && input("More GPU time", "gpu_time", { placeholder: "2h" }),
-    wholeInput("Trials at a time", "parallelism"),
-    input("New time limit", "timeout", { placeholder: "12h" }),
-  ];
-  openForm(`Extend ${name}`, "Extend", inputs, (values) => ({ action: "extend", ...values }));
-}
-
-function widenForm({ parameters }) {
-  const options = parameters.map((each) => h("option", { value: each.name }, shorten(`${each.name}: ${rangeOf(each)}`, 60)));
-  const inputs = [
-    h("label", {}, "Parameter", h("select", { name: "parameter" }, options)),
-    input("New minimum", "low", { type: "number", step: "any" }),
-    input("New maximum", "high", { type: "number", step: "any" }),
-    input("Or more choices, with spaces between", "choices"),
-    wholeInput("More trials", "trials"),
-  ];
-  openForm("Widen a range", "Widen", inputs, (values) => ({ action: "widen", ...values }));
-}
-
-function addForm({ parameters }) {
-  const inputs = parameters.map((each) => input(each.name, each.name, { placeholder: shorten(rangeOf(each), 60) }));
-  openForm("Add a point", "Add", [note("The search chooses what you leave empty."), inputs], (point) => ({ action: "add", point }));
-}
-
-// A refusal leaves the form open, with what was typed.
-function openForm(title, verb, content, toAction) {
-  const [problem, submit] = [h("p.problem", { role: "alert" }), h("button.primary", {}, verb)];
-  async function onsubmit(event) {
-    event.preventDefault();
-    const values = Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value.trim()));
-    submit.disabled = true;
-    try {
-      outcome = { text: (await post(toAction(values))).message };
-      dialog.close();
-    } catch (error) {
-      problem.textContent = visible(error.message);
-      submit.disabled = false;
+    /** @param {string} [done] */
+    function close(done) {
+      open.value = undefined;
+      outcome.value = done ?? outcome.value;
     }
-    render();
+
+    return () => {
+      const { feed, title, forms } = given();
+      const buttons = Object.entries(forms).map(
+        ([label, form]) =>
+          form &&
+          button(
+            label,
+            onlyOnce(() => (open.value = form)),
+            { key: label },
+          ),
+      );
+      return [
+        h("div.title", {}, title, feed.canSteer && h("div.controls", {}, buttons.filter(Boolean))),
+        h("div", { role: "status" }, Boolean(outcome.value) && h("p.advice", {}, h("b", {}, "Done: "), outcome.value)),
+        open.value && Dialog({ feed, form: open.value, close }),
+      ];
+    };
+  },
+);
+
+const Dialog = component((/** @type {() => {feed: Feed, form: Form, close(done?: string): void}} */ given) => {
+  const { feed, form, close } = given();
+  const element = Vue.shallowRef(/** @type {HTMLDialogElement | undefined} */ (undefined));
+  const values = Vue.reactive(/** @type {Values} */ ({}));
+  const state = Vue.reactive({ isAccepted: false, isSending: false, problem: "" });
+  const filled = () =>
+    Object.fromEntries(
+      Object.entries(values)
+        .map(([key, value]) => [key, value.trim()])
+        .filter(([, value]) => value),
+    );
+  const action = () => ({ ...form.action(filled()), uid: feed.tuning.uid });
+  const body = () => JSON.stringify(action());
+  /** @type {Loaded<Preview>} */
+  const preview = useResource(
+    body,
+    () => null,
+    0,
+    (body) => request(`${feed.path}/preview`, { method: "POST", body }),
+  );
+  Vue.watch(body, () => Object.assign(state, { isAccepted: false, problem: "" }));
+  Vue.onMounted(() => element.value?.showModal());
+
+  /** A refusal leaves the form open, with what was typed. @param {Event} event */
+  async function onSubmit(event) {
+    event.preventDefault();
+    state.isSending = true;
+    try {
+      const confirmed = Boolean(preview.value?.loss);
+      /** @type {Preview} */
+      const { effects = [] } = await request(feed.path, {
+        method: "POST",
+        body: JSON.stringify({ ...action(), confirmed }),
+      });
+      element.value?.close();
+      close(effects.join(" "));
+    } catch (error) {
+      Object.assign(state, { isSending: false, problem: reasonOf(error) ?? "The server did not answer." });
+    }
   }
-  const form = h("form", { onsubmit }, h("h2", {}, title), content, problem, controls(submit, button("Cancel", () => dialog.close())));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
-  document.body.append(dialog);
-  dialog.showModal();
-}
+
+  return () => {
+    const { effects, loss, refusal } = preview.value ?? {};
+    const isUntouched = form.inputs && Object.keys(filled()).every((key) => key === "parameter");
+    const mustAccept = Boolean(loss && form.inputs);
+    const onChange = (/** @type {Event} */ event) => (state.isAccepted = inputOf(event).checked);
+    const disabled = !effects || state.isSending || (mustAccept && !state.isAccepted);
+    const content = [
+      h("h2", {}, form.title),
+      form.inputs?.(values),
+      h(
+        "div.effect",
+        { role: "status" },
+        effects?.map((each) => h("p", {}, each)),
+        Boolean(loss) && warning(loss),
+      ),
+      mustAccept &&
+        h("label.accept", {}, h("input", { type: "checkbox", checked: state.isAccepted, onChange }), " I accept that"),
+      h("p.problem", { role: "alert" }, state.problem || preview.error || (!isUntouched && refusal)),
+      controls(
+        h("button.primary", { disabled, onClick: onlyOnce(() => {}) }, form.verb),
+        button(
+          "Cancel",
+          onlyOnce(() => element.value?.close()),
+        ),
+      ),
+    ];
+    return h(
+      "dialog",
+      { ref: element, "aria-label": form.title, onClose: () => close() },
+      h("form", { onSubmit }, content),
+    );
+  };
+});

@@ -1,54 +1,128 @@
 // The table of trials.
 
+import { change, linkHere, listed, menu, setting, tick, trialLink } from "./address.js";
+import { isNumber, shortenAll, show } from "./format.js";
+import { hovered } from "./highlight.js";
+import { badge, button, component, controls, h, note, scrolling, useSteadyOrder } from "./view.js";
+
 const PAGE_ROWS = 50;
+const USUAL_METRICS = 3;
 
-function trialTable() {
-  const all = fields();
-  const sort = view.get("sort") ?? "rank";
-  const direction = sort.startsWith("-") ? -1 : 1;
-  const sorter = all.find((field) => field.key === sort.replace(/^-/, "")) ?? all[0];
-  const rows = filteredRows().toSorted((a, b) => compareValues(sorter.of(a), sorter.of(b), direction));
-  const pages = Math.ceil(rows.length / PAGE_ROWS);
-  const page = Math.max(1, Math.min(pages, Math.floor(view.get("page")) || 1));
-  const header = all.map((field) => {
-    const isSorter = field === sorter;
-    const onclick = () => change({ sort: (isSorter && direction > 0 ? "-" : "") + field.key, page: null });
-    const order = isSorter && (direction > 0 ? "ascending" : "descending");
-    return h("th", { scope: "col", "aria-sort": order }, button(shorten(field.label, 30), onclick));
-  });
-  const body = rows.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS).map((row) => [
-    pick("picked", String(row.index), `Compare trial ${row.index}`),
-    ...all.map((field) => trialCell(field, row)),
-  ]);
-  const turn = (label, to) => button(label, () => change({ page: to }), { disabled: to < 1 || to > pages });
-  return wideCard(
-    "Trials",
-    rows.length ? table("Trials", ["", ...header], body) : note("No trial matches the filter."),
-    controls(
-      pages > 1 && [turn("Previous", page - 1), `Page ${page} of ${pages}`, turn("Next", page + 1)],
-      listed("picked").length > 1 && linkHere("Compare the ticked trials", { compare: 1, zoom: null }, { class: "button" }),
-    ),
-  );
-}
-
-function trialCell(field, row) {
-  if (field.key === "index") return trialLink(row.index);
-  if (field.key === "state") return [badge(row.phase, row.state), h("span.note", {}, " ", remarkOn(row))];
-  if (field.key === "why") return h("span", { title: row.why }, shorten(row.why ?? "", 120));
-  return shorten(show(field.of(row), field.key === "value" ? 6 : 4), 40);
-}
-
-function remarkOn(row) {
-  const { best, front, infeasible, firstIndex } = feed.tuning;
-  if (row.repeat) return row.repeat;
-  if (row.index < firstIndex) return "before the restart";
-  if (infeasible.includes(row.index)) return "infeasible";
-  return row.index === best?.index ? "best" : front.includes(row.index) ? "front" : "";
-}
-
-// A missing value comes last, in either direction.
+/** A missing value comes last, in either direction. @type {(a: Value | undefined, b: Value | undefined, direction: number) => number} */
 function compareValues(a, b, direction) {
-  if (a == null || b == null) return (a == null) - (b == null);
-  if (isNumber(a) !== isNumber(b)) return isNumber(a) ? -1 : 1;
-  return direction * (a < b ? -1 : a > b ? 1 : 0);
+  if (isNumber(a) && isNumber(b)) return direction * (a - b);
+  const kind = (/** @type {unknown} */ value) => (isNumber(value) ? 0 : value === undefined ? 2 : 1);
+  return kind(a) - kind(b) || direction * show(a).localeCompare(show(b), "en", { numeric: true });
+}
+
+/** @type {(selected: Selected) => string[]} */
+function usualColumns({ feed, fields }) {
+  const metrics = fields.filter((field) => field.key.startsWith("metrics."));
+  const hidden = metrics.slice(1 + Math.max(USUAL_METRICS, feed.tuning.secondary.length));
+  const isUsual = (/** @type {Field} */ field) => field.key !== "trial.reason" && field.parameter?.isSearched !== false;
+  return fields.filter((field) => isUsual(field) && !hidden.includes(field)).map((field) => field.key);
+}
+
+export const TrialTable = component((/** @type {() => Selected} */ given) => {
+  const arranged = Vue.computed(() => {
+    const [{ fields, rows }, sort] = [given(), setting("sort") ?? ""];
+    const sorter = fields.find((field) => field.key === sort.replace(/^-/, "")) ?? fields[0];
+    const direction = sort.startsWith("-") ? -1 : 1;
+    const pages = Math.ceil(rows.length / PAGE_ROWS);
+    const page = Math.max(1, Math.min(pages, Math.floor(Number(setting("page"))) || 1));
+    const sorted = rows.toSorted((a, b) => compareValues(sorter.of(a), sorter.of(b), direction));
+    return {
+      sorter,
+      direction,
+      page,
+      pages,
+      indexes: sorted.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS).map((row) => row.index),
+    };
+  });
+  const steady = useSteadyOrder(
+    () => arranged.value.indexes,
+    () => ["sort", "page", "filter", "brush"].map(setting).join(),
+  );
+
+  /** @param {Field} field */
+  function heading(field) {
+    const { sorter, direction } = arranged.value;
+    const onClick = () => change({ sort: (field === sorter && direction > 0 ? "-" : "") + field.key, page: null });
+    const order = field === sorter ? (direction > 0 ? "ascending" : "descending") : undefined;
+    return h("th", { scope: "col", "aria-sort": order, "data-column": field.key }, button(field.label, onClick));
+  }
+
+  return () => {
+    const [{ feed, fields }, { page, pages }] = [given(), arranged.value];
+    const [columnMenu, keys] = menu(
+      "Columns",
+      fields.map((field) => [field.key, field.label]),
+      usualColumns(given()),
+    );
+    const columns = fields.filter((field) => keys.includes(field.key));
+    const rows = steady
+      .order()
+      .slice(0, PAGE_ROWS)
+      .flatMap((index) => feed.rows.get(index) ?? []);
+    const cells = columns.map((field) => cellsOf(field, rows, feed.tuning));
+    const body = rows.map((row, at) => {
+      const own = columns.map(({ key }, column) => h("td", { "data-column": key }, cells[column][at]));
+      return TrialRow({ index: row.index, cells: own }, row.index);
+    });
+    const head = h("thead", {}, h("tr", {}, h("th", { scope: "col" }), columns.map(heading)));
+    const turn = (/** @type {string} */ label, /** @type {number} */ to) =>
+      button(label, () => change({ page: to }), { disabled: to < 1 || to > pages });
+    const compare =
+      listed("picked").length > 1 &&
+      linkHere("Compare the ticked trials", { compare: 1, zoom: null }, { class: "button" });
+    return h(
+      "section.wide",
+      { "aria-label": "Trials" },
+      h("div.title", {}, h("h2", {}, "Trials"), controls(compare, columnMenu)),
+      rows.length
+        ? scrolling("Trials", h("table.trials", steady.listeners, head, h("tbody", {}, body)))
+        : note("No trial matches the filter."),
+      pages > 1 && controls(turn("Previous", page - 1), `Page ${page} of ${pages}`, turn("Next", page + 1)),
+    );
+  };
+});
+
+const TrialRow = component((/** @type {() => {index: number, cells: Child[]}} */ given) => {
+  const isHovered = Vue.computed(() => hovered.value === given().index);
+  const [enter, leave] = [() => (hovered.value = given().index), () => (hovered.value = undefined)];
+  return () => {
+    const { index, cells } = given();
+    const marks = { hovered: isHovered.value, ticked: listed("picked").includes(String(index)) };
+    const listeners = { onPointerenter: enter, onPointerleave: leave, onFocusin: enter, onFocusout: leave };
+    return h("tr", { class: marks, ...listeners }, h("td", {}, tick(String(index), `Compare trial ${index}`)), cells);
+  };
+});
+
+/** @type {(field: Field, rows: Row[], tuning: Tuning) => Child[]} */
+function cellsOf(field, rows, tuning) {
+  switch (field.key) {
+    case "trial.trial":
+      return rows.map((row) => trialLink(row.index));
+    case "trial.state":
+      return rows.map((row) => [badge(row.phase, row.state), h("span.note", {}, ` ${remarkOn(row, tuning)}`)]);
+    case "trial.step":
+      return rows.map((row) => [
+        show(field.of(row)),
+        isNumber(row.valueStep) && h("span.note", {}, ` of ${show(row.step)}`),
+      ]);
+    case "trial.why":
+      return rows.map((row) => h("span", { title: row.why }, row.why));
+    default: {
+      const texts = rows.map((row) => show(field.of(row), field.key === `metrics.${tuning.metric}` ? 6 : 4));
+      return shortenAll(texts, 32).map((text, at) => h("span", { title: show(field.of(rows[at]), 17) }, text));
+    }
+  }
+}
+
+/** @type {(row: Row, tuning: Tuning) => string} */
+function remarkOn({ index, repeat }, { best, front, infeasible, firstIndex }) {
+  if (repeat) return repeat;
+  if (index < firstIndex) return "before the restart";
+  if (infeasible.includes(index)) return "infeasible";
+  return index === best?.index ? "best" : front.includes(index) ? "front" : "";
 }

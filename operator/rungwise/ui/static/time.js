@@ -1,66 +1,95 @@
-// Where the time went.
+// The tab on where the time went, and why trials failed.
 
-// {at, axis}: running time since the start, less the time in which the Tuning stood finished or suspended.
-function timeAxis(latest) {
-  const { began, pauses } = feed.tuning;
-  const paused = (time) => pauses.reduce((sum, [start, length]) => sum + Math.max(0, Math.min(length, time - start)), 0);
-  const seconds = (time) => time - began - paused(time);
-  const [unit, name] = seconds(latest) > 10800 ? [3600, "hours"] : seconds(latest) > 180 ? [60, "minutes"] : [1, "seconds"];
-  return { at: (time) => seconds(time) / unit, axis: titled(`running time, in ${name}`, { rangemode: "tozero" }) };
-}
+import { trialLink } from "./address.js";
+import { timeAxis } from "./axes.js";
+import { Chart, themed } from "./chart.js";
+import { byState } from "./colours.js";
+import { useAnalysis } from "./feed.js";
+import { count, inert, percent } from "./format.js";
+import { card, component, h, meter, note, once, table, wideCard } from "./view.js";
 
-function timeTab() {
-  return once(analysis(), (found) => {
-    const kind = found.usesGpus ? "GPU time" : "running time";
-    const cut = found.bars.length < found.attempts && note(`These are the last ${found.bars.length} of ${count(found.attempts, "attempt")}.`);
-    return [
-      wideCard(found.usesGpus ? "GPU timeline" : "Timeline", timelineChart(found.bars), cut),
-      card(`Where the ${kind} went`, spentTable(found.spent), found.remarks.map((each) => h("p", {}, each))),
-      card("Failures", failureTable()),
-    ];
-  });
-}
+const MOST_LINKS = 30;
 
-function timelineChart(allBars) {
-  const bars = allBars
-    .filter(([index]) => feed.rows.has(index))
-    .map(([index, lane, start, end, node, reason]) => ({ index, phase: feed.rows.get(index).phase, lane, start, end, node, reason }));
+export const TimeTab = component((/** @type {() => Selected} */ given) => {
+  const loaded = useAnalysis(() => given().feed, "time");
+  return () =>
+    once(loaded, (found) => [
+      wideCard(found.usesGpus ? "GPU timeline" : "Timeline", timeline(given().feed, found)),
+      card(
+        `Where the ${found.usesGpus ? "GPU" : "running"} time went`,
+        spentTable(found),
+        found.remarks.map((each) => h("p", {}, each)),
+      ),
+      card("Failures", failureTable(found)),
+    ]);
+});
+
+/** @type {(feed: Feed, found: Analyses["time"]) => Child} */
+function timeline(feed, { bars, unit, attempts }) {
   if (!bars.length) return note("No trial has run yet.");
-  return chart("timeline", "When each attempt ran", () => {
-    const clock = timeAxis(Math.max(...bars.map((bar) => bar.end)));
-    const describe = (bar) => `Trial ${bar.index}${bar.node ? ` on ${inert(bar.node)}` : ""}<br>${duration(bar.end - bar.start)}: ${inert(bar.reason)}`;
-    const data = byState(bars).map(([name, members]) => ({
+  const byTrial = Map.groupBy(bars, (bar) => bar.index);
+  const data = byState(
+    feed,
+    feed.ranked.filter((row) => byTrial.has(row.index)),
+  ).map(([name, color, rows]) => {
+    const own = rows.flatMap((row) => byTrial.get(row.index) ?? []);
+    return {
       name,
       type: "bar",
       orientation: "h",
       width: 0.8,
-      base: members.map((bar) => clock.at(bar.start)),
-      x: members.map((bar) => clock.at(bar.end) - clock.at(bar.start)),
-      y: members.map((bar) => bar.lane + 1),
-      customdata: members.map((bar) => bar.index),
-      hovertext: members.map(describe),
+      base: own.map((bar) => bar.start),
+      x: own.map((bar) => bar.end - bar.start),
+      y: own.map((bar) => bar.lane),
+      customdata: own.map((bar) => bar.index),
+      hovertext: own.map(
+        (bar) => `Trial ${bar.index}${bar.node ? ` on ${inert(bar.node)}` : ""}<br>${inert(bar.outcome)}`,
+      ),
       hoverinfo: "text",
-      marker: { color: COLOURS[name], line: { color: themed("--card"), width: bars.length < 300 ? 1 : 0 } },
-    }));
-    const lanes = Math.max(...bars.map((bar) => bar.lane)) + 1;
-    const yaxis = titled("trials at a time", { range: [lanes + 0.6, 0.4], dtick: Math.ceil(lanes / 10), showgrid: false });
-    return { data, layout: { barmode: "overlay", xaxis: clock.axis, yaxis } };
+      marker: { color, line: { color: themed("--card"), width: bars.length < 300 ? 1 : 0 } },
+    };
   });
+  const lanes = Math.max(...bars.map((bar) => bar.lane));
+  const options = { range: [lanes + 0.6, 0.4], dtick: Math.ceil(lanes / 10), showgrid: false };
+  const notes = [
+    bars.length < attempts &&
+      `This draws ${bars.length} of ${count(attempts, "attempt")}: the latest that started to run.`,
+  ];
+  const figure = {
+    data,
+    x: timeAxis(unit),
+    y: { key: "lanes", label: "trials at a time", options },
+    layout: { barmode: "overlay" },
+    notes,
+  };
+  return Chart({ name: "timeline", label: "When each attempt ran", figure });
 }
 
-function spentTable(spent) {
-  const total = spent.reduce((sum, each) => sum + each.seconds, 0);
-  if (!total) return note("None has been used yet.");
-  const share = (each) => [meter(each.seconds / total, each.on), ` ${percent(each.seconds / total)}`];
-  const rows = spent.map((each) => [each.on, each.trials, duration(each.seconds), share(each), duration(each.startup)]);
+/** @param {Analyses["time"]} found */
+function spentTable({ spent }) {
+  if (!spent.length) return note("None has been used yet.");
+  const rows = spent.map(({ on, trials, time, share, startup }) => [
+    on,
+    trials,
+    time,
+    [meter(share, on), ` ${percent(share)}`],
+    startup,
+  ]);
   return table("Time by outcome", ["Outcome", "Trials", "Time", "Share", "Of it start-up"], rows);
 }
 
-function failureTable() {
-  const groups = Map.groupBy(feed.ranked.filter((row) => row.phase === "Failed"), (row) => row.state);
-  const rows = [...groups].map(([state, members]) => {
-    const latest = members.reduce((a, b) => (a.index > b.index ? a : b));
-    return [state, members.length, h("span.prose", {}, trialLink(latest.index, `Trial ${latest.index}`), ": ", latest.why)];
+/** @param {Analyses["time"]} found */
+function failureTable({ failures }) {
+  const rows = failures.map(({ reason, message, trials }) => {
+    const links = trials.slice(-MOST_LINKS).map((index) => [trialLink(index), " "]);
+    const earlier = trials.length > MOST_LINKS && `and ${trials.length - MOST_LINKS} earlier`;
+    return [
+      h("span.prose", {}, h("b", {}, reason), h("br"), message),
+      trials.length,
+      h("span.wrapping", {}, links, earlier),
+    ];
   });
-  return rows.length ? table("Failures", ["Cause", "Trials", "The latest"], rows) : note("No trial has failed.");
+  return rows.length
+    ? table("Failures", ["Cause, with the latest message", "Count", "Trials"], rows)
+    : note("No trial has failed.");
 }

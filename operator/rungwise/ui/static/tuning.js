@@ -1,38 +1,76 @@
 // One Tuning: its state, and the tabs under it.
 
-const TABS = { curves: "Curves", parameters: "Parameters", result: "Result", time: "Time" };
+import { linkHere, setting, trialLink } from "./address.js";
+import { pathOf } from "./api.js";
+import { TrialsCompared } from "./compare.js";
+import { curvesTab } from "./curves.js";
+import { useFeed } from "./feed.js";
+import { select } from "./filter.js";
+import { isNumber, own } from "./format.js";
+import { tuningForms } from "./forms.js";
+import { parametersTab } from "./parameters.js";
+import { ResultTab } from "./result.js";
+import { Steering } from "./steering.js";
+import { TimeTab } from "./time.js";
+import { TrialPage } from "./trial.js";
+import { badge, component, h, meter, note, once, warning, wideCard } from "./view.js";
 
-function tuningPage() {
-  return once({ value: feed.tuning, error: feed.error }, (tuning) => {
-    if (view.has("trial")) return trialPage(Number(view.get("trial")));
-    if (view.has("compare")) return trialsCompared();
-    const tab = Object.hasOwn(TABS, view.get("tab")) ? view.get("tab") : "curves";
-    const tabs = Object.entries(TABS).map(([key, label]) =>
-      linkHere(label, { tab: key, zoom: null }, { "aria-current": key === tab && "page" }),
-    );
-    const draw = { curves: curvesTab, parameters: parametersTab, result: resultTab, time: timeTab }[tab];
-    return [
-      heading(tuning),
-      h("nav.tabs", { "aria-label": "Views" }, tabs),
-      h("div.cards", { id: `tab-${tab}` }, feed.ranked.length ? draw(tuning) : wideCard("No trial has started")),
-    ];
-  });
+/** @type {Record<string, (selected: Selected) => Child>} */
+const TABS = { curves: curvesTab, parameters: parametersTab, result: ResultTab, time: TimeTab };
+
+export const TuningPage = component((/** @type {() => string} */ key) => {
+  const loaded = useFeed(pathOf(key()));
+  // Nothing that was loaded or typed for one Tuning outlives its replacement by a namesake.
+  return () => once(loaded, (feed) => h("div", { key: feed.tuning.uid }, content(feed)));
+});
+
+/** @param {Feed} feed */
+function content(feed) {
+  const trial = setting("trial");
+  if (trial !== null) {
+    const row = feed.ranked.find((each) => String(each.index) === trial);
+    return row ? TrialPage({ feed, row }, row.index) : h("p.problem", {}, `${feed.tuning.name} has no trial ${trial}.`);
+  }
+  if (setting("compare")) return TrialsCompared(feed);
+  const tab = own(TABS, setting("tab") ?? "") ? String(setting("tab")) : "curves";
+  const tabs = Object.keys(TABS).map((name) =>
+    linkHere(
+      name[0].toUpperCase() + name.slice(1),
+      { tab: name, zoom: null },
+      { "aria-current": name === tab ? "page" : undefined },
+    ),
+  );
+  return [
+    heading(feed),
+    h("nav.tabs", { "aria-label": "Views" }, tabs),
+    h(
+      "div.cards",
+      { id: `tab-${tab}`, key: tab },
+      feed.ranked.length ? TABS[tab](select(feed)) : wideCard("No trial has started"),
+    ),
+  ];
 }
 
-function heading(tuning) {
-  const { best } = tuning;
-  const figures = tuning.figures.map(([figure, meaning]) => h("div", {}, h("b", {}, figure), meaning));
+/** @param {Feed} feed */
+function heading(feed) {
+  const { tuning } = feed;
+  const { best, phase, blocker, shareDone } = tuning;
+  const hasFailed = phase === "Failed";
   return h(
     "div",
     {},
-    h("div.title", {}, h("h1", {}, tuning.name), badge(tuning.phase), tuningActions(tuning)),
-    outcomeOfAction(),
-    note([tuning.counts && `${tuning.counts}.`, tuning.method, tuning.finished && tuning.phase !== "Failed" && tuning.message].filter(Boolean).join(" ")),
-    h("div.figures", {}, figures),
-    !tuning.finished && isNumber(tuning.shareDone) && meter(tuning.shareDone, "Progress"),
+    Steering({ feed, title: [h("h1", {}, tuning.name), badge(phase)], forms: tuningForms(feed) }),
+    note(
+      [`${tuning.counts}.`, tuning.method, tuning.finished && !hasFailed && tuning.message].filter(Boolean).join(" "),
+    ),
+    h(
+      "div.figures",
+      {},
+      tuning.figures.map(([figure, meaning]) => h("div", {}, h("b", {}, figure), meaning)),
+    ),
+    !tuning.finished && isNumber(shareDone) && meter(shareDone, "Progress"),
     best && h("p", {}, trialLink(best.index, `Best: trial ${best.index}`), `, with ${best.params}`),
-    tuning.phase === "Failed" && h("p.problem", {}, tuning.message),
-    tuning.blocker && tuning.phase !== "Failed" && warning(tuning.blocker),
+    hasFailed ? h("p.problem", {}, tuning.message) : Boolean(blocker) && warning(blocker),
     tuning.warnings.map((each) => warning(h("b", {}, "Warning: "), each)),
     tuning.advice.map((each) => h("p.advice", {}, h("b", {}, "Advice: "), each)),
   );
