@@ -129,3 +129,16 @@ def test_orphans_are_adopted_and_a_tuning_deleted_on_purpose_starts_over(ns):
 
     ns.delete("Tuning", "search")
     assert finished_search(ns)["best"]["trial"] != before[0]["best"]["trial"]
+
+
+def test_imported_results_run_no_pod_and_teach_a_new_search(ns, tmp_path):
+    (file := tmp_path / "old.csv").write_text("x,loss\n" + "".join(f"{at / 10},{-at}\n" for at in range(11)))
+    rungwise(ns, "import", "results", file, "--metric", "loss", "--mode", "min", "-n", ns.name)
+    ns.apply(
+        tuning("new", QUICK, maxSteps=3, maxTrials=1, search={"algorithm": "auto"}, warmStart={"tunings": ["old"]})
+    )
+    status = wait_succeeded(ns, "new")
+    assert status["warmStart"][0]["results"] == 11 and status["best"]["trial"].startswith("new-")
+    old = ns.tuning("old")["status"]
+    assert (old["phase"], old["best"]["value"], old["trials"]["succeeded"]) == ("Succeeded", -10, 11)
+    assert {each["status"]["attempts"] for each in ns.trials("old")} == {1}

@@ -46,6 +46,8 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     if len(bare := [_PREFIX.sub("", each, 1) if _PREFIX.match(each) else each for each in columns]) > len(set(bare)):
         raise ManifestError(f"{file} has two columns for one parameter. Rename one of them.")
     names = dict(zip(columns, parameter_names(bare).values(), strict=True))
+    if len(rows) > 1 and _holds_units(rows[0][1], rows[1][1], header.index(column), marks):
+        del rows[0]
     trials = []
     for line, cells in rows:
         row, place = dict(zip(header, cells, strict=False)), f"{file}, line {line}"
@@ -96,6 +98,13 @@ def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]
         raise ManifestError(f"{file} needs a header, and a row for each trial.")
     marks = {found[1] for _, row in rows[1:] for cell in row if (found := _DECIMAL.fullmatch(cell))}
     return rows[0][1], rows[1:], marks - {separator}
+
+
+def _holds_units(first: list[str], second: list[str], objective: int, marks: set[str]) -> bool:
+    """True if the first row has no number, and text above a parameter's number, as a row of units has."""
+    above, below = ([type(_value(cell, marks, "The top")) in (int, float) for cell in row] for row in (first, second))
+    texts = (at for at, cell in enumerate(first[: len(below)]) if below[at] and cell.lower() not in _MISSING)
+    return not any(above) and any(at != objective for at in texts)
 
 
 def _value(cell: str, marks: set[str], place: str) -> Any:

@@ -83,6 +83,14 @@ def test_an_exported_row_that_could_not_win_still_cannot(rungwise):
     assert Local().results("old").best.value == 0.5
 
 
+@pytest.mark.parametrize("units", ["ms,-", "[ms],nats"])
+def test_a_row_of_units_is_no_trial(rungwise, units):
+    Path("old.csv").write_text(f"delay,loss\n{units}\n1.5,0.5\n2.5,0.7")
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
+    results = Local().results("old")
+    assert len(results.trials) == 2 and results.tuning.spec.parameters[0].kind == "float"
+
+
 def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
     Path("old.csv").write_text(
         "Runs of last week\nx, Loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31))
