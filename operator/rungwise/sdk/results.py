@@ -102,7 +102,7 @@ class Results:
     def runs_a_function(self) -> bool:
         """True if `tune` made the Tuning."""
         containers = self.tuning.spec.template.get("spec", {}).get("containers", ())
-        return any(FUNCTION_SCRIPT in (each.get("command") or ()) for each in containers)
+        return any(word.endswith(FUNCTION_SCRIPT) for each in containers for word in each.get("command") or ())
 
     @property
     def succeeded(self) -> bool:

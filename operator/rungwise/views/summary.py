@@ -132,7 +132,7 @@ def stored_blocker(tuning: Tuning, now: float) -> str | None:
 def how_to_resume(results: Results) -> str:
     """Returns what carries on with a Tuning. `resume` would run a function as it was, without any edits."""
     if results.runs_a_function and results.unattended_since is not None:
-        return "another call of `tune`"
+        return f"another call of `tune` with name={results.tuning.name!r}"
     return f"`rungwise resume {results.tuning.name} {results.source.flags if results.source else ''}".strip() + "`"
 
 
