@@ -1039,6 +1039,9 @@ spec:
                   url:
                     description: The chart's archive.url. The Tuning's folder is NAMESPACE/NAME/UID below it.
                     type: string
+                  region:
+                    type: string
+                    description: The S3 bucket's region, for readers who have none set.
                   pending:
                     type: boolean
                     description: Set until the Tuning has ended and everything of it is written.

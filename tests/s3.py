@@ -10,7 +10,7 @@ from tests.e2e.harness import program, run, wait
 
 URL = "s3://results/cluster-a"
 _PORTS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-_PROBE = f"from rungwise.archive.bucket import Bucket; Bucket('{URL}-probe')._store.put('ready', b'yes')"
+_PROBE = f"from rungwise.archive.bucket import Bucket; Bucket('{URL}-probe').open().put('ready', b'yes')"
 
 
 def free_ports(count):
@@ -46,4 +46,7 @@ def s3_server(folder, env, host="127.0.0.1", launcher=()):
             wait(is_ready, explain=log.read_text)
             yield variables
         finally:
+            process.terminate()  # Under kind this is a Docker client, which can pass on no SIGKILL.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
             process.kill()

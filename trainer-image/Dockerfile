@@ -8,6 +8,8 @@ RUN apt-get update \
 
 ENV PATH=/opt/venv/bin:$PATH
 COPY trainer-image/requirements.txt /tmp/requirements.txt
+# An index with the CPU build of PyTorch makes the image several GB smaller.
+ARG PIP_EXTRA_INDEX_URL
 RUN python3 -m venv /opt/venv && pip install --no-cache-dir -r /tmp/requirements.txt
 
 COPY client /tmp/client

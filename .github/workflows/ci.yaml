@@ -16,12 +16,17 @@ jobs:
     timeout-minutes: 60
     env:
       RUNGWISE_CLUSTER: kind
+      # The CPU build of PyTorch. The CUDA one, here and in each copy of the image, would fill the disk.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Make room for PyTorch, which is installed once here and twice as an image
+      - uses: azure/setup-kubectl@v4
+        with:
+          version: v1.34.0 # as in hack/cluster/kind.yaml
+      - name: Make room for the images
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /usr/local/.ghcup
       - name: Install the tools that need root
         run: |

@@ -26,7 +26,7 @@ class Meter:
 
 
 def usage(cluster: Cluster) -> Usage:
-    metrics = cluster.operator_metrics()
+    metrics = cluster.tuning_metrics()
     calls = [sample for sample in metrics.samples if sample.name == "rungwise_api_requests_total"]
     writes = [each for each in calls if each.labels["method"] != "GET" and each.labels["resource"] != "leases"]
     return Usage(

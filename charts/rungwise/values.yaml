@@ -64,6 +64,8 @@ ui:
   extraEnv: []
 
 metrics:
+  # Serves each Tuning's series to anyone. Otherwise they need a token that may get the URL /metrics.
+  public: false
   # The most running trials that get series of their own, for the panel of live learning curves. 0 means none.
   trialSeries: 0
   # Needs the Prometheus operator's CRDs.
@@ -110,6 +112,9 @@ podAnnotations: {}
 podLabels: {}
 # More variables for the operator's container: [{name: ..., value: ...}].
 extraEnv: []
+# More volumes for the operator, such as a private CA or a key file for the archive.
+extraVolumes: []
+extraVolumeMounts: []
 
 # For the pod of `helm test`, which never ends if a mesh gives it a sidecar that is not a native one.
 test:

@@ -41,10 +41,7 @@ def _set_default_variables() -> None:
     if given := os.environ.get("RUNGWISE_DEFAULTS"):
         import json
 
-        defaults = json.loads(given)
-        if "MLFLOW_EXPERIMENT_ID" in os.environ or "MLFLOW_RUN_ID" in os.environ:
-            defaults.pop("MLFLOW_EXPERIMENT_NAME", None)
-        for name, value in defaults.items():
+        for name, value in json.loads(given).items():
             os.environ.setdefault(name, value)
 
 

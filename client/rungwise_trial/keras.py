@@ -65,7 +65,7 @@ class RungwiseCallback(Callback):
         _warn_of_shared_files(sys._getframe(1).f_locals.get("self"))
         if self._source is not None and self._fit == self._restored.get("fit", 0):
             self._restore(self._source, optimizer)
-        self._iterations_before = max(0, _Progress.iterations - int(optimizer.iterations.numpy()))
+        self._iterations_before = max(0, _Progress.iterations - int(optimizer.iterations))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         _callbacks.require_restored(epoch >= self._first_epoch, "pass initial_epoch=callback.initial_epoch to fit()")
@@ -74,7 +74,7 @@ class RungwiseCallback(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         _Progress.epochs = (self._epochs_before or 0) + epoch + 1
-        _Progress.iterations = self._iterations_before + int(self.model.optimizer.iterations.numpy())
+        _Progress.iterations = self._iterations_before + int(self.model.optimizer.iterations)
         step = _Progress.epochs if self._unit == "epoch" else _Progress.iterations
 
         def write(folder: Path) -> None:

@@ -12,10 +12,14 @@ node_name() { if ((NODE == 2)); then echo "$KIND_WORKER"; else echo "$KIND_NODE"
 on_node() { docker exec -i "$(node_name)" "$@"; }
 
 # Entering a namespace needs root. Docker does it for a user, who keeps their own identity and files.
+# The variables go by name, which keeps their values off the command line. PATH must first find chroot in the image.
 exec_in_network() {
+  local variables
+  mapfile -t variables < <(compgen -e | grep -vx PATH | sed 's/^/--env=/')
   exec docker run --rm --init --interactive --network "container:$KIND_NODE" --volume /:/host --entrypoint chroot \
+    "${variables[@]}" \
     "$(docker inspect -f '{{.Config.Image}}' "$KIND_NODE")" --userspec "$(id -u):$(id -g)" /host \
-    env --chdir "$PWD" "PATH=$PATH" "HOME=$HOME" "$@"
+    env --chdir "$PWD" "PATH=$PATH" "$@"
 }
 
 second_node_runs() { container_runs "$KIND_WORKER"; }
@@ -46,5 +50,5 @@ stop_api_server() {
 start_api_server() { on_node sh -c "[ -f $API_SERVER_MANIFEST ] || mv /root/kube-apiserver.yaml $API_SERVER_MANIFEST" </dev/null; }
 
 # build_image IMAGE DOCKERFILE
-build_image() { docker build --tag "$1" --file "$ROOT/$2" "$ROOT"; }
+build_image() { docker build --build-arg PIP_EXTRA_INDEX_URL --tag "$1" --file "$ROOT/$2" "$ROOT"; }
 load_image() { kind load docker-image --name "$KIND_CLUSTER" --nodes "$KIND_NODE" "$1"; }

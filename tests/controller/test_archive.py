@@ -9,14 +9,14 @@ import pytest
 
 from rungwise.archive import uploads
 from rungwise.archive.archiver import OPEN_SECONDS, ArchiveRecorder
-from rungwise.archive.bucket import BucketError
+from rungwise.archive.bucket import BucketError, Denied
 from rungwise.backend import Kind
 from rungwise.sdk.logs import archived_log
 from tests.controller.world import NAME, NAMESPACE, curve
 
 
 class MemoryBucket:
-    url, fault = "s3://test", None
+    url, region, fault = "s3://test", None, None
 
     def __init__(self):
         self.objects = {}
@@ -26,9 +26,12 @@ class MemoryBucket:
         return sorted(key for key in self.objects if key.startswith(f"{folder}/"))
 
     async def get_async(self, key):
+        if key not in self.objects:  # As S3 answers one who may not list.
+            raise Denied(key)
         return self.get(key)
 
-    async def put_async(self, key, content):
+    async def put_async(self, key, content, only_if_new=False):
+        assert not (only_if_new and key in self.objects)
         await asyncio.sleep(30 if self.fault == "slow" else 0.01)
         if self.fault:
             raise BucketError("away")
@@ -97,6 +100,20 @@ def test_a_bad_bucket_holds_no_gpu_and_delays_no_verdict_and_is_caught_up_with(a
     world.settle(120)
     assert (world.status["archive"], world.status.get("warnings", [])) == ({"url": "s3://test"}, [])
     assert log_of(world, pod) == (["its last words"], [])
+
+
+def test_a_trial_that_is_gone_before_its_file_is_written_needs_no_right_to_list(archived):
+    world = archived()
+    world.bucket.objects.clear()
+    world.bucket.fault = "away"
+    world.complete(0, 1)
+    world.delete_trials(0)
+    world.restart_operator()
+    world.bucket.fault = None
+    world.complete(1, 2)
+    world.settle(120)
+    assert [each["status"] for each in lines_in(world, "trials")] == [world[1]]
+    assert json.loads(world.bucket.get(f"{world.folder}/tuning.json"))["status"]["phase"] == "Succeeded"
 
 
 def test_what_is_given_up_is_said(archived):

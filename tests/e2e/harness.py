@@ -177,6 +177,20 @@ class Cluster:
         name = (pod or self.leader())["metadata"]["name"]
         return Metrics(self.api.text("GET", self.api.path("Pod", SYSTEM, f"{name}:9090/proxy/metrics")))
 
+    def scrape(self, token):
+        """The status and the text. It asks from within the pod, as the API server's proxy drops a token."""
+        script = (
+            "import http.client; c = http.client.HTTPConnection('localhost', 9090); token = input();"
+            "c.request('GET', '/metrics', headers={'Authorization': 'Bearer ' + token} if token else {});"
+            "reply = c.getresponse(); print(reply.status, reply.read().decode(), end='')"
+        )
+        pod = self.leader()["metadata"]["name"]
+        said = self.kubectl("-n", SYSTEM, "exec", "-i", pod, "--", "python", "-c", script, input=f"{token}\n").stdout
+        return int(said[:3]), said[4:]
+
+    def tuning_metrics(self):
+        return Metrics(self.scrape(self.kubectl("-n", SYSTEM, "create", "token", "rungwise-metrics").stdout.strip())[1])
+
     def operator_logs(self, tail=60):
         """The last lines of every replica's log; all of them with tail=None."""
         logs = []

@@ -1,5 +1,6 @@
 """A real Prometheus server on the node, set up from the chart's ServiceMonitor."""
 
+import base64
 import contextlib
 import json
 import subprocess
@@ -19,7 +20,12 @@ class Prometheus:
         objects = render_chart(metrics={"serviceMonitor": {"enabled": True}})
         (self._monitor,) = [obj["spec"] for obj in objects if obj["kind"] == "ServiceMonitor"]
         (self._endpoint,) = self._monitor["endpoints"]
-        assert set(self._endpoint) == {"port", "interval", "honorLabels"}, "teach this class the new field"
+        assert set(self._endpoint) == {"port", "interval", "honorLabels", "authorization"}, (
+            "teach this class the new field"
+        )
+        credentials = self._endpoint["authorization"]["credentials"]
+        secret = wait(lambda: cluster.api.get(SYSTEM, "Secret", credentials["name"])["data"])
+        self._token = base64.b64decode(secret[credentials["key"]]).decode()
 
     def config(self):
         targets = [{"files": ["targets.json"], "refresh_interval": "1s"}]
@@ -27,7 +33,12 @@ class Prometheus:
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(CHART / "files/alerts.yaml")],
             "scrape_configs": [
-                {"job_name": "monitor", "honor_labels": self._endpoint["honorLabels"], "file_sd_configs": targets}
+                {
+                    "job_name": "monitor",
+                    "honor_labels": self._endpoint["honorLabels"],
+                    "authorization": {"credentials": self._token},
+                    "file_sd_configs": targets,
+                }
             ],
         }
 

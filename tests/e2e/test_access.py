@@ -1,7 +1,10 @@
 """Who may report, and what the chart's roles allow."""
 
+import json
+
 import pytest
 
+from rungwise.sdk import Cluster, Refused
 from tests.e2e.harness import SYSTEM, tuning
 from tests.e2e.held import HELD_SCRIPT, credentials, held_pods, post
 
@@ -50,6 +53,28 @@ def test_only_the_present_attempts_own_token_changes_a_trial(cluster, ns):
     assert (stored["attempts"], stored["value"], stored["metrics"]) == (2, 0.4, {"loss": 0.4})
     log = cluster.operator_logs(tail=None)
     assert [case for case, (_, bearer) in wrong.items() if bearer in log] == []
+
+
+def test_a_tunings_series_need_the_right_to_read_metrics(cluster, ns):
+    ns.apply(tuning("secret-project", "", suspend=True))
+    ns.wait(lambda: "secret-project" in cluster.tuning_metrics().text)
+    status, text = cluster.scrape("")
+    assert status == 200 and "rungwise_leader 1" in text and "secret-project" not in text and ns.name not in text
+    for token in ns.kubectl("create", "token", "default").stdout.strip(), "not-a-token":
+        assert cluster.scrape(token)[0] == 403
+
+
+def test_a_kubeconfig_that_impersonates_a_reader_can_only_read(ns, tmp_path):
+    ns.apply(tuning("shown", "", suspend=True))
+    ns.kubectl("create", "rolebinding", "readers", "--clusterrole=view", "--group=readers")
+    settings = json.loads(ns.kubectl("config", "view", "--flatten", "--minify", "-o", "json").stdout)
+    settings["users"][0]["user"] |= {"as": "someone", "as-groups": ["others", "readers"]}
+    (tmp_path / "config").write_text(json.dumps(settings))
+    ns.wait(lambda: ns.kubectl("get", "tunings", f"--kubeconfig={tmp_path}/config", check=False).returncode == 0)
+    with Cluster(ns.name, kubeconfig=tmp_path / "config") as store:
+        assert store.results("shown").tuning.spec.suspend
+        with pytest.raises(Refused, match='"someone" cannot patch'):
+            store.resume("shown")
 
 
 @pytest.mark.parametrize("namespace", [None, SYSTEM])

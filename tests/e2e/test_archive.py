@@ -55,7 +55,7 @@ def test_the_archive_outlives_the_tuning_and_the_charts_page_only_reads(cluster,
         spec = {"maxTrials": 2, "maxSteps": 300, "initialPoints": [{"x": 0.25}, {"x": 0.75}], "parallelism": 1}
         ns.apply(tuning("kept", SCRIPT, scheduler={"algorithm": "asha", "minSteps": 150, "reductionFactor": 2}, **spec))
         ns.wait_finished("kept")
-        ns.wait(lambda: ns.tuning("kept")["status"]["archive"] == {"url": s3.URL} and not ns.pods())
+        ns.wait(lambda: ns.tuning("kept")["status"]["archive"] == {"url": s3.URL, "region": "us-east-1"} and not ns.pods())
         assert [each["status"]["phase"] for each in ns.trials()] == ["Succeeded", "Pruned"]
         assert rungwise("logs", "kept/1").splitlines()[:3000] == [f"line {line} of 0.75" for line in range(3000)]
         check_the_page(cluster, ns)
@@ -104,3 +104,12 @@ def check_the_page(cluster, ns):
                 expect(page.get_by_role("log")).to_contain_text("line 2999 of 0.25")
         finally:
             forward.terminate()
+
+
+@pytest.mark.slow
+def test_a_bad_setting_of_the_archive_stops_no_search_and_is_not_silent(cluster, ns):
+    cluster.reinstall(archive={"url": "az://results"})
+    ns.wait(lambda: "Account must be specified" in cluster.operator_logs())
+    ns.apply(tuning("unkept", SCRIPT))
+    assert ns.wait_finished("unkept")["status"]["phase"] == "Succeeded"
+    ns.wait(lambda: "The archive cannot be written" in "".join(ns.tuning("unkept")["status"]["warnings"]))

@@ -112,15 +112,7 @@ def test_a_saved_tuning_whose_status_the_api_server_drops_does_not_train_again(n
     assert new.trials() == []
 
 
-def wait_for_the_garbage_collector(ns):
-    """It finds new CRDs every 30 s. Asked to orphan before that, it deletes the Trials that it has not seen yet."""
-    finished_search(ns)
-    ns.delete("Tuning", "search")
-    ns.wait(lambda: not ns.trials())
-
-
 def test_orphans_are_adopted_and_a_tuning_deleted_on_purpose_starts_over(ns):
-    wait_for_the_garbage_collector(ns)
     finished_search(ns)
     before = results(ns)
     ns.kubectl("delete", "tuning", "search", "--cascade=orphan")

@@ -12,7 +12,7 @@ def test_a_budget_ends_a_tuning_shows_in_the_metrics_and_can_be_raised(ns):
     status = wait_succeeded(ns, "steps")
     assert (status["reason"], status["budget"]) == ("BudgetSpent", {"unit": "steps", "total": 5, "spent": 3})
     labels = {"namespace": ns.name, "tuning": "steps", "unit": "steps"}
-    assert ns.cluster.operator_metrics().value("rungwise_budget_spent", **labels) == 3
+    assert ns.cluster.tuning_metrics().value("rungwise_budget_spent", **labels) == 3
 
     said = run(sys.executable, "-m", "rungwise.cli", "extend", "--steps", 1, "-n", ns.name, env=ns.cluster.env).stdout
     assert "budget.steps 6" in said

@@ -40,9 +40,30 @@ QUERIES = {
 EMPTY_WHEN_ALL_IS_WELL = {("tuning", "Blocked by", "A"), ("fleet", "API errors", "A")}
 
 
-def test_dashboards_and_alerts_agree_with_the_trials(cluster, ns, tmp_path):
+@pytest.fixture
+def monitor_crd(cluster):
+    """The Prometheus operator's own is not here. With this one, the chart installs its ServiceMonitor."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "monitoring.coreos.com",
+        "scope": "Namespaced",
+        "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+    }
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    metadata = {"name": "servicemonitors.monitoring.coreos.com"}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": metadata,
+        "spec": spec,
+    }
     cluster.require_development()
-    cluster.reinstall(metrics={"trialSeries": 8})
+    cluster.kubectl("apply", "-f", "-", input=json.dumps(crd))
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{metadata['name']}")
+
+
+def test_dashboards_and_alerts_agree_with_the_trials(cluster, ns, tmp_path, monitor_crd):
+    cluster.reinstall(metrics={"trialSeries": 8, "serviceMonitor": {"enabled": True}})
     with prometheus_on_node(cluster, tmp_path) as prometheus:
 
         def panel(board, title, reference="A", name="watched"):
@@ -73,7 +94,7 @@ def test_dashboards_and_alerts_agree_with_the_trials(cluster, ns, tmp_path):
         ns.wait(lambda: prometheus.query(f'ALERTS{{alertname="RungwiseTuningBlocked", namespace="{ns.name}"}}'))
         assert {rule["health"] for rule in prometheus.get("rules")["groups"][0]["rules"]} == {"ok"}
         assert_variables_offer(prometheus, namespace=ns.name, tuning="watched")
-        exposed = cluster.operator_metrics().text
+        exposed = cluster.tuning_metrics().text
         run(program("promtool"), "check", "metrics", input=exposed)
         assert argocd_health(ns.tuning("starved"))["status"] == "Progressing"
 
@@ -97,8 +118,9 @@ def test_dashboards_and_alerts_agree_with_the_trials(cluster, ns, tmp_path):
 
         assert_final_values()
 
-        # A new process, with default values, gets the same numbers from the Trials.
-        cluster.reinstall()
+        # A new process, with no series of trials, gets the same numbers from the Trials.
+        cluster.reinstall(metrics={"public": True})
+        assert 'tuning="watched"' in cluster.scrape("")[1]
         prometheus.discover()
         leader = cluster.leader()["metadata"]["name"]
         ns.wait(lambda: prometheus.query("count by (pod) (rungwise_trials)").keys() == {(leader,)})

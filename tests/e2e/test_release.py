@@ -166,3 +166,16 @@ def test_an_upgrade_brings_the_crds_up_to_date(cluster):
     cluster.reinstall()
 
     assert cluster.api.request("GET", path)["spec"] == current
+
+
+@pytest.mark.slow
+def test_orphaning_is_safe_as_soon_as_a_new_install_is_ready(cluster, ns):
+    cluster.require_development()
+    cluster.uninstall()
+    cluster.kubectl("delete", "crd", "tunings.rungwise.dev", "tuningtrials.rungwise.dev")
+    cluster.reinstall()
+    ns.apply(tuning("first", QUICK, maxTrials=2, parallelism=2))
+    wait_succeeded(ns, "first")
+    ns.kubectl("delete", "tuning", "first", "--cascade=orphan", "--timeout=5s")
+    assert [trial["metadata"].get("ownerReferences") for trial in ns.trials()] == [None, None]
+    assert cluster.api.list(SYSTEM, "TuningTrial") == []

@@ -38,7 +38,7 @@ def test_asha_prunes_losers_and_names_the_winner(ns, cluster):
     assert [(rung["step"], rung["trials"], rung["passed"]) for rung in status["rungs"]] == [(1, 4, 2), (3, 2, 2)]
     assert ns.kubectl("get", "tunings", "--no-headers").stdout.split()[:6] == ["asha", "Succeeded", "0", "2", "2", "0"]
     assert '{"x":0.25}' in ns.kubectl("get", "trials", "-o", "wide").stdout
-    assert cluster.operator_metrics().value("rungwise_prunes_total", namespace=ns.name) == 2
+    assert cluster.tuning_metrics().value("rungwise_prunes_total", namespace=ns.name) == 2
     told = [event["reason"] for event in ns.events() if event["involvedObject"]["kind"] == "Tuning"]
     assert {"TrialPruned", "NewBest"} <= set(told)
     assert len(told) < 12

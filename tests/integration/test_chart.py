@@ -37,11 +37,13 @@ def test_crds_come_through_unchanged_and_are_kept():
         assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
 
 
-def test_a_namespaced_operator_may_only_review_tokens_cluster_wide():
+def test_a_namespaced_operator_may_only_review_tokens_and_read_its_crd_cluster_wide():
     objects = render_chart(namespaces=["team-a", "123"])
-    role_name = only(objects, "ClusterRoleBinding")["roleRef"]["name"]
+    bindings = [obj for obj in objects if obj["kind"] == "ClusterRoleBinding"]
+    (role_name,) = [obj["roleRef"]["name"] for obj in bindings if obj["subjects"][0]["name"] == "rungwise"]
     (role,) = [obj for obj in objects if obj["kind"] == "ClusterRole" and obj["metadata"]["name"] == role_name]
-    assert [rule["resources"] for rule in role["rules"]] == [["tokenreviews"]]
+    resources = [name for rule in role["rules"] for name in rule.get("resourceNames", rule["resources"])]
+    assert resources == ["tokenreviews", "subjectaccessreviews", "tuningtrials.rungwise.dev"]
     bound_in = {obj["metadata"]["namespace"] for obj in objects if obj["kind"] == "RoleBinding"}
     assert bound_in == {"team-a", "123", "rungwise-system"}
 
@@ -130,3 +132,9 @@ def test_the_page_has_rights_only_to_read_in_the_watched_namespaces():
     assert {verb for rule in role["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
     assert only(objects, "NetworkPolicy")["spec"]["ingress"] == [{"from": allowed}]
     assert not {"Secret", "ClusterRole"} & {obj["kind"] for obj in objects}
+
+
+def test_extra_volumes_reach_the_operator():
+    volume, mount = {"name": "ca", "configMap": {"name": "ca"}}, {"name": "ca", "mountPath": "/etc/ca"}
+    pod = only(render_chart(extraVolumes=[volume], extraVolumeMounts=[mount]), "Deployment")["spec"]["template"]["spec"]
+    assert volume in pod["volumes"] and mount in pod["containers"][0]["volumeMounts"]

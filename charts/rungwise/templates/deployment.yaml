@@ -53,6 +53,7 @@ spec:
             - {name: RUNGWISE_ALLOWED_SERVICE_ACCOUNTS, value: {{ join "," .Values.allowedServiceAccounts | quote }}}
             - {name: RUNGWISE_LOG_FORMAT, value: {{ .Values.log.format | quote }}}
             - {name: RUNGWISE_LOG_LEVEL, value: {{ .Values.log.level | upper | quote }}}
+            - {name: RUNGWISE_PUBLIC_METRICS, value: {{ .Values.metrics.public | default false | quote }}}
             - {name: RUNGWISE_TRIAL_SERIES, value: {{ int .Values.metrics.trialSeries | quote }}}
             - {name: RUNGWISE_REPORT_WRITES_PER_SECOND, value: {{ int .Values.reports.writesPerSecond | quote }}}
             - {name: RUNGWISE_REPORT_BYTES_PER_SECOND, value: {{ int .Values.reports.bytesPerSecond | quote }}}
@@ -98,8 +99,14 @@ spec:
             {{- if .Values.reports.tls.secretName }}
             - {name: tls, mountPath: /etc/rungwise/tls, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {sizeLimit: 16Mi}}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         {{- with .Values.reports.tls.secretName }}
         - name: tls
           secret:

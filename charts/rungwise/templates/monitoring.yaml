@@ -1,3 +1,48 @@
+{{- $scraper := printf "%s-metrics" (include "rungwise.name" .) }}
+{{- $role := printf "%s:metrics" (include "rungwise.clusterName" .) }}
+{{- if not .Values.metrics.public }}
+# An account that may only read metrics, so that Prometheus need not send its own token.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rungwise.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+  labels:
+    {{- include "rungwise.labels" . | nindent 4 }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $role }}
+  labels:
+    {{- include "rungwise.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $scraper }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.metrics.serviceMonitor.enabled }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: {{ $scraper }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "rungwise.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $scraper }}
+{{- end }}
+{{- end }}
 {{- if .Values.metrics.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -15,6 +60,10 @@ spec:
       interval: {{ .Values.metrics.serviceMonitor.interval }}
       # Or the operator's own namespace would replace each Tuning's.
       honorLabels: true
+      {{- if not .Values.metrics.public }}
+      authorization:
+        credentials: {name: {{ $scraper }}, key: token}
+      {{- end }}
 {{- end }}
 {{- if .Values.metrics.prometheusRule.enabled }}
 ---

@@ -217,6 +217,8 @@ class WarmStartSource(Model):
 class ArchiveStatus(Model):
     url: str
     """The chart's archive.url. The Tuning's folder is NAMESPACE/NAME/UID below it."""
+    region: str | None = None
+    """The S3 bucket's region, for readers who have none set."""
     pending: bool | None = None
     """Set until the Tuning has ended and everything of it is written."""
     gap: bool | None = None

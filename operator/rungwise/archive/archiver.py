@@ -10,7 +10,7 @@ from rungwise.api.base import Manifest
 from rungwise.api.trial import Trial
 from rungwise.api.tuning import ArchiveStatus
 from rungwise.archive import layout
-from rungwise.archive.bucket import Bucket, BucketError
+from rungwise.archive.bucket import Bucket, BucketError, Denied
 from rungwise.archive.layout import TRIALS_PER_FILE, Part
 from rungwise.archive.log_copy import LogCopy
 from rungwise.archive.parts import Parts
@@ -117,7 +117,8 @@ class ArchiveRecorder(Recorder):
 
     def status(self) -> ArchiveStatus:
         is_done = self._cache.state.stored.finished and not (self._copies or self._sending or self._writing)
-        return ArchiveStatus(url=self._uploads.bucket.url, pending=not is_done or None, gap=self._is_incomplete or None)
+        bucket, gap = self._uploads.bucket, self._is_incomplete or None
+        return ArchiveStatus(url=bucket.url, region=bucket.region, pending=not is_done or None, gap=gap)
 
     @property
     def _is_incomplete(self) -> bool:
@@ -220,11 +221,14 @@ class ArchiveRecorder(Recorder):
         with self._cpu.metered():
             known = filter(None, (state.trials.get(index) or self._deleted_trials.get(index) for index in indexes))
             lines = {trial.index: json.dumps(trial.to_dict()).encode() for trial in known}
-        if len(lines) < len(indexes):
-            for line in (await bucket.get_async(key) or b"").splitlines():
-                with contextlib.suppress(ValueError, KeyError, TypeError):
-                    lines.setdefault(json.loads(line)["spec"]["index"], line)
-        await bucket.put_async(key, b"".join(lines[index] + b"\n" for index in sorted(lines)))
+        try:
+            earlier, is_hidden = await bucket.get_async(key) if len(lines) < len(indexes) else None, False
+        except Denied:  # S3 says that of a missing key to whoever may not list the bucket.
+            earlier, is_hidden = None, True
+        for line in (earlier or b"").splitlines():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                lines.setdefault(json.loads(line)["spec"]["index"], line)
+        await bucket.put_async(key, b"".join(lines[index] + b"\n" for index in sorted(lines)), only_if_new=is_hidden)
 
     def _tuning(self) -> Manifest:
         """Without what changes when this is written."""

@@ -69,6 +69,12 @@ class Uploads:
                 raise
             self.failing_since = None
 
+    async def check(self) -> None:
+        """Logs a bad setting at the start. The operator goes on without the archive, and each Tuning says so."""
+        with contextlib.suppress(BucketError):
+            async with self.turn("") as bucket:
+                bucket.open()
+
     async def drain(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):

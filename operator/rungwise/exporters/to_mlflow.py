@@ -1,10 +1,14 @@
 """One MLflow run for each trial."""
 
 import contextlib
+import math
+import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
@@ -41,6 +45,8 @@ class _Run:
 class MlflowExporter(Exporter):
     def __init__(self, experiment: str) -> None:
         super().__init__()
+        if not os.environ.get("MLFLOW_TRACKING_URI") and not find_spec("sqlalchemy"):
+            raise Refused("Set MLFLOW_TRACKING_URI to your MLflow server, such as http://localhost:5000.", 400)
         with _refusals():
             self._client = MlflowClient()
             found = self._client.get_experiment_by_name(experiment)
@@ -91,8 +97,13 @@ class MlflowExporter(Exporter):
         while run.metrics_to_read and not run.is_deleted:
             name = run.metrics_to_read.pop()
             history = sorted(self._client.get_metric_history(run.id, name), key=lambda each: each.timestamp)
-            run.written[name] = {each.step: each.value for each in history}
+            run.written[name] = {each.step: _as_sent(each.value) for each in history}
         return run
+
+
+def _as_sent(value: float) -> float:
+    """MLflow stores an infinite value as the largest float."""
+    return math.copysign(math.inf, value) if abs(value) == sys.float_info.max else value
 
 
 def _name(name: str) -> str:

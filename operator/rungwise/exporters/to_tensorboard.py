@@ -48,8 +48,10 @@ class TensorBoardExporter(Exporter):
         if status.finished and status.value is not None:
             curves["rungwise/result"] = [(0, status.value)]
         curves = {name: [(step, _as_float32(value)) for step, value in curve] for name, curve in curves.items()}
-        for name, step, value in self._new_points(curves, run.written):
-            summaries.append((step, Summary(value=[Summary.Value(tag=name, simple_value=value)])))
+        # TensorBoard drops a curve's later points when an earlier step arrives, so those are written again.
+        for name, first in {name: step for name, step, _ in reversed(self._new_points(curves, run.written))}.items():
+            for step, value in sorted(each for each in run.written[name].items() if each[0] >= first):
+                summaries.append((step, Summary(value=[Summary.Value(tag=name, simple_value=value)])))
         # Indented, so that Markdown leaves it as it is.
         outcome = "    " + text.plain(f"{text.state(results, trial)}. {status.message or ''}")
         if status.finished and outcome != run.outcome:
@@ -73,7 +75,10 @@ def _read(file: Path) -> _Run:
     for event in LegacyEventFileLoader(str(file)).Load():
         for value in event.summary.value:
             if value.HasField("simple_value"):
-                run.written.setdefault(value.tag, {})[event.step] = value.simple_value
+                points = run.written.setdefault(value.tag, {})
+                while points and next(reversed(points)) >= event.step:  # As TensorBoard reads it.
+                    points.popitem()
+                points[event.step] = value.simple_value
             elif value.tag == _OUTCOME:
                 run.outcome = make_ndarray(value.tensor).item().decode()
     return run

@@ -30,6 +30,8 @@ _GROUPS = {
     "Service": "api/v1",
     "Lease": "apis/coordination.k8s.io/v1",
     "TokenReview": "apis/authentication.k8s.io/v1",
+    "SubjectAccessReview": "apis/authorization.k8s.io/v1",
+    "CustomResourceDefinition": "apis/apiextensions.k8s.io/v1",
 }
 
 Query = Mapping[str, str | int | None]

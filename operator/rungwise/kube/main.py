@@ -11,13 +11,12 @@ import time
 from functools import partial
 
 from aiohttp import web
-from prometheus_client import REGISTRY
 from pydantic import ValidationError
 
 from rungwise import __version__
 from rungwise.api.errors import first_problem
 from rungwise.archive.archiver import ArchiveRecorder
-from rungwise.archive.bucket import Bucket, BucketError
+from rungwise.archive.bucket import Bucket
 from rungwise.archive.uploads import Uploads
 from rungwise.controller import telemetry
 from rungwise.controller.controller import Controller
@@ -25,11 +24,12 @@ from rungwise.controller.rate_limits import WriteLimit
 from rungwise.controller.recorder import NewRecorder, Recorder
 from rungwise.kube.api import Api
 from rungwise.kube.backend import KubeBackend
+from rungwise.kube.garbage_collector import wait_for_garbage_collector
 from rungwise.kube.lease import Lease
 from rungwise.kube.logs import configure_logging
 from rungwise.kube.settings import PROBE_PORT, REPORT_PORT, Settings
 from rungwise.kube.sync import Sync
-from rungwise.kube.tokens import TokenReviewer
+from rungwise.kube.tokens import ScraperReviewer, TokenReviewer
 from rungwise.pods.build import Site
 from rungwise.server.endpoint import report_app
 from rungwise.server.forward import Forwarder
@@ -51,7 +51,7 @@ class Operator:
         self._certificates = Certificates(settings.tls_dir) if settings.tls_dir else None
         self._controller: Controller | None = None
         self._sync: Sync | None = None
-        self._stopping = asyncio.Event()
+        self._stopping, self._may_lead = asyncio.Event(), False
         self._uploads = Uploads(Bucket(settings.archive_url), time.time) if settings.archive_url else None
 
     async def run(self) -> None:
@@ -59,11 +59,15 @@ class Operator:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         telemetry.BUILD.labels(__version__).set(1)
-        REGISTRY.register(TuningCollector(lambda: self._controller, settings.trial_series))
         forward = Forwarder(self._lease.leader_address, REPORT_PORT, settings.service_url, certificates)
         intake = Intake()
         reports = report_app(lambda: self._controller, TokenReviewer(self._api), intake, forward)
-        probes = probe_app(lambda: self._sync.trouble() if self._sync else None, lambda: not self._stopping.is_set())
+        probes = probe_app(
+            lambda: self._sync.trouble() if self._sync else None,
+            lambda: self._may_lead and not self._stopping.is_set(),
+            TuningCollector(lambda: self._controller, settings.trial_series),
+            None if settings.public_metrics else ScraperReviewer(self._api).may_scrape,
+        )
 
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._api.close)
@@ -80,6 +84,8 @@ class Operator:
                 ).start()
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(each) for each in (self._take_turns(), *guards)]
+                if self._uploads:
+                    tasks.append(group.create_task(self._uploads.check()))
                 if certificates:
                     tasks.append(group.create_task(certificates.keep_fresh(self._share_new_ca)))
                 await self._stopping.wait()
@@ -91,6 +97,8 @@ class Operator:
                 await self._uploads.drain(_UPLOAD_SECONDS)
 
     async def _take_turns(self) -> None:
+        await wait_for_garbage_collector(self._api, self._settings.pod_namespace)
+        self._may_lead = True
         while True:
             await self._lease.acquire()
             logger.info("Leading", extra={"version": __version__})
@@ -148,7 +156,4 @@ def main() -> None:
     async def operate() -> None:
         await Operator(settings).run()
 
-    try:
-        asyncio.run(operate())
-    except BucketError as error:
-        sys.exit(f"Bad setting archive.url. {error}")
+    asyncio.run(operate())

@@ -26,6 +26,7 @@ class Settings(BaseModel):
     allowed_service_accounts: _CommaList = ()
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    public_metrics: bool = False
     trial_series: int = Field(default=0, ge=0)
     report_writes_per_second: float = Field(default=50, gt=0)
     report_bytes_per_second: float = Field(default=262144, gt=0)

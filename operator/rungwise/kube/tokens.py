@@ -1,5 +1,6 @@
-"""Tells which pod a bearer token is bound to, by TokenReview."""
+"""Asks Kubernetes whose a bearer token is: which pod it is bound to, or whether it may read metrics."""
 
+import asyncio
 import hashlib
 import time
 
@@ -10,6 +11,7 @@ from rungwise.kube.slots import Lane, Slots
 from rungwise.server.endpoint import BadToken
 
 _TRUSTED_SECONDS = 600
+_SCRAPER_TRUSTED_SECONDS = 60
 _CACHED = 30_000
 
 
@@ -46,3 +48,30 @@ class TokenReviewer:
         if account[:2] != ["system", "serviceaccount"] or not name or not uid:
             raise BadToken("The token is not bound to a pod. Use the one in $RUNGWISE_TOKEN_FILE.")
         return Caller(namespace=account[2], pod=name[0], pod_uid=uid[0])
+
+
+class ScraperReviewer:
+    """A scraper needs the right to get the URL /metrics, as it does for Kubernetes' own components."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self._turns = api, asyncio.Semaphore(4)
+        self._allowed_until: dict[bytes, float] = {}
+
+    async def may_scrape(self, token: str) -> bool:
+        key, now = hashlib.sha256(token.encode(errors="replace")).digest(), time.monotonic()
+        self._allowed_until = {known: until for known, until in self._allowed_until.items() if until > now}
+        if key not in self._allowed_until:
+            async with self._turns:
+                if not await self._review(token):
+                    return False
+            self._allowed_until[key] = now + _SCRAPER_TRUSTED_SECONDS
+        return True
+
+    async def _review(self, token: str) -> bool:
+        status = (await self._api.call("POST", Address("TokenReview"), {"spec": {"token": token}})).get("status") or {}
+        if not status.get("authenticated"):
+            return False
+        user = status["user"]
+        spec = {"user": user["username"], **{key: user.get(key) for key in ("uid", "groups", "extra")}}
+        spec["nonResourceAttributes"] = {"path": "/metrics", "verb": "get"}
+        return bool((await self._api.call("POST", Address("SubjectAccessReview"), {"spec": spec}))["status"]["allowed"])

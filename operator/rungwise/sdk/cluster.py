@@ -136,7 +136,7 @@ class Cluster(Store):
         if (archive := request.tuning.status.archive) is None or not archive.url.startswith(CLOUD_PREFIXES):
             return None
         try:
-            return archived_log(Bucket(archive.url), layout.folder(request.tuning), request)
+            return archived_log(Bucket(archive.url, archive.region), layout.folder(request.tuning), request)
         except BucketError as error:
             request.notify(f"{error} It is read with your own credentials.")
             return None

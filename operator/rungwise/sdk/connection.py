@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import urllib3
 import websocket
@@ -29,10 +29,14 @@ _SILENCE_SECONDS = 900
 
 class Connection:
     def __init__(self, context: str | None, kubeconfig: str | None) -> None:
-        settings = client.Configuration()
+        self._context, self._kubeconfig = context, kubeconfig
+        self._log_in()
+
+    def _log_in(self) -> None:
+        context, kubeconfig, settings = self._context, self._kubeconfig, client.Configuration()
         files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
         has_file = any(file and Path(file).expanduser().is_file() for file in files.split(os.pathsep))
-        self._login, has_own_proxy = None, False
+        has_own_proxy, account = False, Manifest()
         try:
             if has_file:
                 config.load_kube_config(files, context, settings)
@@ -44,7 +48,9 @@ class Connection:
                     if "users" in merged
                     else None
                 )
-                self._login = _login_advice(user.value.get("user") or {}) if user else None
+                account = (user.value.get("user") or {}) if user else {}
+                self._context = chosen["name"]  # Logging in again must not follow a change of context.
+                settings.refresh_api_key_hook = None  # Near its expiry, it would run a plugin for each request.
                 has_own_proxy = "proxy-url" in merged["clusters"].get_with_name(chosen["context"]["cluster"])["cluster"]
             elif "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context):
                 config.load_incluster_config(settings)
@@ -53,6 +59,7 @@ class Connection:
                 raise Refused(f"There is no kubeconfig at {files}. To work without a cluster, add --local.")
         except (config.ConfigException, yaml.YAMLError, TypeError, OSError) as error:
             raise Refused(f"Cannot use the kubeconfig {files}: {error}") from None
+        self._login, self._impersonation = _login_advice(account), _impersonation(account)
         if self._login and not (settings.api_key or settings.cert_file):  # The library would go on as nobody.
             raise Refused(f"The kubeconfig's login command gave no credentials. {self._login}")
         if has_own_proxy:
@@ -91,14 +98,11 @@ class Connection:
     def stream(
         self, method: str, path: str, body: Manifest | None = None, media: str = "json", **query: Any
     ) -> Iterator[bytes]:
-        headers = {"Accept": "application/json, */*", "Content-Type": f"application/{media}"}
-        pairs = [(key, value) for key, value in query.items() if value is not None]
-        _, url, headers, _, _ = self._client.param_serialize(
-            method, path, query_params=pairs, header_params=headers, auth_settings=["BearerToken"]
-        )
-        timeout = _CONNECT_SECONDS, None if query.get("follow") else _READ_SECONDS
         try:
-            response = self._client.call_api(method, url, headers, body, _request_timeout=timeout).response
+            if (response := self._send(method, path, body, media, query)).status == 401:
+                response.drain_conn()
+                self._log_in()  # A token file or a plugin may have a newer token.
+                response = self._send(method, path, body, media, query)
             if response.status == 401:
                 raise Refused(f"The cluster does not accept your credentials. {self._login or 'Log in again.'}", 401)
             if response.status >= 300:
@@ -108,9 +112,27 @@ class Connection:
             cause = getattr(error, "reason", None) or error
             raise Refused(f"No answer from the cluster at {self._client.configuration.host}: {cause}") from None
 
+    def _send(self, method: str, path: str, body: Manifest | None, media: str, query: Manifest) -> Any:
+        """The library's own call cannot send a header twice, as impersonating several groups needs."""
+        headers = {"Accept": "application/json, */*", "Content-Type": f"application/{media}"}
+        pairs = [(key, value) for key, value in query.items() if value is not None]
+        _, url, headers, _, _ = self._client.param_serialize(
+            method, path, query_params=pairs, header_params=headers, auth_settings=["BearerToken"]
+        )
+        return self._client.rest_client.pool_manager.request(
+            method,
+            url,
+            body=None if body is None else json.dumps(body),
+            headers=urllib3.HTTPHeaderDict([*headers.items(), *self._impersonation]),
+            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=None if query.get("follow") else _READ_SECONDS),
+            preload_content=False,
+        )
+
     @contextlib.contextmanager
     def execute(self, pod_path: str, container: str, command: list[str]) -> Iterator[Channel]:
         """Runs a command in a pod, as `kubectl exec` does."""
+        if self._impersonation:  # The library's WebSocket would drop those headers, and act as the real user.
+            raise Refused("Files cannot be moved with a kubeconfig that impersonates (`as`). Use another context.", 400)
         query = [("container", container), *(("command", word) for word in command)]
         query += [(name, "true") for name in ("stdin", "stdout", "stderr")]
         _, url, headers, _, _ = self._client.param_serialize(
@@ -189,6 +211,13 @@ def _login_advice(user: Manifest) -> str | None:
     """Advice that names the user's credential plugin, if they have one."""
     command = (user.get("exec") or {}).get("command")
     return f"Your login may have expired: log in again, and check that `{command}` works." if command else None
+
+
+def _impersonation(user: Manifest) -> list[tuple[str, str]]:
+    """Returns the headers that kubectl sends for `as` and its kin. The library ignores those fields."""
+    given = {"User": [user.get("as")], "Uid": [user.get("as-uid")], "Group": user.get("as-groups") or ()}
+    given |= {f"Extra-{quote(key, safe='')}": values for key, values in (user.get("as-user-extra") or {}).items()}
+    return [(f"Impersonate-{name}", str(value)) for name, values in given.items() for value in values if value]
 
 
 def _is_loopback(url: str) -> bool:

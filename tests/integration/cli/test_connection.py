@@ -5,9 +5,11 @@ import json
 import socket
 import socketserver
 import threading
+import time
 
 import pytest
 
+from rungwise.api.base import format_time
 from rungwise.sdk.connection import Connection
 from rungwise.sdk.errors import Refused
 
@@ -17,7 +19,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
         credentials = self.headers.get("Authorization")
         self.send_response(401 if credentials == "Bearer stale" else 200)
         self.end_headers()
-        self.wfile.write(json.dumps({"credentials": credentials, "host": self.headers["Host"]}).encode())
+        acting = [f"{name}: {value}" for name, value in self.headers.items() if name.startswith("Impersonate")]
+        self.wfile.write(json.dumps({"credentials": credentials, "host": self.headers["Host"], "as": acting}).encode())
 
 
 class Socks(Echo):
@@ -76,6 +79,29 @@ def test_an_expired_login_is_named(serve, connect):
     for user in login("echo the SSO session has expired >&2; exit 1"), giving("stale"):
         with pytest.raises(Refused, match="log in again, and check that `sh` works"):
             connect(cluster, user).get("/")
+
+
+def test_a_context_that_impersonates_never_acts_as_the_real_user(serve, connect):
+    user = {"token": "good", "as": "reader", "as-groups": ["a", "b"], "as-user-extra": {"x.io/why": ["audit"]}}
+    connection = connect({"server": f"http://{serve(Echo)}"}, user)
+    sent = [each.removeprefix("Impersonate-") for each in connection.get("/")["as"]]
+    assert sent == ["User: reader", "Group: a", "Group: b", "Extra-x.io%2Fwhy: audit"]
+    with pytest.raises(Refused, match="impersonates"), connection.execute("/pod", "main", ["true"]):
+        pass
+
+
+def test_a_rotated_token_is_read_again_and_a_plugin_runs_only_when_needed(serve, connect, tmp_path):
+    cluster, file = {"server": f"http://{serve(Echo)}"}, tmp_path / "token"
+    file.write_text("stale")
+    connection = connect(cluster, {"tokenFile": str(file)})
+    file.write_text("fresh")
+    assert connection.get("/")["credentials"] == "Bearer fresh"
+
+    status = {"token": "brief", "expirationTimestamp": format_time(time.time() + 60)[:19] + "Z"}
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}
+    connection = connect(cluster, login(f"echo ran >> {tmp_path}/runs; echo '{json.dumps(answer)}'"))
+    assert [connection.get("/")["credentials"] for _ in range(3)] == ["Bearer brief"] * 3
+    assert (tmp_path / "runs").read_text() == "ran\n"
 
 
 def test_a_loopback_cluster_is_reached_without_the_environments_proxy(serve, connect, monkeypatch):
