@@ -55,7 +55,9 @@ def test_the_archive_outlives_the_tuning_and_the_charts_page_only_reads(cluster,
         spec = {"maxTrials": 2, "maxSteps": 300, "initialPoints": [{"x": 0.25}, {"x": 0.75}], "parallelism": 1}
         ns.apply(tuning("kept", SCRIPT, scheduler={"algorithm": "asha", "minSteps": 150, "reductionFactor": 2}, **spec))
         ns.wait_finished("kept")
-        ns.wait(lambda: ns.tuning("kept")["status"]["archive"] == {"url": s3.URL, "region": "us-east-1"} and not ns.pods())
+        ns.wait(
+            lambda: ns.tuning("kept")["status"]["archive"] == {"url": s3.URL, "region": "us-east-1"} and not ns.pods()
+        )
         assert [each["status"]["phase"] for each in ns.trials()] == ["Succeeded", "Pruned"]
         assert rungwise("logs", "kept/1").splitlines()[:3000] == [f"line {line} of 0.75" for line in range(3000)]
         check_the_page(cluster, ns)

@@ -70,6 +70,7 @@ def trials(
 ) -> None:
     """List a Tuning's trials, the best first."""
     from rungwise.cli import terminal
+    from rungwise.results.record import picks_the_best_step
     from rungwise.views import standings, text
 
     with target.open() as store:
@@ -92,7 +93,7 @@ def trials(
         for trial in chosen
     ]
     header = ["NAME", "PHASE", "REASON", spec.objective.metric, *others, "STEP", *names]
-    if spec.objective.select == "best":
+    if picks_the_best_step(spec.objective):
         steps = [text.number(standings.step_of_value(results, trial)) for trial in chosen]
         header, rows = [*header, "BEST_STEP"], [[*row, step] for row, step in zip(rows, steps, strict=True)]
     if any(notes := [standings.note(results, trial) for trial in chosen]):

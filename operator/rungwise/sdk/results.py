@@ -261,8 +261,9 @@ class Results:
         kept = {key: value for key, value in vars(self).items() if key not in ("state", "_read_journal")}
         return kept | {"source": None, "_journal": self._journal, "_read_journal": self._read_journal and dict}
 
-    def curves(self, trial: Trial) -> dict[str, Curve]:
+    def curves(self, trial: Trial | int | str) -> dict[str, Curve]:
         """By metric, (step, value) pairs. Whole from a local folder or an archive, and thinned from a cluster."""
+        trial = trial if isinstance(trial, Trial) else self.trial(trial)
         return journal.curves(self.tuning.spec.objective.metric, trial.status, self._journal.get(trial.name, {}))
 
     def history(self) -> list[dict[str, Any]]:

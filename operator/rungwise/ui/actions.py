@@ -1,6 +1,7 @@
 """The changes that the page can ask for. Each can say what it would do before it is done."""
 
 import csv
+import json
 import shlex
 import time
 from collections.abc import Callable
@@ -166,6 +167,11 @@ def _action(results: Results, body: bytes) -> _Action:
 
 def _words(listed: str) -> list[str]:
     """Commas separate the values, or else spaces do."""
+    if set("([{") & set(listed):
+        try:
+            return [json.dumps(each) for each in json.loads(f"[{listed}]")]
+        except (ValueError, RecursionError):
+            raise SpecError("choices", 'write values with brackets as JSON, such as [128, 128] or "a(1)".') from None
     if "," in listed:
         return [word.strip() for word in next(csv.reader([listed], skipinitialspace=True)) if word.strip()]
     try:

@@ -76,6 +76,7 @@ def overview(results: Results, now: float) -> Json:
         "front": list(state.table.front.members),
         "infeasible": list(state.table.leaderboard.infeasible),
         "firstIndex": state.first_index,
+        "means": {trial_index(each.trial): each.mean for each in results.confirmation if each.mean is not None},
     }
 
 
@@ -90,6 +91,7 @@ def row(results: Results, trial: Trial) -> Json:
         "value": status.value,
         "step": status.step,
         "valueStep": at if (at := standings.step_of_value(results, trial)) != status.step else None,
+        "isClosing": results.result(trial).is_closing or None,
         "seconds": None if status.open_attempt else round(status.run_seconds, 1),
         "params": {name: _exact(value) for name, value in trial.spec.params.items()},
         "metrics": results.result(trial).metrics,

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from rungwise.api.trial import Trial
@@ -49,7 +49,7 @@ def curves(
 
 def _thinned(curve: Curve, most: int) -> dict[str, Any]:
     """Keeps both ends, and the lowest and the highest point of each stretch, so that no spike is lost."""
-    kept = curve
+    kept, extras = curve, {}
     if len(curve) > most:
         width, chosen = math.ceil(2 * len(curve) / (most - 2)), {0, len(curve) - 1}
         for start in range(0, len(curve), width):
@@ -57,7 +57,11 @@ def _thinned(curve: Curve, most: int) -> dict[str, Any]:
             finite = [at for at in stretch if math.isfinite(curve[at][1])] or stretch
             chosen.update(pick(finite, key=lambda at: curve[at][1]) for pick in (min, max))
         kept = [curve[at] for at in sorted(chosen)]
-    return {
+        # Smoothing needs all the values: the extremes alone would make a curve with rare spikes look high.
+        between = (curve[before + 1 : at + 1] for before, at in pairwise([-1, *sorted(chosen)]))
+        values = ([value for _, value in each if math.isfinite(value)] for each in between)
+        extras["stretches"] = [(sum(each) / len(each) if each else None, len(each)) for each in values]
+    return extras | {
         "x": [step for step, _ in kept],
         "y": [value if math.isfinite(value) else None for _, value in kept],
         "points": len(curve),

@@ -2,6 +2,7 @@
 
 import html
 import inspect
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -17,21 +18,29 @@ from rungwise.ui.content import Json
 from rungwise.views import summary, text
 from rungwise.views.failures import failures
 
-_COLOURS = {"Pruned": "#97a1b1", "Failed": "#d03b3b", "Succeeded": "#2f74d0", "Best": "#ec8600"}
-_ROWS_SHOWN = 10
+_COLOURS = {
+    "Pruned": "#97a1b1",
+    "Failed": "#d03b3b",
+    "Succeeded": "#2f74d0",
+    "Best": "#ec8600",
+    "Infeasible": "#a267d6",
+}
+_ROWS_SHOWN, _POINTS_IN_ALL = 10, 50_000
+_ABSENT = -0.15
 
 
 class _Views:
     def __init__(self, results: Results) -> None:
         self._results, self._now = results, time.time()
         self._tuning = content.overview(results, self._now)
-        self._rows = [content.row(results, trial) for trial in results.trials]
+        self._rows = [content.row(results, trial) for trial in results.trials if results.state.in_search(trial)]
         self._parameters = [each for each in self._tuning["parameters"] if each["isSearched"]]
         self._metric: str = self._tuning["metric"]
 
     def curves(self, metric: str = "") -> go.Figure:
         metric = _one_of(metric or self._metric, list(chain(*self._tuning["metrics"])), "metric")
-        found, traces = curves.curves(self._results, self._results.trials, [metric]), []
+        points = max(curves.POINTS_AMONG_MANY, _POINTS_IN_ALL // max(1, len(self._rows)))
+        found, traces = curves.curves(self._results, self._results.trials, [metric], points), []
         for state, rows in self._by_state(self._rows).items():
             own = [(row["index"], curve) for row in rows for curve in found[row["index"]].values()]
             x, y = ([value for _, curve in own for value in [*curve[axis], None]] for axis in "xy")
@@ -60,17 +69,8 @@ class _Views:
         return _figure(dots, name, self._metric).update_xaxes(type=scale)
 
     def parallel(self) -> go.Figure:
-        rows, axes = [row for row in self._rows if "value" in row and "repeat" not in row], []
-        for parameter in self._parameters:
-            name = parameter["name"]
-            values = [_level(row["params"][name]) if name in row["params"] else None for row in rows]
-            levels = [each for each in map(_level, parameter.get("choices", ())) if each in values]
-            levels += [*sorted(set(values) - {None, *levels}, key=_in_order), *[None] * (None in values)]
-            ticks = range(0, len(levels), len(levels) // 10 + 1)
-            shown = ["not used" if levels[at] is None else _inert(text.brief(levels[at])) for at in ticks]
-            places = {level: place for place, level in enumerate(levels)}
-            axes.append({"label": _inert(parameter["name"]), "values": [places[each] for each in values]})
-            axes[-1] |= {"tickvals": list(ticks), "ticktext": shown}
+        rows = [row for row in self._rows if "value" in row and "repeat" not in row]
+        axes = [_vertical_axis(each, rows) for each in self._parameters]
         results = [row["value"] for row in rows]
         line = {"color": results, "colorscale": "Viridis", "reversescale": self._tuning["mode"] == "min"}
         return _figure(
@@ -91,8 +91,10 @@ class _Views:
         return _figure([bar], title).update_xaxes(tickformat=".0%")
 
     def front(self, metric: str = "") -> go.Figure:
-        name = _one_of(metric or next(iter(self._tuning["secondary"]), ""), self._tuning["secondary"], "metric")
-        rows = [row for row in self._rows if isinstance(row["metrics"].get(name), int | float)]
+        if not self._tuning["secondary"]:
+            raise SpecError("view", "a front needs objective.tradeOffs or objective.subjectTo.")
+        name = _one_of(metric or self._tuning["secondary"][0], self._tuning["secondary"], "metric")
+        rows = [row for row in self._rows if isinstance(row["metrics"].get(name), int | float) and "repeat" not in row]
         members = sorted((row["metrics"][name], row["value"]) for row in rows if row["index"] in self._tuning["front"])
         line = go.Scatter(x=[x for x, _ in members], y=[y for _, y in members], name="Front", mode="lines")
         return _figure([line, *self._dots(rows, lambda row: row["metrics"][name])], name, self._metric)
@@ -109,14 +111,15 @@ class _Views:
             y=lanes,
             orientation="h",
             hovertext=[f"Trial {index}" for index in indexes],
-            marker_color=[_COLOURS.get(states[index], _COLOURS["Pruned"]) for index in indexes],
+            marker_color=[_COLOURS.get(states.get(index, ""), _COLOURS["Pruned"]) for index in indexes],
         )
         return _figure([bar], f"running time, in {found['unit']}", "trials at a time")
 
     def _by_state(self, rows: Iterable[Json]) -> dict[str, list[Json]]:
         groups, best = defaultdict[str, list[Json]](list), (self._tuning["best"] or {}).get("index")
+        named = dict.fromkeys(self._tuning["infeasible"], "Infeasible") | {best: "Best"}
         for row in sorted(rows, key=lambda row: row["index"] == best):
-            groups["Best" if row["index"] == best else row["phase"]].append(row)
+            groups[named.get(row["index"]) or row["phase"]].append(row)
         return groups
 
     def _dots(self, rows: Iterable[Json], x: Callable[[Json], object]) -> list[go.Scatter]:
@@ -179,8 +182,22 @@ def _level(value: Any) -> Any:
     return value if type(value) in (int, float) else text.brief(value, 120)
 
 
-def _in_order(value: Any) -> tuple[bool, Any]:
-    return isinstance(value, str), value
+def _vertical_axis(parameter: Json, rows: Sequence[Json]) -> Json:
+    """A trial that does not use the parameter passes below the axis."""
+    name, own = parameter["name"], [row["params"] for row in rows]
+    values = {at: params[name] for at, params in enumerate(own) if name in params}
+    if "choices" in parameter:
+        labels = list(dict.fromkeys(map(text.brief, [*parameter["choices"], *values.values()])))
+        heights = {at: labels.index(text.brief(value)) / len(labels) for at, value in values.items()}
+        ticks = {place / len(labels): label for place, label in enumerate(labels)}
+    else:
+        forth, back = (math.log, math.exp) if parameter["log"] else (float, float)
+        low, span = forth(parameter["min"]), forth(parameter["max"]) - forth(parameter["min"])
+        heights = {at: (forth(value) - low) / (span or 1) for at, value in values.items()}
+        ticks = {share: f"{back(low + share * span):.4g}" for share in (0, 0.25, 0.5, 0.75, 1)}
+    ticks |= {_ABSENT: "not used"} if len(values) < len(rows) else {}
+    shown = {"tickvals": list(ticks), "ticktext": list(map(_inert, ticks.values()))}
+    return {"label": _inert(name), "values": [heights.get(at, _ABSENT) for at in range(len(rows))], **shown}
 
 
 def _one_of(name: str, known: Iterable[str], what: str) -> str:

@@ -58,7 +58,7 @@ def _scores(judged: Sequence[TrialResult]) -> Array:
     standings = [each.standing for each in judged]
     known = np.array([loss for _, loss in standings if np.isfinite(loss)] or [0.0])
     known /= np.abs(known).max() or 1
-    best, ceiling = known.min(), np.quantile(known, 0.9, method="higher")
+    best, ceiling = known.min(), np.quantile(known, 0.9, method="lower")
     # Those that diverged come after the worst, even if all the others are tied.
     losses = np.sort(np.append(np.minimum(known, ceiling), [ceiling + (ceiling - best or 1) / 10] * len(judged)))
     order = sorted(standings)
@@ -71,7 +71,7 @@ def _groups(judged: Sequence[TrialResult], name: str) -> Indexes:
     values = {at: each.params[name] for at, each in enumerate(judged) if name in each.params}
     levels = {level: group for group, level in enumerate(dict.fromkeys(map(identity, values.values())))}
     numbers = sorted(value for value in values.values() if isinstance(value, int | float))
-    groups, bins = np.full(len(judged), -1), min(8, round(len(values) ** 0.4))
+    groups, bins = np.full(len(judged), -1), min(12, round(len(values) ** 0.5))
     is_binned = len(numbers) == len(values) and len(levels) > bins
     for at, value in values.items():
         if is_binned and isinstance(value, int | float):

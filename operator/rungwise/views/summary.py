@@ -299,8 +299,11 @@ def explanation(results: Results, trial: Trial, with_log: bool = True) -> list[s
     if status.rungs:
         lines += ["", "Rungs, as they stood when it arrived"]
         lines += [f"  {_judgment(results, trial, result)}" for result in status.rungs]
+    if status.closing or (at := standings.step_of_value(results, trial)) != status.step:
+        when = "given at its end" if status.closing else f"at step {text.number(at)}"
+        lines += ["", "Result", f"  {results.tuning.spec.objective.metric} = {text.number(status.value)}, {when}"]
     if status.metrics:
-        lines += ["", f"Metrics at step {text.number(status.step) or 0}"]
+        lines += ["", "Latest metrics" if status.closing else f"Metrics at step {text.number(status.step) or 0}"]
         lines += [
             f"  {name} = {as_text(value)}" for name, value in {**status.metrics, **(status.attributes or {})}.items()
         ]

@@ -51,7 +51,7 @@ def cells(params: Mapping[str, JsonValue], names: Iterable[str]) -> list[str]:
 
 def brief(value: JsonValue, longest: int = 40) -> str:
     """Returns a value for a table. A long one loses its middle, since such names tend to differ at the end."""
-    text = f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else as_text(value)
+    text = f"{value:.9g}" if isinstance(value, float) and abs(value) < 1000 else as_text(value)  # 0.9999 is not 1.
     return text if len(text) <= longest else f"{text[: longest // 3]}...{text[longest // 3 + 3 - longest :]}"
 
 

@@ -1,10 +1,12 @@
 """What the page's charts and tables say of searches whose truth is known."""
 
 import math
+import operator
 
 import pytest
 from playwright.sync_api import expect
 
+from rungwise.sdk import Results
 from tests.browser import axis_range, chart, column, drag, open_page, open_tab, report_of, traces
 from tests.integration.client.stand_in import eventually
 from tests.unit.cli.helpers import manifest, save_run
@@ -135,3 +137,34 @@ def test_failures_start_up_and_importance(browser, tmp_path):
         expect(spent.last).to_have_text(f"at least {2 * pruned}.0s")
         open_tab(page, "Parameters")
         assert page.get_by_role("region", name="Importance").locator("td").first.text_content() == "x"
+
+
+def test_a_thinned_curve_is_smoothed_by_all_its_values(browser, project):
+    losses = [10 if step % 50 == 0 else 1 for step in range(1, 4001)]
+    project.store.run(
+        project.write(f"for step, loss in enumerate({losses}, 1):\n    trial.report(step=step, loss=loss)")
+    )
+    weights = [0.99**age for age in range(len(losses))]
+    truth = sum(map(operator.mul, weights, reversed(losses))) / sum(weights)
+    with open_page(browser, report_of(project.folder, project.results()) + "#smooth=0.99") as page:
+        drawn = traces(page, "loss")
+        assert len(drawn["Best"]["y"]) < 130 and drawn["Best, ends"]["y"] == [pytest.approx(truth, rel=0.1)]
+
+
+def test_choices_are_exact_unused_ones_can_be_brushed_and_earlier_trials_stand_apart(browser, tmp_path):
+    parameters = [
+        {"name": "x", "float": {"min": 0, "max": 1}},
+        {"name": "beta", "choice": [0.9995, 0.99999], "when": "x < 0.5"},
+    ]
+    results = save_run(tmp_path, manifest(parameters=parameters, **UNPRUNED))
+    results.manifest["status"]["firstIndex"] = 10
+    results = Results(results.manifest, results.trials)
+    unused = sum("beta" not in each.spec.params for each in results.trials[10:])
+    with open_page(browser, report_of(tmp_path, results) + "#tab=parameters") as page:
+        expect(page.get_by_text(f"beta={results.best.params['beta']}")).to_be_visible()
+        assert set(column(page, "beta")) == {"", "0.9995", "0.99999"}
+        drag(page, "parallel", (0.415, 0.93), (0.42, 0.995))
+        expect(page.get_by_text(f"{unused} of 20 trials")).to_be_visible()
+        assert "Before the restart" not in traces(page, "slice")
+        page.get_by_label("Show 10 trials from before the restart").check()
+        eventually(lambda: "Before the restart" in traces(page, "slice"))

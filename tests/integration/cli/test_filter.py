@@ -74,7 +74,10 @@ def test_it_knows_states_standings_and_both_meanings_of_a_name(search):
         "front": lambda row: row["trial"] in front,
         "best": lambda row: row["trial"] == results.best.trial,
         "'a column'": lambda row: row["phase"] == "Failed",
-        "reason == BelowCutoff": lambda row: row["reason"] == "BelowCutoff",
+        "failed or pruned lr<0.001": lambda row: (
+            row["phase"] == "Failed" or (row["phase"] == "Pruned" and row["params.lr"] < 0.001)
+        ),
+        "reason == belowcutoff": lambda row: row["reason"] == "BelowCutoff",
         "7 or trial == 9": lambda row: row["index"] in (7, 9),
         "loss/train / 3 == 3": lambda row: row["step"] == 9,
         "metrics.lr < 0.001": lambda row: (row["metrics.lr"] or 1) < 0.001,

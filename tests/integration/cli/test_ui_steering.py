@@ -92,6 +92,8 @@ def test_forms_show_their_effect_and_refuse_harm(browser, project):
         dialog.get_by_role("combobox").select_option("batch")
         dialog.get_by_label("More choices").fill("64; 128")
         expect(dialog.get_by_role("alert")).to_contain_text("'64;' is text")
+        dialog.get_by_label("More choices").fill("(64, 128)")
+        expect(dialog.get_by_role("alert")).to_contain_text("as JSON")
         dialog.get_by_label("More choices").fill("64, 128")
         expect(dialog).to_contain_text("[16,32] → [16,32,64,128]")
         dialog.locator(".primary").click()

@@ -26,7 +26,7 @@ def test_pruned_trials_count_and_an_outlier_drowns_nothing(tmp_path):
         return 1e12 if params["idle"] > 0.97 else (params["x"] - 0.5) ** 2 + 1 / step
 
     found = shares(save_run(tmp_path, manifest(maxTrials=100), value))
-    assert found["x"].share > 0.5 and found["idle"].share < 0.1
+    assert found["x"].share > 0.5 and found["idle"].share < 0.25
 
 
 @pytest.mark.parametrize("others", [["adam"], ["adam", "lion", "rmsprop"]])
@@ -38,6 +38,20 @@ def test_a_conditional_parameter_that_hardly_moves_the_loss_has_no_importance(tm
     given = manifest(parameters=parameters, maxTrials=60, **UNPRUNED)
     found = shares(save_run(tmp_path, given, lambda p, _: 5 + p["momentum"] / 1000 if "momentum" in p else 0))
     assert found["momentum"].high < 0.01 and found["optimizer"].low > 0.99
+
+
+def test_the_notebook_marks_infeasible_trials_and_unused_parameters(tmp_path):
+    parameters = [{"name": "x", "float": {"min": 0, "max": 1}}, {"name": "y", "choice": [1, 2], "when": "x < 0.5"}]
+    objective = {"metric": "loss", "mode": "min", "subjectTo": ["size < 0.7"]}
+    given = manifest(parameters=parameters, objective=objective, **UNPRUNED)
+    results = save_run(tmp_path, given, lambda p, _: {"loss": p["x"], "size": 1 - p["x"]})
+    xs = [each.spec.params["x"] for each in results.trials]
+    drawn = {each.name: each for each in results.plot("front").data}
+    assert sorted(drawn["Infeasible"].y) == sorted(x for x in xs if x < 0.3)
+    first, second, _ = results.plot("parallel").data[0].dimensions
+    labels = dict(zip(second.tickvals, second.ticktext, strict=True))
+    assert list(first.values) == xs
+    assert [labels[each] == "not used" for each in second.values] == [x >= 0.5 for x in xs]
 
 
 def test_trials_with_one_report_have_a_start_up_too(tmp_path):

@@ -146,13 +146,14 @@ export const Chart = component((/** @type {() => {name: string, label: string, f
   };
 });
 
+/** @param {Row} row */
+export function resultOf({ value, valueStep, step, isClosing }) {
+  const at = valueStep ?? step;
+  return `Its result: ${show(value)}${isClosing ? ", given at its end" : at ? ` at step ${show(at)}` : ""}`;
+}
+
 /** Each dot stands for a trial's result. @type {(group: Group<Row>, x: (row: Row) => unknown, y?: (row: Row) => unknown) => Trace} */
 export function dots([name, color, rows], x, y = (/** @type {Row} */ row) => row.value) {
-  /** @param {Row} row */
-  function describe({ index, state, value, valueStep, step }) {
-    const at = valueStep ?? step;
-    return `Trial ${index}: ${inert(state)}<br>Result ${show(value)}${at ? ` at step ${show(at)}` : ""}`;
-  }
   const numbers = (/** @type {(row: Row) => unknown} */ of) =>
     rows.map(of).map((each) => (isNumber(each) ? each : null));
   return {
@@ -161,7 +162,7 @@ export function dots([name, color, rows], x, y = (/** @type {Row} */ row) => row
     x: numbers(x),
     y: numbers(y),
     customdata: rows.map((row) => row.index),
-    text: rows.map(describe),
+    text: rows.map((row) => `Trial ${row.index}: ${inert(row.state)}<br>${resultOf(row)}`),
     hoverinfo: "text",
     marker: { color, size: name === "Best" ? 11 : 7, opacity: 0.85 },
   };

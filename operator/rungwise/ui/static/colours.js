@@ -1,12 +1,13 @@
 // Groups trials by what colours them.
 
 import { setting } from "./address.js";
-import { levelOf, searched } from "./fields.js";
+import { labelOf, levelOf, searched } from "./fields.js";
 import { isNumber, shortenAll, show } from "./format.js";
 import { h } from "./view.js";
 
 /** @type {Record<string, string>} */
 export const COLOURS = {
+  "Before the restart": "#cfc6b8",
   Pruned: "#97a1b1",
   Cancelled: "#b5a48c",
   Stopped: "#8c6d4f",
@@ -39,14 +40,16 @@ export function grouped(rows, legend, placeOf) {
 export function byState({ tuning }, rows) {
   const names = Object.keys(COLOURS);
   return grouped(rows, Object.entries(COLOURS), (row) =>
-    names.indexOf(row.index === tuning.best?.index ? "Best" : row.phase),
+    names.indexOf(
+      row.index === tuning.best?.index ? "Best" : row.index < tuning.firstIndex ? "Before the restart" : row.phase,
+    ),
   );
 }
 
 /** @type {(feed: Feed, rows: Row[]) => Group<Row>[]} */
 export function byRank({ ranked }, rows) {
   const bandOf = (/** @type {Row} */ row) =>
-    RANK_BANDS.findIndex(([share]) => row.rank <= Math.ceil(share * ranked.length));
+    RANK_BANDS.findIndex(([share]) => share === 1 || row.rank <= Math.ceil(share * ranked.length));
   return grouped(
     rows,
     RANK_BANDS.map(([, ...entry]) => entry),
@@ -64,10 +67,7 @@ export function byChosenColour({ feed, fields }, rows) {
 
 /** @type {(field: Field, levels: Value[]) => {legend: string[][], placeOf(value: unknown): number}} */
 function levelsOf(field, levels) {
-  const names = shortenAll(
-    levels.map((level) => show(level)),
-    30,
-  );
+  const names = shortenAll(levels.map(labelOf), 30);
   const colour = (/** @type {number} */ at) => SERIES[at] ?? `hsl(${Math.round(at * 137.5) % 360}, 55%, 50%)`;
   return { legend: names.map((name, at) => [name, colour(at)]), placeOf: (value) => levelOf(field, value) };
 }

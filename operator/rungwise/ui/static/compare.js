@@ -11,7 +11,7 @@ const MOST_COMPARED = 8;
 
 /** Rows that differ stand out. @type {(names: Child[], rows: string[][], families: string[][], subject: import("./panels.js").Subject) => Child} */
 function sideBySide(names, rows, families, subject) {
-  const [options, charts] = panels(families, { ...subject, isFine: true });
+  const [options, charts] = panels(families, subject);
   const marked = rows.map(([key, ...cells]) => [
     new Set(cells).size > 1 ? h("b", {}, key) : h("span.note", {}, key),
     ...cells.map((cell) => h("span.wrapping", {}, cell)),

@@ -26,6 +26,7 @@ export function curvesTab(selected) {
   const [options, charts] = panels(tuning.metrics, { groups, tuning, rungs: tuning.rungs });
   /** @type {[string, string][]} */
   const parameters = searched(fields).map(({ name }) => [name, name]);
+  const hasCurves = feed.ranked.some((row) => row.step || (!row.isClosing && row.phase !== "Failed"));
   const cutoff = tuning.rungs.some((rung) => isNumber(rung.cutoff)) && h("span", {}, h("b.ink", {}, "━ "), "Cut-off");
   return [
     filterBar(
@@ -34,7 +35,7 @@ export function curvesTab(selected) {
       options,
     ),
     legend(groups, cutoff, sampleNote),
-    h("div.panels.wide", {}, charts, h("div.family", {}, Progress(selected))),
+    h("div.panels.wide", {}, hasCurves && charts, h("div.family", {}, Progress(selected))),
     TrialTable(selected),
   ];
 }

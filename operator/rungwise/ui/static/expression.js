@@ -18,6 +18,7 @@ import {
 /** @type {Record<string, Value>} */
 const LITERALS = { true: true, false: false, null: null, True: true, False: false, None: null };
 const KEYWORDS = ["and", "or", "not", "in", "if", "else"];
+const ENDS = [undefined, "or", "if", "else", ")", "]", ","];
 const TOKEN =
   /^(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?(?![\w.])|[\p{L}\d_.]+|[<>=!]=|\*\*|\/\/|\S)/iu;
 const HINTS = {
@@ -65,7 +66,7 @@ export function parse(text, words) {
   /** @type {(word: string, part: () => Term) => Term} */
   function connected(word, part) {
     const parts = [part()];
-    while (take(word)) parts.push(part());
+    while (take(word) || (word === "and" && !ENDS.includes(tokens[0]))) parts.push(part());
     return parts.length > 1 ? connect(word, parts) : parts[0];
   }
 

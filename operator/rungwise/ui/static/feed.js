@@ -3,6 +3,9 @@
 import { connection, RETRY_MS, reasonOf, request, saved, sleep, useResource } from "./api.js";
 import { own } from "./format.js";
 
+/** So few are drawn in more detail. */
+const FEW_CURVES = 12;
+
 /** @typedef {{cursor: string, whole: boolean, canSteer: boolean, tuning: Tuning, rows: Row[]}} News */
 
 /** @type {(path: string) => Loaded<Feed>} */
@@ -35,9 +38,13 @@ export function useFeed(path) {
 function updated(path, before, { cursor, whole, canSteer, tuning, rows: changed }) {
   const rows = new Map(whole ? [] : before?.rows);
   for (const row of changed) rows.set(row.index, { ...row, version: cursor });
-  const ranked = tuning.order.flatMap((index) => rows.get(index) ?? []);
+  const all = tuning.order.flatMap((index) => rows.get(index) ?? []);
+  const { ranked = [], earlier = [] } = Object.groupBy(all, (row) =>
+    row.index < tuning.firstIndex ? "earlier" : "ranked",
+  );
+  for (const row of earlier) row.rank = Infinity;
   for (const [place, row] of ranked.entries()) row.rank = place + 1;
-  return { path, cursor, canSteer, tuning, rows, ranked };
+  return { path, cursor, canSteer, tuning, rows, ranked, earlier };
 }
 
 /** @type {<K extends keyof Analyses>(feed: () => Feed, name: K) => Loaded<Analyses[K]>} */
@@ -50,14 +57,18 @@ export const useAnalysis = (feed, name) =>
 
 /**
  * Loads one metric's curves, and then only those that have changed.
- * @type {(sources: () => Source[], metric: string, isFine: boolean) => Loaded<(path: string, index: number) => Curve | undefined>}
+ * @type {(sources: () => Source[], metric: string) => Loaded<(path: string, index: number) => Curve | undefined>}
  */
-export function useCurves(sources, metric, isFine) {
-  /** @type {Map<string, {version: string, curve?: Curve}>} */
+export function useCurves(sources, metric) {
+  /** @type {Map<string, {version: string, isFine: boolean, curve?: Curve}>} */
   const known = new Map();
 
   async function load() {
-    const stale = sources().filter(({ path, index, version }) => known.get(`${path}/${index}`)?.version !== version);
+    const isFine = sources().length <= FEW_CURVES;
+    const stale = sources().filter(({ path, index, version }) => {
+      const kept = known.get(`${path}/${index}`);
+      return kept?.version !== version || kept.isFine !== isFine;
+    });
     for (const [path, members] of Map.groupBy(stale, (each) => each.path)) {
       const trials = members.map((each) => each.index).join(" ");
       /** @type {Record<number, Record<string, Curve>>} */
@@ -65,7 +76,7 @@ export function useCurves(sources, metric, isFine) {
         `${path}/curves?${new URLSearchParams({ metric, trials, ...(isFine && { fine: "" }) })}`,
       );
       for (const { index, version } of members) {
-        known.set(`${path}/${index}`, { version, curve: own(found[index] ?? {}, metric) });
+        known.set(`${path}/${index}`, { version, isFine, curve: own(found[index] ?? {}, metric) });
       }
     }
     return (/** @type {string} */ path, /** @type {number} */ index) => known.get(`${path}/${index}`)?.curve;

@@ -1,6 +1,6 @@
 // What each trial has that can be shown, sorted and filtered.
 
-import { isNumber, own } from "./format.js";
+import { isNumber, own, show } from "./format.js";
 
 export const STATES = ["Pending", "Running", "Paused", "Stopped", "Succeeded", "Pruned", "Failed", "Cancelled"];
 
@@ -32,26 +32,31 @@ function parameterField(parameter, rows) {
 }
 
 /** Where a parameter and a metric share a name, the metric goes by its key. @type {(feed: Feed) => Field[]} */
-export function fieldsOf({ tuning, ranked }) {
+export function fieldsOf({ tuning, rows }) {
+  const all = [...rows.values()];
   const metrics = new Set([...tuning.secondary, ...tuning.metrics.flat()]);
-  if (!tuning.hasEveryReport) for (const row of ranked) for (const name in row.metrics) metrics.add(name);
+  if (!tuning.hasEveryReport) for (const row of all) for (const name in row.metrics) metrics.add(name);
   metrics.delete(tuning.metric);
   const fields = [
-    builtIn("rank", "number", (row) => row.rank),
+    builtIn("rank", "number", (row) => (isNumber(row.rank) ? row.rank : undefined)),
     builtIn("trial", "number", (row) => row.index),
     objectiveField(tuning),
     builtIn("state", "text", (row) => row.phase, STATES),
     builtIn("step", "number", (row) => row.valueStep ?? row.step),
-    ...tuning.parameters.map((each) => parameterField(each, ranked)),
+    ...tuning.parameters.map((each) => parameterField(each, all)),
     ...[...metrics].map(metricField),
     builtIn("seconds", "number", (row) => row.seconds),
-    builtIn("reason", "text", (row) => row.reason ?? ""),
+    builtIn("reason", "text", (row) => row.reason ?? "", [...new Set(all.flatMap((row) => row.reason ?? []))]),
     builtIn("why", "text", (row) => row.why ?? ""),
   ];
   const taken = new Set(tuning.parameters.map((each) => each.name));
   const hasNamesake = (/** @type {Field} */ field) => field.key.startsWith("metrics.") && taken.has(field.name);
   return fields.map((field) => (hasNamesake(field) ? { ...field, label: field.key } : field));
 }
+
+/** Returns the labels of choices. Text that could pass for another value gets quotes. @param {Value} level */
+export const labelOf = (level) =>
+  typeof level === "string" && /^(true|false|null|-?[\d.]+(e-?\d+)?)?$/.test(level) ? `"${level}"` : show(level, 17);
 
 /** @param {Field[]} fields */
 export const searched = (fields) => fields.filter((field) => field.parameter?.isSearched);

@@ -1,16 +1,19 @@
 // Which trials the filter and the brushes let through.
 
-import { change, changeLists, listed, lists, setting } from "./address.js";
+import { change, changeLists, listed, lists, setting, toggle } from "./address.js";
 import { parse } from "./expression.js";
-import { fieldsOf, levelOf, objectiveField, STATES } from "./fields.js";
+import { fieldsOf, labelOf, levelOf, objectiveField, STATES } from "./fields.js";
 import { count, isNumber, own, shorten, show } from "./format.js";
 import { Unreadable } from "./operators.js";
 import { button, h, inputOf } from "./view.js";
 
+/** @param {Feed} feed */
+const inView = ({ ranked, earlier }) => (setting("earlier") ? [...ranked, ...earlier] : ranked);
+
 /** The rows are in order of rank. A filter that cannot be read hides none. @type {(feed: Feed) => Selected} */
 export function select(feed) {
   const fields = fieldsOf(feed);
-  const brushed = brushes(fields).reduce((rows, [field, kept]) => rows.filter(brushTest(field, kept)), feed.ranked);
+  const brushed = brushes(fields).reduce((rows, [field, kept]) => rows.filter(brushTest(field, kept)), inView(feed));
   const text = setting("filter");
   try {
     const test = text && parse(text, vocabulary(feed, fields));
@@ -60,8 +63,9 @@ export function brushes(fields) {
   return fields.filter((field) => own(found, field.key)).map((field) => [field, found[field.key]]);
 }
 
-/** An end that is null is open. @type {(field: Field, kept: Value[]) => (row: Row) => boolean} */
+/** An end that is null is open. An empty brush keeps the trials without a value. @type {(field: Field, kept: Value[]) => (row: Row) => boolean} */
 function brushTest(field, kept) {
+  if (!kept.length) return (row) => field.of(row) === undefined;
   if (field.levels) {
     const places = kept.map((each) => levelOf(field, each));
     return (row) => places.includes(levelOf(field, field.of(row)));
@@ -73,9 +77,9 @@ function brushTest(field, kept) {
 /** @type {(field: Field, kept: Value[]) => Child} */
 function brushChip(field, kept) {
   const ends = [isNumber(kept[0]) && `from ${show(kept[0], 3)}`, isNumber(kept[1]) && `to ${show(kept[1], 3)}`];
-  const text = field.levels ? kept.map((each) => show(each)).join(", ") : ends.filter(Boolean).join(" ");
+  const text = field.levels ? kept.map(labelOf).join(", ") : ends.filter(Boolean).join(" ");
   const remove = () => changeLists("brush", { [field.key]: null }, { page: null });
-  return button(`${shorten(`${field.label}: ${text}`, 70)} ✕`, remove, {
+  return button(`${shorten(`${field.label}: ${text || "no value"}`, 70)} ✕`, remove, {
     "aria-label": `Remove the brush on ${field.label}`,
   });
 }
@@ -92,7 +96,7 @@ export function filterBar({ feed, fields, rows, problem }, ...more) {
     onInput,
     spellcheck: false,
   });
-  const all = feed.ranked.length;
+  const all = inView(feed).length;
   return h(
     "div.controls.wide",
     {},
@@ -104,6 +108,7 @@ export function filterBar({ feed, fields, rows, problem }, ...more) {
       count(all, "trial"),
     ),
     brushes(fields).map(([field, kept]) => brushChip(field, kept)),
+    feed.earlier.length > 0 && toggle(`Show ${count(feed.earlier.length, "trial")} from before the restart`, "earlier"),
     more,
     Boolean(problem) && h("p.problem.line", { role: "alert" }, `The filter is not applied. ${problem}`),
   );

@@ -30,7 +30,7 @@ const confirmation = (title, verb, action) => ({ title, verb, action: () => acti
 export function tuningForms({ tuning, ranked }) {
   const { name, isAttended, suspended } = tuning;
   const isSearched = tuning.parameters.some((each) => each.isSearched);
-  const hasFailures = ranked.some((row) => row.phase === "Failed" && row.index >= tuning.firstIndex);
+  const hasFailures = ranked.some((row) => row.phase === "Failed");
   if (tuning.isImported) return {};
   return {
     "Suspend…":
@@ -88,7 +88,7 @@ function widenForm({ name, parameters, limits }) {
         h("label", {}, "Parameter", h("select", { value: name, onChange }, options())),
         choices
           ? input(values, "More choices", "choices", range, { placeholder: "with commas between" })
-          : [input(values, "New minimum", "low", show(min)), input(values, "New maximum", "high", show(max))],
+          : [input(values, "New minimum", "low", show(min, 17)), input(values, "New maximum", "high", show(max, 17))],
         limits.Trials !== "no limit" && input(values, "More trials", "trials", limits.Trials, WHOLE),
       ];
     },

@@ -110,7 +110,6 @@ export function compare(sign, left, right) {
 function asValueOf(other, term) {
   const { field } = other;
   const given = term.field ? undefined : (term.word ?? term.constant);
-  if (field?.key === "trial.reason" && term.word) return constant(term.word);
   if (field?.levels && given !== undefined) {
     if (levelOf(field, given) >= 0) return constant(given);
     const alike = field.levels.filter((level) => show(level, 17).toLowerCase() === show(given, 17).toLowerCase());

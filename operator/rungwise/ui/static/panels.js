@@ -3,7 +3,7 @@
 import { change, menu, setting, toggle } from "./address.js";
 import { saved } from "./api.js";
 import { metricAxis } from "./axes.js";
-import { Chart, themed } from "./chart.js";
+import { Chart, resultOf, themed } from "./chart.js";
 import { useCurves } from "./feed.js";
 import { count, inert, isNumber, show } from "./format.js";
 import { card, component, h, inputOf, note, once } from "./view.js";
@@ -11,7 +11,7 @@ import { card, component, h, inputOf, note, once } from "./view.js";
 const USUAL_PANELS = 5;
 const MOST_SMOOTHING = 0.99;
 
-/** @typedef {{groups: Group<Source>[], tuning?: Tuning, rungs?: Rung[], isFine?: boolean}} Subject */
+/** @typedef {{groups: Group<Source>[], tuning?: Tuning, rungs?: Rung[]}} Subject */
 
 /** Returns the controls and the panels. Related metrics stay side by side. @type {(families: string[][], subject: Subject) => [Child, Child]} */
 export function panels(families, subject) {
@@ -36,19 +36,21 @@ export function panels(families, subject) {
 
 const smoothing = () => Math.max(0, Math.min(MOST_SMOOTHING, Number(setting("smooth")) || 0));
 
-/** This is an exponential moving average, without its pull toward 0 at the start. @type {(values: Curve["y"]) => Curve["y"]} */
-function smoothed(values, memory = smoothing()) {
+/** This is an exponential moving average of all the reports, also of a thinned curve. @type {(curve: Curve) => Curve["y"]} */
+function smoothed({ y, stretches }) {
   let [sum, weight] = [0, 0];
-  return values.map((value) => {
-    if (value === null || !memory) return value;
-    [sum, weight] = [memory * sum + (1 - memory) * value, memory * weight + (1 - memory)];
+  return y.map((value, at) => {
+    if (value === null || !smoothing()) return value;
+    const [mean, reports] = stretches?.[at] ?? [value, 1];
+    const memory = smoothing() ** reports;
+    [sum, weight] = [memory * sum + (1 - memory) * (mean ?? value), memory * weight + (1 - memory)];
     return sum / weight;
   });
 }
 
 const Panel = component((/** @type {() => Subject & {metric: string}} */ given) => {
   const sources = () => given().groups.flatMap((group) => group[2]);
-  const loaded = useCurves(sources, given().metric, Boolean(given().isFine));
+  const loaded = useCurves(sources, given().metric);
 
   /** @param {NonNullable<typeof loaded.value>} curveOf */
   function draw(curveOf) {
@@ -76,7 +78,7 @@ function omissions(curves, wanted) {
   const notFinite = curves.filter((curve) => curve.notFinite).length;
   return [
     curves.some((curve) => curve.points > curve.x.length) &&
-      "Long curves are thinned to their highest and lowest points.",
+      "Long curves are thinned to their highest and lowest points. Filter to a few trials for more detail.",
     curves.some((curve) => curve.mayLackPoints) &&
       "A cluster thins long curves, which can lose a spike. The archive has every report.",
     notFinite > 0 && `NaN or infinite values are left out of ${count(notFinite, "curve")}.`,
@@ -95,7 +97,7 @@ function traces([name, color, sources], curveOf, metric, isObjective) {
   for (const { path, index, row } of sources) {
     const curve = curveOf(path, index);
     if (!curve) continue;
-    const [start, values, trial] = [branchPoint(path, row, curveOf), smoothed(curve.y), row ? index : null];
+    const [start, values, trial] = [branchPoint(path, row, curveOf), smoothed(curve), row ? index : null];
     line.x.push(...start.slice(0, 1), ...curve.x, null);
     line.y.push(...start.slice(1), ...values, null);
     while (line.customdata.length < line.x.length) line.customdata.push(trial);
@@ -103,10 +105,7 @@ function traces([name, color, sources], curveOf, metric, isObjective) {
     ends.x.push(curve.x[last]);
     ends.y.push(values[last]);
     ends.customdata.push(trial);
-    const result =
-      isObjective && isNumber(row?.valueStep)
-        ? `<br>Its result: ${show(row.value)} at step ${show(row.valueStep)}`
-        : "";
+    const result = isObjective && row && (row.isClosing || isNumber(row.valueStep)) ? `<br>${resultOf(row)}` : "";
     remarks.push(`${row ? `<br>${inert(row.state)}` : ""}${result}`);
   }
   const who = sources[0].row ? "Trial %{customdata}" : inert(name);
@@ -125,7 +124,7 @@ function branchPoint(path, row, curveOf) {
   const [parent, step] = row?.parent ?? [-1, 0];
   const curve = curveOf(path, parent);
   const at = curve?.x.findLastIndex((each) => each <= step) ?? -1;
-  return curve && at >= 0 ? [curve.x[at], smoothed(curve.y)[at]] : [];
+  return curve && at >= 0 ? [curve.x[at], smoothed(curve)[at]] : [];
 }
 
 /** @type {(rungs: Rung[]) => Trace[]} */

@@ -4,7 +4,7 @@ import { changeLists, setting } from "./address.js";
 import { metricAxis, withoutOutliers } from "./axes.js";
 import { Chart, MOST_CURVES, themed } from "./chart.js";
 import { byRank, COLOURS } from "./colours.js";
-import { levelOf, objectiveField, searched } from "./fields.js";
+import { labelOf, levelOf, objectiveField, searched } from "./fields.js";
 import { brushes, sample } from "./filter.js";
 import { inert, isNumber, shortenAll, show } from "./format.js";
 import { h, scrolling } from "./view.js";
@@ -73,8 +73,9 @@ export function parallelChart({ feed, fields, rows }) {
     notes: [sampleNote, ...axes.map((axis) => axis.note ?? false)],
     onSelect({ x, y }) {
       const axis = axes[Math.max(0, Math.min(axes.length - 1, Math.round((x[0] + x[1]) / 2)))];
-      const values = axis.between(Math.min(...y), Math.max(...y));
-      changeLists("brush", { [axis.field.key]: values.length ? values : null }, { page: null });
+      const isBelow = Math.max(...y) < 0 && lacking.includes(axes.indexOf(axis));
+      const values = isBelow ? [] : axis.between(Math.min(...y), Math.max(...y));
+      changeLists("brush", { [axis.field.key]: values.length || isBelow ? values : null }, { page: null });
     },
   };
   const chart = Chart({
@@ -131,10 +132,13 @@ function label(x, y, text) {
   return { x, y, text: inert(text, 200), opacity: 0.9, ...style };
 }
 
+/** Returns as many digits as keep the values apart. @type {(values: Value[]) => number} */
+const digitsFor = (values) => (new Set(values.map((value) => show(value, 3))).size < values.length ? 6 : 3);
+
 /** @type {(axis: Vertical, x: number) => object[]} */
-function tickLabels({ ticks, height }, x) {
+function tickLabels({ ticks, height, field }, x) {
   return shortenAll(
-    ticks.map((value) => show(value, 3)),
+    ticks.map((value) => (field.levels ? labelOf(value) : show(value, digitsFor(ticks)))),
     16,
   ).map((text, at) => label(x, height(ticks[at]), text));
 }

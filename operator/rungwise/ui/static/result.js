@@ -36,8 +36,7 @@ export const ResultTab = component((/** @type {() => Selected} */ given) => {
 function frontCard({ tuning, ranked }, found) {
   const name = tuning.secondary.find((each) => each === setting("against")) ?? tuning.secondary[0];
   const { of: across, key } = metricField(name);
-  const isDrawn = (/** @type {Row} */ row) =>
-    row.phase === "Succeeded" && !row.repeat && row.index >= tuning.firstIndex && isNumber(across(row));
+  const isDrawn = (/** @type {Row} */ row) => row.phase === "Succeeded" && !row.repeat && isNumber(across(row));
   const [front, infeasible] = [new Set(tuning.front), new Set(tuning.infeasible)];
   const [others, sampleNote] = sample(
     ranked.filter((row) => isDrawn(row) && !front.has(row.index)),

@@ -12,6 +12,11 @@ export const Steering = component(
     const open = Vue.shallowRef(/** @type {Form | undefined} */ (undefined));
     const outcome = Vue.ref("");
 
+    Vue.watch(
+      () => given().feed.tuning.isAttended,
+      () => (outcome.value = ""),
+    );
+
     /** @param {string} [done] */
     function close(done) {
       open.value = undefined;

@@ -1,6 +1,7 @@
 // The table of trials.
 
 import { change, linkHere, listed, menu, setting, tick, trialLink } from "./address.js";
+import { labelOf } from "./fields.js";
 import { isNumber, shortenAll, show } from "./format.js";
 import { hovered } from "./highlight.js";
 import { badge, button, component, controls, h, note, scrolling, useSteadyOrder } from "./view.js";
@@ -44,12 +45,24 @@ export const TrialTable = component((/** @type {() => Selected} */ given) => {
     () => ["sort", "page", "filter", "brush"].map(setting).join(),
   );
 
+  /** Under `select: best`, only the objective and the secondary metrics are those of the best step. @param {Field} field */
+  function isOfLastStep({ key, name }) {
+    const { tuning, ranked } = given().feed;
+    const isPaired = name === tuning.metric || tuning.secondary.includes(name);
+    return key.startsWith("metrics.") && !isPaired && ranked.some((row) => isNumber(row.valueStep));
+  }
+
   /** @param {Field} field */
   function heading(field) {
     const { sorter, direction } = arranged.value;
     const onClick = () => change({ sort: (field === sorter && direction > 0 ? "-" : "") + field.key, page: null });
     const order = field === sorter ? (direction > 0 ? "ascending" : "descending") : undefined;
-    return h("th", { scope: "col", "aria-sort": order, "data-column": field.key }, button(field.label, onClick));
+    return h(
+      "th",
+      { scope: "col", "aria-sort": order, "data-column": field.key },
+      button(field.label, onClick),
+      isOfLastStep(field) && h("div.note", {}, "last step"),
+    );
   }
 
   return () => {
@@ -113,16 +126,21 @@ function cellsOf(field, rows, tuning) {
     case "trial.why":
       return rows.map((row) => h("span", { title: row.why }, row.why));
     default: {
-      const texts = rows.map((row) => show(field.of(row), field.key === `metrics.${tuning.metric}` ? 6 : 4));
+      const texts = rows.map((row) => textOf(field, field.of(row), field.key === `metrics.${tuning.metric}` ? 6 : 4));
       return shortenAll(texts, 32).map((text, at) => h("span", { title: show(field.of(rows[at]), 17) }, text));
     }
   }
 }
 
+/** A parameter is never rounded: 0.9999 is not 1. @type {(field: Field, value: Value | undefined, digits: number) => string} */
+const textOf = (field, value, digits) =>
+  field.parameter && value !== undefined ? labelOf(value) : show(value, digits);
+
 /** @type {(row: Row, tuning: Tuning) => string} */
-function remarkOn({ index, repeat }, { best, front, infeasible, firstIndex }) {
+function remarkOn({ index, repeat }, { best, front, infeasible, firstIndex, means }) {
   if (repeat) return repeat;
   if (index < firstIndex) return "before the restart";
   if (infeasible.includes(index)) return "infeasible";
-  return index === best?.index ? "best" : front.includes(index) ? "front" : "";
+  const standing = index === best?.index ? "best" : front.includes(index) ? "front" : "";
+  return [standing, index in means && `mean of repeats ${show(means[index])}`].filter(Boolean).join(", ");
 }

@@ -30,7 +30,7 @@ function timeline(feed, { bars, unit, attempts }) {
   const byTrial = Map.groupBy(bars, (bar) => bar.index);
   const data = byState(
     feed,
-    feed.ranked.filter((row) => byTrial.has(row.index)),
+    [...feed.rows.values()].filter((row) => byTrial.has(row.index)),
   ).map(([name, color, rows]) => {
     const own = rows.flatMap((row) => byTrial.get(row.index) ?? []);
     return {

@@ -25,7 +25,6 @@ export const TrialPage = component((/** @type {() => {feed: Feed, row: Row}} */ 
       groups,
       tuning: feed.tuning,
       rungs: detail.rungs,
-      isFine: true,
     });
     return [
       detail.remarks.map((each) => h("p", {}, each)),

@@ -28,7 +28,7 @@ export const TuningPage = component((/** @type {() => string} */ key) => {
 function content(feed) {
   const trial = setting("trial");
   if (trial !== null) {
-    const row = feed.ranked.find((each) => String(each.index) === trial);
+    const row = feed.rows.get(Number(trial));
     return row ? TrialPage({ feed, row }, row.index) : h("p.problem", {}, `${feed.tuning.name} has no trial ${trial}.`);
   }
   if (setting("compare")) return TrialsCompared(feed);
@@ -46,7 +46,7 @@ function content(feed) {
     h(
       "div.cards",
       { id: `tab-${tab}`, key: tab },
-      feed.ranked.length ? TABS[tab](select(feed)) : wideCard("No trial has started"),
+      feed.rows.size ? TABS[tab](select(feed)) : wideCard("No trial has started"),
     ),
   ];
 }

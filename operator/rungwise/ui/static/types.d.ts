@@ -61,6 +61,7 @@ interface Tuning {
   front: number[];
   infeasible: number[];
   firstIndex: number;
+  means: Record<number, number>;
 }
 
 interface Row {
@@ -74,6 +75,7 @@ interface Row {
   value?: number;
   step?: number;
   valueStep?: number;
+  isClosing?: boolean;
   seconds?: number;
   params: Record<string, Value>;
   metrics: Record<string, number | string>;
@@ -89,6 +91,8 @@ interface Feed {
   tuning: Tuning;
   rows: Map<number, Row>;
   ranked: Row[];
+  /** These ran before the search started over. */
+  earlier: Row[];
 }
 
 /** Something that each trial has, and that can be shown, sorted and filtered. */
@@ -126,6 +130,8 @@ interface Curve {
   points: number;
   notFinite: number;
   mayLackPoints?: boolean;
+  /** For each kept point: the mean and the count of the values since the one before. */
+  stretches?: [mean: number | null, count: number][];
 }
 
 /** A trial whose curves are drawn. It has no row if it is of another Tuning than the others. */
