@@ -44,9 +44,11 @@ class AutoSampler(TpeSampler):
     def propose(self, number: int, history: History, rng: Random) -> Iterator[Params]:
         results = history.results()
         losses = np.array([each.result.final_loss for each in results], dtype=float)
+        # Earlier searches choose the first point. If they mislead, it says little, so it does not shorten the start.
+        needed = self.startup_results + bool(history.tasks)
         if not self.plan.is_plain or history.weighs_paces:
             yield from super().propose(number, history, rng)
-        elif np.isfinite(losses).sum() < self.startup_results or len(np.unique(losses[np.isfinite(losses)])) < 2:
+        elif np.isfinite(losses).sum() < needed or len(np.unique(losses[np.isfinite(losses)])) < 2:
             yield self.at(self._startup_point(number))
         else:
             yield from self._modelled(number, results, losses, history, np.random.default_rng(rng.getrandbits(64)))
