@@ -7,17 +7,17 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGES = ("getting-started", "command-line", "python", "moving-in")
 
 
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page, *languages, docs=DOCS):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", (docs / f"{page}.md").read_text(), re.DOTALL | re.MULTILINE)
     return [block for language, block in found if language in languages]
 
 
-def write_files(folder, chosen=PAGES):
+def write_files(folder, chosen=PAGES, docs=DOCS):
     """Each Python or YAML block is a file, named in its first line."""
     (folder / "data").mkdir(exist_ok=True)
     (folder / "data/target.txt").write_text("3")
     for page in chosen:
-        for block in blocks(page, "python", "yaml"):
+        for block in blocks(page, "python", "yaml", docs=docs):
             (folder / block.splitlines()[0].removeprefix("# ")).write_text(block)
 
 

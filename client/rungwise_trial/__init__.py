@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import SupportsFloat
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Paused",
     "Stopped",

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rungwise.tuner.tuning import tune
     from rungwise_trial._returns import with_model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Cluster", "Local", "Results", "choice", "integer", "log_uniform", "tune", "uniform", "with_model"]
 
 _HOMES = {"tune": "tuner.tuning"} | dict.fromkeys(("Cluster", "Local", "Results"), "sdk")

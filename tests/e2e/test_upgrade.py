@@ -1,15 +1,15 @@
-"""`helm upgrade` from the first release's chart and image, in the middle of a run with that release's client."""
+"""`helm upgrade` from each release's chart and image, in the middle of a run with that release's client."""
 
 import pytest
 
 from tests.e2e.harness import CHART, ROOT, run, tuning
 from tests.e2e.held import HOLD, held_pods, release
+from tests.releases import checkout
 
-FIRST_RELEASE = "008d8a5"
 SCRIPT = (
     HOLD
     + """
-assert not hasattr(trial, "finish"), "this is not the first release's client"
+assert not hasattr(trial, "data_dir"), "this is not an old release's client"
 x = trial.params()["x"]
 for step in range(1, 10):
     trial.report(step=step, loss=x + 1 / step, train_loss=x)
@@ -22,12 +22,10 @@ for step in range(1, 10):
 @pytest.mark.slow
 @pytest.mark.exclusive
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("values", ["--reset-then-reuse-values", "--reuse-values"])
-def test_running_trials_and_results_carry_over(cluster, ns, tmp_path, values):
+@pytest.mark.parametrize(("version", "values"), [("0.1.0", "--reuse-values"), ("0.2.0", "--reset-then-reuse-values")])
+def test_running_trials_and_results_carry_over(cluster, ns, tmp_path, version, values):
     cluster.require_development()
-    run("git", "archive", "--output", tmp_path / "old.tar", FIRST_RELEASE, cwd=ROOT)
-    (old := tmp_path / "old").mkdir()
-    run("tar", "-xf", tmp_path / "old.tar", "-C", old)
+    old = checkout(version, tmp_path)
     run(ROOT / "hack/images.sh", "operator", "toolbox", env=cluster.env | {"SOURCE": str(old), "SUFFIX": "-old"})
     cluster.uninstall()
     cluster.kubectl("delete", "crd", "tunings.rungwise.dev", "tuningtrials.rungwise.dev")

@@ -11,6 +11,8 @@ from rungwise.controller.rate_limits import LONGEST_WAIT, Bucket, Throttled, Wri
 
 _CPU_SHARE = 0.2
 _ALONE_FACTOR = 3
+_BUSY_SECONDS = 10
+"""A namespace stays busy this long, or its neighbours would take the CPU back between two of its trials."""
 _REBALANCE_SECONDS = 1
 _WRITES_PER_TRIAL = 4  # A second: room for verdicts and checkpoints, beside one routine report.
 T = TypeVar("T")
@@ -104,7 +106,7 @@ class Tenants:
             clock,
         )
         self._tenants: dict[str, Tenant] = {}
-        self._busy: set[str] = set()
+        self._ran_at: dict[str, float] = {}
         self._in_debt = 0
         self._balanced_at = -math.inf
 
@@ -118,9 +120,12 @@ class Tenants:
             return
         self._balanced_at, running = self._clock(), self._count_running()
         self._tenants = {namespace: self[namespace] for namespace in running}
-        self._busy = {namespace for namespace, count in running.items() if count}
+        now, busy = self._balanced_at, [namespace for namespace, count in running.items() if count]
+        self._ran_at = {name: at for name, at in self._ran_at.items() if now < at + _BUSY_SECONDS} | dict.fromkeys(
+            busy, now
+        )
         self._in_debt = sum(tenant.is_in_debt for tenant in self._tenants.values())
-        wanted = {namespace: _WRITES_PER_TRIAL * running[namespace] for namespace in self._busy}
+        wanted = {namespace: _WRITES_PER_TRIAL * running[namespace] for namespace in busy}
         parts = fair_parts(wanted, self._write_limit.writes_per_second)
         for namespace, tenant in self._tenants.items():
             tenant.running = running[namespace]
@@ -131,7 +136,7 @@ class Tenants:
         self.rebalance()
         if not self._shares_cpu:
             return 0
-        return max(1, self._in_debt) if self._busy - {namespace} else max(1, self._in_debt) / _ALONE_FACTOR
+        return max(1, self._in_debt) if self._ran_at.keys() - {namespace} else max(1, self._in_debt) / _ALONE_FACTOR
 
 
 def fair_parts(wanted: Mapping[str, float], capacity: float) -> dict[str, float]:

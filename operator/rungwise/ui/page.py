@@ -38,6 +38,7 @@ def libraries() -> dict[str, Path]:
 
 def live_page() -> str:
     head = "".join(f'<link rel="modulepreload" href="scripts/{name}">' for name in modules())
+    head += '<link rel="preload" as="script" href="scripts/plotly.min.js">'
     body = '<script src="scripts/vue.global.js"></script><script type="module" src="scripts/app.js"></script>'
     return _document("Rungwise", head, body)
 

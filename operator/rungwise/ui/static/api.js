@@ -69,7 +69,7 @@ export function useResource(key, stamp, pause = 0, load = request) {
   let [isDue, isBusy, isGone] = [false, false, false];
 
   async function refresh() {
-    isDue = true;
+    state.isDue = isDue = true;
     if (isBusy) return;
     isBusy = true;
     while (isDue && !isGone) {
@@ -77,10 +77,10 @@ export function useResource(key, stamp, pause = 0, load = request) {
       const asked = key();
       try {
         const value = await load(asked);
-        if (asked === key()) Object.assign(state, { value, error: undefined });
+        if (asked === key()) Object.assign(state, { value, error: undefined, isDue });
         await sleep(pause);
       } catch (error) {
-        state.error = reasonOf(error);
+        Object.assign(state, { error: reasonOf(error), isDue: false });
         isDue ||= !saved;
         await sleep(RETRY_MS);
       }

@@ -1,7 +1,7 @@
 // Learning curves, with a panel for each chosen metric.
 
 import { change, menu, setting, toggle } from "./address.js";
-import { saved } from "./api.js";
+import { connection, saved } from "./api.js";
 import { metricAxis } from "./axes.js";
 import { Chart, resultOf, themed } from "./chart.js";
 import { useCurves } from "./feed.js";
@@ -70,7 +70,13 @@ const Panel = component((/** @type {() => Subject & {metric: string}} */ given) 
     return Chart({ name: metric, label: `${metric} against the step`, figure });
   }
 
-  return () => card(given().metric, h("div.panel", {}, once(loaded, draw)));
+  let [drawnFrom, drawn] = [loaded.value, /** @type {Child} */ (null)];
+  return () => {
+    // Newer curves are on their way, and drawing the old ones again would hold them up.
+    const isWaiting = loaded.isDue && loaded.value === drawnFrom && connection.value === "up";
+    if (!(drawn && isWaiting)) [drawnFrom, drawn] = [loaded.value, once(loaded, draw)];
+    return card(given().metric, h("div.panel", {}, drawn));
+  };
 });
 
 /** @type {(curves: Curve[], wanted: number) => (string | false)[]} */

@@ -12,7 +12,7 @@ declare var Plotly:
 type Child = import("vue").VNodeChild;
 type Value = number | string | boolean | null | Value[] | { [key: string]: Value };
 type TextTable = [header: string[], rows: string[][]];
-type Loaded<T> = { value?: T; error?: string };
+type Loaded<T> = { value?: T; error?: string; isDue?: boolean };
 
 interface Parameter {
   name: string;
