@@ -1,1 +1,1 @@
-"""Replays searches over tables of real learning curves. See docs/search-quality.md."""
+"""Replays searches over tables of real learning curves. See benchmarks/search/README.md."""

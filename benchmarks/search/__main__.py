@@ -29,7 +29,7 @@ AT_HALF = replace(methods.OURS, label="Rungwise, half the budget")
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
-    parser.add_argument("curves", type=Path, help="a folder of tables, as docs/search-quality.md describes")
+    parser.add_argument("curves", type=Path, help="a folder of tables, as benchmarks/search/README.md describes")
     parser.add_argument("--seeds", type=int, default=30, help="runs in the main setting (default: %(default)s)")
     parser.add_argument("--other-seeds", type=int, default=10, help="in the other settings (default: %(default)s)")
     parser.add_argument("--front-seeds", type=int, default=100, help="with two objectives (default: %(default)s)")

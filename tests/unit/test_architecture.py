@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md that import-linter cannot check."""
+"""The rules of ARCHITECTURE.md that import-linter cannot check."""
 
 import re
 
@@ -33,7 +33,7 @@ def test_a_tuning_state_is_changed_only_through_its_methods():
 
 
 def test_the_map_names_every_package_and_the_page_no_module_that_is_gone():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "ARCHITECTURE.md").read_text()
     rows = re.findall(r"(?m)^\| (`.*?) \|", page.partition("## The map")[2].partition("\n## ")[0])
     packages = {re.split(r"[/.]", name)[0] for name in SOURCES} - {"__init__"}
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) == packages

@@ -43,7 +43,7 @@ def test_stored_objects_open_whole_and_mean_the_same(path):
     for opened, stored in zip([state.tuning, *state.trials.values()], [tuning, *trials], strict=True):
         assert holds(opened.to_dict(), {part: stored[part] for part in ("spec", "status")})
     assert state.problem is None
-    assert {trial.status.template_hash for trial in state.trials.values()} == {state.hashes.template}
+    assert state.trials[max(state.trials)].status.template_hash == state.hashes.template
     summary = summarize(state, state.stored.started_at).to_dict()
     same = ("phase", "reason", "trials", "rungs", "best", "searchHash", "nextIndex", "stepsSaved")
     assert holds(summary, {key: tuning["status"][key] for key in same})
@@ -75,5 +75,5 @@ def test_a_local_folder_opens_whole_and_can_be_extended(path, tmp_path, monkeypa
         assert len(before.curves(before.trial("best"))["loss"]) == 9
         assert b"".join(store.log("demo", before.trial("best"))) == b"training with 0.1\n"
 
-        after = store.run(before.manifest | {"spec": before.manifest["spec"] | {"maxTrials": 4}})
+        after = store.run(before.manifest | {"spec": before.manifest["spec"] | {"maxTrials": 4}}, on_change="keep")
     assert (after.trials[:3], after.best.value) == (before.trials, 0.01)

@@ -12,6 +12,7 @@ from tests import pages
 from tests.unit.lifecycle.rig import manifest
 
 ALL_PAGES = [pages.DOCS.parent / "README.md", *sorted(pages.DOCS.glob("*.md"))]
+FOR_DEVELOPERS = [*sorted(pages.DOCS.parent.glob("[AC]*.md")), *sorted(pages.DOCS.parent.glob("benchmarks/*/*.md"))]
 FRAGMENTS = [
     block
     for page in (
@@ -37,7 +38,7 @@ def test_a_spec_fragment_is_valid(fragment):
     check_spec(tuning.spec)
 
 
-@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", ALL_PAGES + FOR_DEVELOPERS, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page

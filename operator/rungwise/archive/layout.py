@@ -1,4 +1,4 @@
-"""Where things are in the archive. docs/archive.md describes it for other readers."""
+"""Where things are in the archive. docs/keeping-results.md describes it for other readers."""
 
 import re
 from typing import NamedTuple

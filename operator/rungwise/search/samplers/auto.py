@@ -1,7 +1,7 @@
 """Chooses by the kind of search. With rungs or several objectives it is `tpe`; otherwise it models the losses.
 
 It then takes turns: one Gaussian process over the whole space, and one around the best trial, along the axes on which
-the good trials lie. docs/search-quality.md has the measurements.
+the good trials lie. benchmarks/search/README.md has the measurements.
 """
 
 import math

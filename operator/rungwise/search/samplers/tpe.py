@@ -1,7 +1,7 @@
 """A tree-structured Parzen estimator (Bergstra et al. 2011) for searches that stop trials early.
 
 It differs from the usual one in three ways: it ranks trials across rungs, it keeps its distance from points already
-tried, and it starts in the middle of the space. docs/search-quality.md has the measurements; after changing a
+tried, and it starts in the middle of the space. benchmarks/search/README.md has the measurements; after changing a
 constant here, run benchmarks/search again.
 """
 
