@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,18 @@ _PHASES = {
         ("complete", "completed", "finished", "succeeded", "terminated", "done", "ok", ""), TrialPhase.SUCCEEDED
     ),
     **dict.fromkeys(("fail", "failed", "error", "crashed"), TrialPhase.FAILED),
-    **dict.fromkeys(("running", "pending", "waiting", "paused", "killed", "cancelled"), TrialPhase.CANCELLED),
+    **dict.fromkeys(
+        ("running", "pending", "waiting", "paused", "killed", "aborted", "stopped", "cancelled"), TrialPhase.CANCELLED
+    ),
     "pruned": TrialPhase.PRUNED,
 }
 _MOST_TITLE_LINES = 20
-_MISSING = ("", "-", "nan", "na", "n/a", "#n/a")
+_MISSING = ("", "-", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "#ref!")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DECIMAL = re.compile(r"[-+]?\d+([.,])\d+([eE][-+]?\d+)?")
+_NUMERIC = re.compile(r"[-+\u2212]?[\d.,]*\d([eE][-+]?\d+)?")
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|min|max|best|std):?")
+_Rows = list[tuple[int, list[str]]]
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -46,8 +51,8 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     if len(bare := [_PREFIX.sub("", each, 1) if _PREFIX.match(each) else each for each in columns]) > len(set(bare)):
         raise ManifestError(f"{file} has two columns for one parameter. Rename one of them.")
     names = dict(zip(columns, parameter_names(bare).values(), strict=True))
-    if len(rows) > 1 and _holds_units(rows[0][1], rows[1][1], header.index(column), marks):
-        del rows[0]
+    rows = _without_notes(rows, header.index(column), [header.index(each) for each in columns])
+    _refuse_unclear_thousands(file, header, rows, marks)
     trials = []
     for line, cells in rows:
         row, place = dict(zip(header, cells, strict=False)), f"{file}, line {line}"
@@ -74,7 +79,7 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials)
 
 
-def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], set[str]]:
+def _rows(file: Path, column: str) -> tuple[list[str], _Rows, set[str]]:
     """Returns the header, the rows with their lines, and the decimal marks that numbers have."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
@@ -100,17 +105,43 @@ def _rows(file: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]
     return rows[0][1], rows[1:], marks - {separator}
 
 
-def _holds_units(first: list[str], second: list[str], objective: int, marks: set[str]) -> bool:
-    """True if the first row has no number, and text above a parameter's number, as a row of units has."""
-    above, below = ([type(_value(cell, marks, "The top")) in (int, float) for cell in row] for row in (first, second))
-    texts = (at for at, cell in enumerate(first[: len(below)]) if below[at] and cell.lower() not in _MISSING)
-    return not any(above) and any(at != objective for at in texts)
+def _without_notes(rows: _Rows, objective: int, parameters: list[int]) -> _Rows:
+    """Leaves out a row of units at the top, and totals or means at the end."""
+
+    def numbers(cells: list[str]) -> set[int]:
+        return {at for at, cell in enumerate(cells) if _NUMERIC.fullmatch(cell)}
+
+    def texts(cells: list[str]) -> set[int]:
+        return {at for at, cell in enumerate(cells) if cell.lower() not in _MISSING} - numbers(cells)
+
+    if len(rows) > 1 and not numbers(rows[0][1]) and texts(rows[0][1]) & numbers(rows[1][1]) - {objective}:
+        rows = rows[1:]
+    while len(rows) > 1:
+        last = rows[-1][1]
+        label = next((at for at in sorted(texts(last)) if _SUMMARY.fullmatch(last[at])), None)
+        # `mean` may be a choice, such as of pooling, but not in a column of numbers.
+        is_labelled = label is not None and (label not in texts(rows[0][1]) or "total" in last[label].lower())
+        if not is_labelled and (texts(last) | numbers(last)) & set(parameters):
+            break
+        rows = rows[:-1]
+    return rows
+
+
+def _refuse_unclear_thousands(file: Path, header: list[str], rows: _Rows, marks: set[str]) -> None:
+    """Read in the wrong way, 1,250 would change places with 980."""
+    if not marks or any(_DECIMAL.fullmatch(cell) and not _GROUPED.fullmatch(cell) for _, row in rows for cell in row):
+        return
+    for name, *cells in zip_longest(header, *(row for _, row in rows), fillvalue=""):
+        grouped = next(filter(_GROUPED.fullmatch, cells), None)
+        if grouped and any(re.fullmatch(r"[-+]?\d{2,3}", cell) for cell in cells):
+            raise ManifestError(f"{file}: {grouped} in {name} is unclear. Save it without thousands separators.")
 
 
 def _value(cell: str, marks: set[str], place: str) -> Any:
     if len(marks) > 1 and _GROUPED.fullmatch(cell):
         raise ManifestError(f"{place}: {cell} is unclear, since numbers have both . and , in them. Use only one.")
-    number = cell.replace("\u2212", "-").replace(",", "." if "," in marks else ",")
+    comma = "." if "," in marks else "" if _GROUPED.fullmatch(cell) else ","
+    number = cell.replace("\u2212", "-").replace(",", comma)
     if re.fullmatch(r"[-+]?\d{1,15}", number):
         return int(number)
     is_number = re.fullmatch(NUMBER_PATTERN, number) and abs(float(number)) <= 1e300

@@ -228,7 +228,8 @@ class Confirm:
                 )
         low, high = significance.interval(values) if len(values) > 1 else (None, None)
         middle = float(mean(values)) if values else None
-        shown = first.point if first and is_complete(first) else next(iter(points), None)
+        trained = [first.point, *points] if first and first.point and is_complete(first) else points
+        shown = max(trained, key=lambda each: bool(each.checkpoint), default=None)
         return Finalist(
             trial=name,
             params=params,

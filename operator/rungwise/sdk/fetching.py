@@ -30,7 +30,8 @@ def fetch(
     notify: Notify,
 ) -> Path:
     """`places` are the root of the checkpoints, and where relative paths start, if that outlives a trial."""
-    trial = results.trial(key)
+    if (trial := results.with_files(key)) is not results.trial(key):
+        notify(f"{results.best.trial} has no files of a whole training, so these are of its repeat {trial.name}.")
     folder = folder or Path(trial.name)
     record = _record(results, trial)
     earlier = _earlier_files(folder, trial)

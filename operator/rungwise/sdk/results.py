@@ -176,11 +176,24 @@ class Results:
                 return trial
         raise NotFound(f"{self.tuning.name} has no trial {wanted}.")
 
+    def with_files(self, key: int | str) -> Trial:
+        """Returns the trial. If the winner of `confirm` was pruned or has lost its files, `best` is a repeat of it."""
+        trial = self.trial(key)
+        if key != "best" or not self.best.runs:
+            return trial
+        winners = (each for each in self.state.confirm.candidates() if each.figures.trial == trial.name)
+        runs = [trial, *(self.state.trials[run.index] for each in winners for run in each.repeats)]
+        whole = [each for each in runs if each.status.phase is TrialPhase.SUCCEEDED and not each.status.files]
+        named = (
+            each for each in whole if (point := self.result(each).point) and point.checkpoint == self.best.checkpoint
+        )
+        return next(chain(named, whole), trial)
+
     def fetch(self, trial: int | str = "best", to: str | PathLike[str] | None = None) -> Path:
         """Copies the trial's checkpoint and output files into a folder, by default of its name, and returns that."""
         if self.source is None:
             raise NotFound("Files are fetched from a cluster or a local folder, and these results come from neither.")
-        return self.source.fetch(self.tuning.name, self.trial(trial).index, to)
+        return self.source.fetch(self.tuning.name, self.with_files(trial).index, to)
 
     def result(self, trial: Trial) -> TrialResult:
         return self.state.table.rows[trial.index]

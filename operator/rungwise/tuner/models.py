@@ -8,7 +8,7 @@ from rungwise.sdk import NotFound, Results, bundled
 
 
 def load_model(results: Results, key: int | str) -> Any:
-    trial = results.trial(key)
+    trial = results.with_files(key)
     if trial.status.files:
         remedy = 'To keep more, pass checkpoints={"keep": N}.'
         raise NotFound(f"The model of {trial.name} was removed, since only the best few are kept. {remedy}")

@@ -130,3 +130,20 @@ def test_a_retry_asks_about_other_data(project):
     Path("d.txt").write_text("new")
     project.run("retry")
     project.run("resume", code=5)
+
+
+@pytest.mark.parametrize("scheduler", ["asha", "none"])
+def test_a_confirmed_winner_that_was_pruned_or_cleaned_up_is_fetched_from_a_repeat(project, scheduler):
+    script = """
+        x, is_repeat = trial.params()["x"], int(trial.name().rpartition("-")[2]) > 1
+        for step in range(1, 4):
+            saved = trial.save_checkpoint(step, lambda folder: (folder / "weights").write_text(f"{x} {step}"))
+            trial.report(step=step, loss=-x if is_repeat else x, checkpoint=saved)
+    """
+    spec = {"parameters": [{"name": "x", "choice": [1, 2]}], "search": {"algorithm": "grid"}, "maxTrials": 2}
+    spec |= {"maxSteps": 3, "scheduler": {"algorithm": scheduler}, "checkpoints": {"keep": 1}}
+    project.store.run(project.write(script, **spec))
+    results = project.store.run(project.write(script, **spec, confirm={"top": 2, "repeats": 2}))
+    assert results.best.trial == results.trials[1].name
+    assert (results.fetch() / "checkpoint/weights").read_text() == "2 3"
+    assert (project.folder / results.best.checkpoint / "weights").read_text() == "2 3"

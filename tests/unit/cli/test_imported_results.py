@@ -91,6 +91,19 @@ def test_a_row_of_units_is_no_trial(rungwise, units):
     assert len(results.trials) == 2 and results.tuning.spec.parameters[0].kind == "float"
 
 
+@pytest.mark.parametrize("ending", ["Total,,2.1", ",,2.1", "Mean,768,0.9\nMax,1024,2", "0.3,64,#DIV/0!"])
+def test_totals_never_win_and_thousands_are_numbers(rungwise, ending):
+    Path("old.csv").write_text(f'lr,batch,acc\n0.1,"1,024",0.8\n0.2,512,0.7\n{ending}')
+    rungwise("import", "results", "old.csv", "--metric", "acc", "--mode", "max", "--local")
+    assert Local().results("old").best.params == {"lr": 0.1, "batch": 1024}
+
+
+def test_a_choice_that_is_called_mean_is_a_trial(rungwise):
+    Path("old.csv").write_text("pooling,acc\nmax,0.7\nmean,0.8")
+    rungwise("import", "results", "old.csv", "--metric", "acc", "--mode", "max", "--local")
+    assert Local().results("old").best.params == {"pooling": "mean"}
+
+
 def test_a_new_search_learns_from_a_table_whose_rows_never_win(rungwise):
     Path("old.csv").write_text(
         "Runs of last week\nx, Loss\n\n" + "".join(f"{at / 30}, {abs(at / 30 - 0.95) - 5}\n" for at in range(31))
@@ -126,6 +139,8 @@ def test_an_import_is_never_run_or_changed(rungwise):
         (b"x,loss\n1,2\n2,93%", "line 3: loss is '93%'"),
         (b"x,loss\n1,0,5", "more cells than the header"),
         (b"x;loss\n1.000;0,5", "1.000 is unclear"),
+        (b"x\tloss\n1\t1,250\n2\t980", "1,250 in loss is unclear"),
+        (b"x;loss\n1;1.250\n2;980", "1.250 in loss is unclear"),
         (b"x,loss,state\n1,2,odd", "'odd' has finished"),
         (b"x,loss\n1,\n2,inf", "nothing to import"),
         ("x,loss\n1,2".encode("utf-16"), "not UTF-8"),
