@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from math import inf, isfinite
 
 from rungwise_trial import _caches, _gpu_use, _interruption, _joining, _nvml, _params, _stacks
@@ -94,11 +95,17 @@ class Reporter:
             must_answer = step == self._pause_step
         self._await_verdict(number, must_answer)
 
-    def report_closing(self, metrics: dict[str, float], checkpoint: str | None) -> None:
+    def report_closing(
+        self, metrics: dict[str, float], checkpoint: str | None, of_steps: Iterable[tuple[float, str]] = ()
+    ) -> None:
+        """`of_steps` are checkpoints of earlier steps. They go in the same batch, so that nothing resumes from one."""
         with self._sender.lock:
             self._raise_verdict()
             if self._first_objective:
                 self._check_script()
+            for step, saved in of_steps:
+                self._count += 1
+                self._add(Pending(self._count, step, {}, saved, decides=False))
             self._count = number = self._count + 1
             closing = Pending(number, self._latest_step, metrics, checkpoint, decides=False)
             closing.is_closing = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
@@ -38,9 +39,9 @@ def report(result: Any, settings: dict[str, Any]) -> None:
     if unread := settings.get("unread"):
         reporter.warn("UnreadParameter", unread)
     if isinstance(result, Iterator):
-        result, checkpoint = _report_each(result, settings)
-        if result is None and checkpoint:
-            trial.finish(checkpoint=checkpoint)
+        result, models = _report_each(result, settings)
+        if result is None and models:
+            reporter.report_closing({}, None, models)
     is_all = not reporter.has_objective and not settings.get("usesTheClient", True)
     if result is None and is_all:
         raise TypeError("The function returned None. It must return its score, or yield one after each step.")
@@ -51,25 +52,46 @@ def report(result: Any, settings: dict[str, Any]) -> None:
         trial.finish(metrics, checkpoint=_save(result, 0))
 
 
-def _report_each(results: Iterator[Any], settings: dict[str, Any]) -> tuple[Any, str | None]:
-    """Returns what the generator returns, and where the model of the step that gives the trial's value is."""
-    metric, sign, best, saved, step = settings["metric"], settings.get("bestSign"), float("inf"), None, 0.0
-    last, max_steps = None, _settings.number_from("RUNGWISE_MAX_STEPS", float("inf"))
+def _report_each(results: Iterator[Any], settings: dict[str, Any]) -> tuple[Any, list[tuple[float, str]]]:
+    """Returns what the generator returns, and the saved models of the steps that may give the trial's value."""
+    metric, step, last = settings["metric"], 0.0, None
+    max_steps = _settings.number_from("RUNGWISE_MAX_STEPS", float("inf"))
+    # A step that lacks a metric of the objective may not count, so each set of metrics has its own leader.
+    leaders = dict[frozenset[str], tuple[tuple[bool, float], float, "str | None"]]()
     try:
         while True:
             try:
                 metrics = _metrics(result := next(results), metric)
             except StopIteration as end:
-                return end.value, saved or _save(last, step)
+                saved = {at: path for _, at, path in leaders.values()}
+                if step in saved and not saved[step]:
+                    saved[step] = _save(last, step)
+                return end.value, sorted((at, path) for at, path in saved.items() if path)
             has_result, given = step < max_steps and metric in metrics, metrics.pop("step", None)
             if has_result:
-                step, last = step + 1 if given is None else given, None if sign else result
-            # Training goes on in the same object, so it has to be saved before the next step.
-            if has_result and (sign * metrics[metric] < best if sign else step >= max_steps):
-                best, saved = (sign or 0) * metrics[metric], _save(result, step, saved)
+                step, last = step + 1 if given is None else given, result
+                merit, may_stay = _merit(metrics, step, settings)
+                leader = leaders.get(kind := frozenset(settings.get("secondary", ())).intersection(metrics))
+                if leader is None or merit < leader[0]:
+                    # Training goes on in the same object, so it has to be saved before the next step.
+                    path = _save(result, step, leader and leader[2]) if may_stay or step >= max_steps else None
+                    leaders[kind] = merit, step, path
             trial.report(metrics, step=given)
     finally:
         getattr(results, "close", list)()  # So that its `finally` blocks run when the trial is pruned.
+
+
+def _merit(metrics: dict[str, float], step: float, settings: dict[str, Any]) -> tuple[tuple[bool, float], bool]:
+    """Ranks a step as the operator does, the lowest first. Also says if it may be the result although more follow."""
+
+    def hold(conditions: list[tuple[str, str, float]]) -> bool:
+        return all(getattr(operator, test)(metrics[name], bound) for name, test, bound in conditions if name in metrics)
+
+    is_feasible = hold(settings.get("conditions", []))
+    if sign := settings.get("bestSign"):
+        return (not is_feasible, sign * metrics[settings["metric"]]), True
+    meets_target = is_feasible and "target" in settings and hold([settings["target"]])
+    return (not meets_target, -step), meets_target
 
 
 def _metrics(result: Any, metric: str) -> dict[str, float]:

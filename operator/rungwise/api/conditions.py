@@ -33,6 +33,10 @@ class MetricCondition:
     def __str__(self) -> str:
         return f"{self.metric} {self.comparison} {show(self.bound)}"
 
+    def as_test(self) -> tuple[str, str, float]:
+        """Returns it for the client, with the comparison's name in the module `operator`."""
+        return self.metric, _COMPARISONS[self.comparison].__name__, self.bound
+
     def excess(self, value: float | str) -> float:
         """How far past the bound the value is, as a share of the bound. Above 0 exactly if it breaks the condition."""
         if math.isnan(number := float(value)):

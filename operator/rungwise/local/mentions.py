@@ -31,7 +31,7 @@ def may_decide_results(variable: str) -> bool:
 
 
 def looks_secret(variable: str) -> bool:
-    return bool(_SECRET.search(variable))
+    return bool(_SECRET.search(variable.upper()))
 
 
 def paths(text: str, is_python: bool, workdir: Path) -> set[str]:

@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 from rungwise.api import API_VERSION
 from rungwise.api.base import Manifest, Model
 from rungwise.api.errors import SpecError
+from rungwise.api.spec import Objective
 from rungwise.pods import template
 from rungwise.pods.placeholders import escape
 from rungwise.sdk.project import FUNCTION_SCRIPT
@@ -111,3 +112,15 @@ def _as_stored(value: Any) -> Any:
         return {key: _as_stored(each) for key, each in value.items()}
     is_numpy = type(value).__module__ == "numpy"
     return value.to_dict() if isinstance(value, Model) else value.tolist() if is_numpy else copy.deepcopy(value)
+
+
+def objective_settings(objective: Objective) -> Manifest:
+    """Returns what a trial needs to know which step's model to keep."""
+    settings = {
+        "metric": objective.metric,
+        "bestSign": objective.best_sign,
+        "secondary": list(objective.secondary),
+        "conditions": [each.as_test() for each in objective.conditions],
+    }
+    target = objective.metric, "le" if objective.mode == "min" else "ge", objective.target
+    return settings | ({} if objective.target is None else {"target": target})

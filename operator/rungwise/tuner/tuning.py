@@ -166,8 +166,7 @@ def _pack(
     if spec.search.seed is not None:
         tunings.fix_hashes(manifest)
     settings = {
-        "metric": spec.objective.metric,
-        "bestSign": spec.objective.best_sign,
+        **tunings.objective_settings(spec.objective),
         "keys": space.keys,
         "isSeeded": spec.search.seed is not None,
         "givenVariables": tunings.given_variables(manifest),

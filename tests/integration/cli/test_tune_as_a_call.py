@@ -83,13 +83,13 @@ def test_with_a_seed_a_run_repeats_exactly_and_its_fresh_runs_differ():
 def test_only_what_the_function_uses_is_packed_for_a_cluster(monkeypatch):
     Path("secret_settings.py").write_text(FILES["settings.py"])
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setenv("DB_PASSWORD", "made-up-password")
+    monkeypatch.setenv("db_password", "made-up-password")
     import secret_settings
 
     def objective(params):
         from secret_settings import TABLE
 
-        return secret_settings.ROWS + len(TABLE) + getattr(secret_settings, "ARGS") + os.environ["DB_PASSWORD"]  # noqa: B009
+        return secret_settings.ROWS + len(TABLE) + getattr(secret_settings, "ARGS") + os.environ["db_password"]  # noqa: B009, SIM112
 
     packed = packing.pack(objective, {}, for_cluster=True)
     assert b"ROWS" in packed["function.pickle"] and not any(b"made-up" in each for each in packed.values())
@@ -158,6 +158,25 @@ def test_the_model_is_that_of_the_step_that_gave_the_value_and_only_the_best_are
     assert results.model() == {"x": 0, "step": step} and len(list(Path(".rungwise").rglob("model.pickle"))) == 3
     with pytest.raises(NotFound, match="only the best few"):
         results.model(results.ranked()[-1].index)
+
+
+@pytest.mark.parametrize(
+    ("objective", "delays", "step"),
+    [
+        ({"select": "best", "subjectTo": ["delay < 5"]}, [1, 2, 9, 1], 2),
+        ({"select": "best", "subjectTo": ["delay < 5"]}, [None, 2, None, 1], 2),
+        ({"select": "best", "subjectTo": ["delay < 5"]}, [1, None, None, None], 3),
+        ({"target": 0.35}, [1, 1, 1, 1], 3),
+    ],
+)
+def test_the_model_is_that_of_the_step_that_counts_under_a_condition_or_a_target(objective, delays, step):
+    def train(params):
+        model = {}
+        for model["step"], (loss, delay) in enumerate(zip([0.5, 0.4, 0.3, 0.6], delays, strict=True), 1):
+            yield rungwise.with_model({"loss": loss} | ({"delay": delay} if delay else {}), model)
+
+    results = rungwise.tune(train, {"x": [1]}, metric="loss", objective=objective, max_steps=4, trials=1, quiet=True)
+    assert results.best.step == results.model()["step"] == step
 
 
 def test_parallel_trials_are_spread_over_this_machines_gpus_unless_told_otherwise(monkeypatch):
