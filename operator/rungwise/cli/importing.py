@@ -78,6 +78,8 @@ def _keep(target: Target, name: str | None, origin: str, search: "PastSearch") -
     described = (each["name"] + " (a choice)" * ("choice" in each) for each in search.parameters)
     with target.open() as store:
         store.restore(backup)
+        if lines := ", ".join(map(str, search.skipped_lines)):
+            terminal.note(f"These lines were left out, as units or totals: {lines}.")
         terminal.say(
             f"Imported {len(backup.trials)} trials as {name} {store.place}.",
             f"Its parameters are {', '.join(described)}.",

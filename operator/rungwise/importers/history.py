@@ -4,7 +4,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rungwise.api import API_VERSION, IMPORTED_ANNOTATION
@@ -47,6 +47,7 @@ class PastSearch:
     objective: Manifest
     parameters: list[Manifest]
     trials: list[PastTrial]
+    skipped_lines: Sequence[int] = ()
 
 
 def parameter_names(given: Iterable[str]) -> dict[str, str]:

@@ -26,7 +26,9 @@ _PHASES = {
     ),
     "pruned": TrialPhase.PRUNED,
 }
-_MOST_TITLE_LINES = 20
+# As `export` marks them.
+_CANNOT_WIN = {"competes": "false", "feasible": "false", "repeatOf": ".+", "baseline": "true"}
+_MOST_TITLE_LINES = _MOST_NOTES = 20
 _MISSING = ("", "-", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "#ref!")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DECIMAL = re.compile(r"[-+]?\d+([.,])\d+([eE][-+]?\d+)?")
@@ -51,7 +53,9 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     if len(bare := [_PREFIX.sub("", each, 1) if _PREFIX.match(each) else each for each in columns]) > len(set(bare)):
         raise ManifestError(f"{file} has two columns for one parameter. Rename one of them.")
     names = dict(zip(columns, parameter_names(bare).values(), strict=True))
+    lines = {line for line, _ in rows}
     rows = _without_notes(rows, header.index(column), [header.index(each) for each in columns])
+    skipped = sorted(lines - {line for line, _ in rows})
     _refuse_unclear_thousands(file, header, rows, marks)
     trials = []
     for line, cells in rows:
@@ -60,7 +64,7 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
             raise ManifestError(f"{place} has more cells than the header. Put quotes around a cell with a separator.")
         if (phase := _PHASES.get(row.get(state, "").lower().removeprefix("trialstate.") if state else "")) is None:
             raise ManifestError(f"{place}: cannot tell whether a trial that is {row[state or '']!r} has finished.")
-        if any(row.get(key, "").lower() == "false" for key in ("competes", "feasible")):  # As `export` marks them.
+        if any(re.fullmatch(mark, row.get(key, "").lower()) for key, mark in _CANNOT_WIN.items()):
             phase = TrialPhase.CANCELLED
         given = {
             key: _value(row[key], marks, place)
@@ -76,7 +80,7 @@ def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str])
     parameters = (
         _parameter(name, [each.params[name] for each in trials if name in each.params]) for name in names.values()
     )
-    return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials)
+    return PastSearch({"metric": metric, "mode": mode}, list(filter(None, parameters)), trials, skipped)
 
 
 def _rows(file: Path, column: str) -> tuple[list[str], _Rows, set[str]]:
@@ -92,13 +96,15 @@ def _rows(file: Path, column: str) -> tuple[list[str], _Rows, set[str]]:
             filled = (
                 (skipped + reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()
             )
-            rows = list(islice(filled, MOST_TRIALS + 2))
+            rows = list(islice(filled, MOST_TRIALS + _MOST_NOTES))
     except UnicodeDecodeError:
         raise ManifestError(f"{file} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise ManifestError(f"{file}, line {skipped + reader.line_num}: {error}.") from None
     except OSError as error:
         raise ManifestError(f"{file}: {error.strerror}.") from None
+    if len(rows) == MOST_TRIALS + _MOST_NOTES:
+        raise ManifestError(f"{file} has more than {MOST_TRIALS:,} trials, which is the limit.")
     if len(rows) < 2:
         raise ManifestError(f"{file} needs a header, and a row for each trial.")
     marks = {found[1] for _, row in rows[1:] for cell in row if (found := _DECIMAL.fullmatch(cell))}
@@ -118,9 +124,12 @@ def _without_notes(rows: _Rows, objective: int, parameters: list[int]) -> _Rows:
         rows = rows[1:]
     while len(rows) > 1:
         last = rows[-1][1]
-        label = next((at for at in sorted(texts(last)) if _SUMMARY.fullmatch(last[at])), None)
-        # `mean` may be a choice, such as of pooling, but not in a column of numbers.
-        is_labelled = label is not None and (label not in texts(rows[0][1]) or "total" in last[label].lower())
+        first = min(texts(last) | numbers(last), default=0)
+        # A label comes first in its row. `mean` may be a choice, such as of pooling, but not in a column of numbers.
+        word = last[first].lower()
+        is_labelled = _SUMMARY.fullmatch(word) and (
+            re.search("total|std", word) or first in numbers(rows[0][1]) or (first not in parameters and word != "best")
+        )
         if not is_labelled and (texts(last) | numbers(last)) & set(parameters):
             break
         rows = rows[:-1]

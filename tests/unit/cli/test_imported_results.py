@@ -98,6 +98,27 @@ def test_totals_never_win_and_thousands_are_numbers(rungwise, ending):
     assert Local().results("old").best.params == {"lr": 0.1, "batch": 1024}
 
 
+@pytest.mark.parametrize(
+    ("text", "best"),
+    [
+        ("lr,pool,acc\n1,,0.8\n2,max,0.9\n3,avg,0.95", 3),
+        ("lr,acc,note\n1,0.8,\n2,0.9,best", 2),
+        ("note,lr,acc\n,1,0.8\nbest,2,0.9", 2),
+        ("name,lr,acc\na,1,0.8\nb,2,0.7\nSum,3,1.5", 1),
+        ("lr,acc,repeatOf,baseline\n1,0.8,,false\n2,0.9,old-1,false\n3,0.9,,true", 1),
+    ],
+)
+def test_every_trial_of_the_search_and_nothing_else_can_win(rungwise, text, best):
+    Path("old.csv").write_text(text)
+    rungwise("import", "results", "old.csv", "--metric", "acc", "--mode", "max", "--parameter", "lr", "--local")
+    assert Local().results("old").best.params == {"lr": best}
+
+
+def test_a_table_past_the_limit_is_refused_and_not_cut(rungwise):
+    Path("old.csv").write_text("delay,loss\nms,-\n" + "1,0.5\n" * 20_005)
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local", code=2)
+
+
 def test_a_choice_that_is_called_mean_is_a_trial(rungwise):
     Path("old.csv").write_text("pooling,acc\nmax,0.7\nmean,0.8")
     rungwise("import", "results", "old.csv", "--metric", "acc", "--mode", "max", "--local")
