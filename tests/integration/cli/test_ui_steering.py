@@ -41,8 +41,12 @@ def test_a_run_is_followed_and_steered(browser, project):
         expect(page.locator(".title .badge")).to_have_text("Running")
         page.go_back()
 
-        submit(page, "Widen a range…", "Widen", {"New maximum": "5", "More trials": "1"})
-        submit(page, "Add a point…", "Add", {"x": "4.5"})
+        submit(page, "Widen a range…", "Widen", {"New maximum": "4", "More trials": "1"})
+        dialog = fill_in(page, "Add a point…", {"x": "4.5"})
+        expect(dialog.get_by_role("alert")).to_contain_text("4.5")
+        project.store.widen("demo", "x", high=5)  # An open form follows.
+        dialog.get_by_role("button", name="Add", exact=True).click()
+        expect(dialog).to_have_count(0)
         submit(page, "Extend…", "Extend", {"More trials": "1"})
         page.get_by_role("button", name="Suspend…").dblclick()
         expect(dialog := page.get_by_role("dialog")).to_contain_text("It interrupts 2 running trials")

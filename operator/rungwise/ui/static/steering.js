@@ -59,7 +59,8 @@ const Dialog = component((/** @type {() => {feed: Feed, form: Form, close(done?:
   /** @type {Loaded<Preview>} */
   const preview = useResource(
     body,
-    () => null,
+    // The spec may change while the form is open, and the last change may not have shown yet.
+    () => JSON.stringify([given().feed.tuning.parameters, given().feed.tuning.limits]),
     0,
     (body) => request(`${feed.path}/preview`, { method: "POST", body }),
   );
