@@ -141,6 +141,18 @@ def test_a_baseline_that_is_a_finalist_is_run_only_once_over(world_of):
     assert [each.get("baseline") for each in status["confirmation"]] == [None, True] and len(repeats(world)) == 4
 
 
+def test_a_repeat_that_is_lost_does_not_make_a_finalist_less_steady(world_of):
+    world = world_of(initialPoints=POINTS[:2], confirm={"top": 2, "repeats": 4}, parallelism=8)
+    world.complete(0, 0.5)
+    world.complete(1, 0.1)
+    for index in (2, 3):
+        world.send(index, curve(["NaN"]))
+    world.exit(4, 1)
+    for index, loss in ((5, 0.5), (6, 0.1), (7, 0.51), (8, 0.11), (9, 0.52)):
+        world.complete(index, loss)
+    assert world.status["best"]["params"] == {"x": 0.7} and "is better than" in world.status["message"]
+
+
 def test_repeats_that_fail_or_diverge_end_nothing_and_are_warnings(world_of):
     policy = {"maxFailedTrials": 0}
     world = world_of(initialPoints=POINTS[:2], confirm={"top": 2, "repeats": 3}, parallelism=6, failurePolicy=policy)

@@ -54,6 +54,22 @@ def test_restart_counts_anew_tries_the_best_point_first_and_lets_no_old_result_w
     assert world[4]["revision"] == world.status["revisions"][-1]["id"] != world[3]["revision"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "asks"),
+    [
+        ({}, {"fingerprints": {"data": "week-2"}}, True),
+        ({}, {"fingerprints": {"the data train": "1f"}}, True),
+        ({"data": {"train": "/v1"}}, {"data": {"train": "/v2"}}, True),
+        ({}, {"fingerprints": {"the file train.py": "1f"}}, False),
+    ],
+)
+def test_naming_other_data_is_a_change_but_a_first_look_at_the_code_is_not(world_of, before, after, asks):
+    world = searched(world_of, **before)
+    world.edit(**after)
+    world.settle()
+    assert (world.outcome == WAITING) == asks
+
+
 def test_keep_answers_one_change_and_going_back_needs_no_answer(world_of):
     world = searched(world_of)
     template = world.tuning["spec"]["template"]
@@ -137,11 +153,12 @@ def test_parameters_without_effect_stop_the_search_and_a_flat_objective_does_not
     assert world.status["reason"] == outcome
 
 
-def test_units_that_differ_between_trials_stop_the_search_and_the_setting_converts_them(world_of):
+@pytest.mark.parametrize("slower", ["1.2 s", "2 minutes"])
+def test_units_that_differ_between_trials_stop_the_search_and_the_setting_converts_them(world_of, slower):
     world = world_of(objective={"metric": "latency", "mode": "min"}, metrics={"source": "stdout"})
 
     def finish():
-        for index, printed in zip(world.running, ["1.2 s", "900 ms"], strict=True):
+        for index, printed in zip(world.running, [slower, "900 ms"], strict=True):
             world.exit(index, log=f"latency: {printed}")
         world.settle()
 
@@ -151,6 +168,15 @@ def test_units_that_differ_between_trials_stop_the_search_and_the_setting_conver
     world.settle()
     finish()
     assert world.status["best"]["value"] == 900
+
+
+def test_no_files_are_removed_while_the_ranking_is_in_doubt(world_of):
+    spec = {"objective": {"metric": "latency", "mode": "min"}, "metrics": {"source": "stdout"}}
+    world = world_of(checkpoints={"claimName": "data", "keep": 1}, **spec)
+    for index, printed in zip(world.running, ["1.2 s", "900 ms"], strict=True):
+        world.exit(index, log=f"latency: {printed}")
+    world.settle()
+    assert world.outcome == AMBIGUOUS and not any("files" in each["status"] for each in world.trials.values())
 
 
 def test_a_timeout_keeps_the_blocker(world_of):

@@ -36,8 +36,7 @@ class CheckpointCleanup:
         return not self.trouble and bool(self._removing or self._surplus())
 
     def _surplus(self) -> list[int]:
-        state = self._cache.state
-        return [] if state.problem else checkpoint_cleanup.surplus(state, self._with_folder)
+        return checkpoint_cleanup.surplus(self._cache.state, self._with_folder)
 
     async def sweep(self) -> float | None:
         """Runs in turn with the planner, so that no clone is given a checkpoint that is being given up."""

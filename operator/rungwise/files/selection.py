@@ -23,7 +23,7 @@ MAX_FILES = 200_000
 def source_files(folder: Path, but: Collection[Path] = ()) -> list[Path]:
     """Returns relative paths, without hidden files, what git ignores, trials' results, and the paths in `but`."""
     files = _tracked(folder) or _not_ignored(folder, list(_walk(folder, but)))
-    left_out = {file.parent for file in files if file.name == FETCHED} - {Path()}
+    left_out = {file.parent for file in files if file.name in (FETCHED, "pyvenv.cfg")} - {Path()}
     left_out |= {path.relative_to(folder) for path in but if path.is_relative_to(folder) and path != folder}
     files = [
         file

@@ -3,6 +3,7 @@
 from itertools import chain, islice
 
 from rungwise.api.trial import CurvePoint, Trial, TrialStatus
+from rungwise.lifecycle.ambiguity import question
 from rungwise.lifecycle.endings import target_is_reached
 from rungwise.lifecycle.names import trial_index
 from rungwise.lifecycle.state import TuningState
@@ -11,7 +12,7 @@ from rungwise.lifecycle.state import TuningState
 def surplus(state: TuningState, candidates: set[int]) -> list[int]:
     """Returns those of the candidates, finished trials that still have a folder, whose folder nobody needs."""
     keep = state.spec.checkpoints and state.spec.checkpoints.keep
-    if not keep or not candidates:
+    if not keep or not candidates or state.problem or question(state):  # The ranking may be in doubt.
         return []
     finished = (index for index in state.table.leaderboard if state.trials[index].status.finished)
     kept = {*islice(finished, keep), state.table.leaderboard.leader, *state.table.front.members}

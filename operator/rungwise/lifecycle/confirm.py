@@ -259,12 +259,12 @@ class Confirm:
                 return each
         return None
 
-    def _merit(self, candidate: Candidate) -> tuple[bool, float, float]:
-        """A mean leaves out the runs that diverged, so their share comes before it."""
+    def _merit(self, candidate: Candidate) -> tuple[bool, int, float]:
+        """A mean leaves out the runs that diverged, so their number comes before it."""
         figures = candidate.figures
         return (
             not candidate.can_win,
-            (figures.diverged or 0) / max(1, _tests(figures)),
+            figures.diverged or 0,
             self._spec.objective.loss(figures.mean or 0),
         )
 

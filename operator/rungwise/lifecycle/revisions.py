@@ -19,6 +19,9 @@ from rungwise.api.trial import TrialStatus
 from rungwise.api.tuning import Revision, RevisionParts, TuningStatus
 
 Action = Literal["ask", "keep", "restart"]
+DATA = "the data "
+"""The fingerprints of what `--data` brings have names that start so."""
+_OF_CODE = re.compile(rf"(?!{DATA})(the |.* in the ConfigMap )")
 _KEPT = 16
 _CHANGES_NAMED = 5
 _SHOWN_LENGTH = 120
@@ -56,8 +59,10 @@ class Revisions:
         self._new_parts = new = None if is_refused else parts_of(spec)
         if new and not (self.history and self.parts):
             self.history, self.parts = [Revision(id=_id_of(new), first_index=stored.first_index)], new
-        if new and self.parts and not self.parts.fingerprints:  # There is nothing to compare the first ones with.
-            self.parts = self.parts.model_copy(update={"fingerprints": new.fingerprints})
+        if new and self.parts and not self.parts.fingerprints:
+            # That `run` has looked at the code for the first time is no change. Naming or bringing data is one.
+            of_code = {name: value for name, value in new.fingerprints.items() if _OF_CODE.match(name)}
+            self.parts = self.parts.model_copy(update={"fingerprints": of_code})
         moved = [each.image_digest for each in searched if self.note_image(each)]
         if new and self.parts and new != self.parts:
             is_same_image = new.template.get("image") == self.parts.template.get("image")
@@ -156,6 +161,9 @@ def _template_parts(spec: TuningSpec) -> Iterator[tuple[str, object]]:
     volumes = {each["name"]: each for each in pod.get("volumes") or () if not each.keys() & _HOLD_NO_DATA}
     training = next((each for each in pod["containers"] if spec.container in (None, each["name"])), None)
     yield "the requirements", spec.requirements and [*spec.requirements.packages, *spec.requirements.constraints]
+    yield from (
+        (f"the path of {name}", path) for name, path in spec.data.items() if DATA + name not in spec.fingerprints
+    )
     for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
         if container["name"] in _SHIPPING:
             continue

@@ -7,8 +7,17 @@ from collections import Counter
 from rungwise.api.errors import SpecError
 from rungwise.api.spec import TuningSpec
 
-_TIMES = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600}
-_SIZES = {"B": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+_SPELLINGS = {
+    1e-9: "ns nanosecond nanoseconds",
+    1e-6: "us \u00b5s \u03bcs usec microsecond microseconds",
+    1e-3: "ms msec msecs millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "min mins minute minutes",
+    3600: "h hr hrs hour hours",
+}
+_TIMES = {unit: factor for factor, units in _SPELLINGS.items() for unit in units.split()}
+_SIZES = {"B": 1.0, "bytes": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+_SIZES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 _COUNTS = {"K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9}
 _FACTORS = _TIMES | _SIZES | _COUNTS
 # In `loss: 0.3 min: 0.1`, min is the next name.

@@ -7,9 +7,8 @@ from rungwise.api.base import Manifest
 from rungwise.api.errors import RevisionChanged, SpecError
 from rungwise.api.spec import TuningSpec
 from rungwise.api.tuning import TuningStatus
-from rungwise.lifecycle.revisions import Revisions
+from rungwise.lifecycle.revisions import DATA, Revisions
 from rungwise.lifecycle.state import TuningState
-from rungwise.sdk.project import DATA
 from rungwise.sdk.results import Results
 
 OnChange = Literal["keep", "restart"] | None

@@ -20,6 +20,7 @@ from rungwise.api.tuning import Tuning
 from rungwise.backend import Kind
 from rungwise.files.channel import Channel, on_this_machine
 from rungwise.lifecycle import names
+from rungwise.lifecycle.revisions import DATA
 from rungwise.local import folder as stored_files
 from rungwise.local.code import Code, without_files
 from rungwise.local.gpus import find_gpus
@@ -31,7 +32,7 @@ from rungwise.sdk.backup import Backup
 from rungwise.sdk.changes import OnChange, answer, with_revision
 from rungwise.sdk.errors import ManifestError, Refused
 from rungwise.sdk.logs import LogRequest
-from rungwise.sdk.project import DATA, Folder, Project, with_data
+from rungwise.sdk.project import Folder, Project, with_data
 from rungwise.sdk.results import Results
 from rungwise.sdk.store import Notify, Store, Submission, log_note
 

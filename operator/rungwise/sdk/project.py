@@ -15,12 +15,12 @@ from rungwise.api.errors import SpecError
 from rungwise.api.tuning import Tuning
 from rungwise.files.selection import data_files
 from rungwise.files.trees import Notify, Tree
+from rungwise.lifecycle.revisions import DATA
 from rungwise.pods import template
 from rungwise.sdk import manifests, requirements
 from rungwise.sdk.errors import ManifestError
 
 Folder = str | PathLike[str]
-DATA = "the data "
 FUNCTION_SCRIPT = "rungwise_function.py"
 _NAMED_DATA_FILES = 32
 

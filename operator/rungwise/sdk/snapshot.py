@@ -173,8 +173,8 @@ def _deciding(files: dict[str, File], spec: Manifest) -> dict[str, File]:
 
 
 def _may_decide_results(file: Path, size: int) -> bool:
-    """A Tuning's own manifest often lies among the code, and more trials are no other code."""
-    may_be_manifest = file.suffix in (".yaml", ".yml", ".json") and size < _MAX_PACKED_BYTES
+    """A Tuning's own manifest often lies among the code, as may an editor's copy. More trials are no other code."""
+    may_be_manifest = re.search(r"\.(ya?ml|json)\b", file.name) and size < _MAX_PACKED_BYTES
     is_manifest = may_be_manifest and f"{GROUP}/v1".encode() in file.read_bytes()
     return not is_manifest and file.suffix not in (".md", ".rst", ".ipynb", ".html")
 

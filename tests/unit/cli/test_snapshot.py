@@ -52,6 +52,7 @@ def test_hidden_and_ignored_files_data_and_results_are_no_code(project):
     (project / ".gitignore").write_text("runs\n")
     assert shipped(project) == {"train.py", "models/net é.py"}
     subprocess.run(["git", "init", "--quiet", project], check=True)
+    write(project, {"env/pyvenv.cfg": "", "env/lib/big.py": ""})
     assert shipped(project) == {"train.py", "models/net é.py"}
 
 
@@ -77,6 +78,12 @@ def test_a_link_out_of_the_code_is_refused(project):
     for folder, data in ((project / "models", {}), (project, {}), (None, {"train": project / "models"})):
         with pytest.raises(ManifestError, match="outside links to"):
             packed(folder, **data)
+
+
+def test_an_editors_copy_of_the_manifest_is_no_code(project):
+    write(project, dict.fromkeys(["search.yaml.old", "search.yaml~"], "apiVersion: rungwise.dev/v1alpha1"))
+    Snapshot(Project(project), print).add_to(given := manifest(), "claim", ())
+    assert not [name for name in given["spec"]["fingerprints"] if "search" in name]
 
 
 def test_an_export_is_no_change_unless_the_code_may_read_it(project):
