@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import catalogue
 import yaml
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
@@ -201,8 +202,8 @@ def reference() -> str:
     lines = [
         "# Reference",
         "",
-        f"Every field of `{GROUP}/{VERSION}`, generated from `operator/rungwise/api` by `hack/generate.py`.",
-        "`kubectl explain tuning.spec` shows the same. Durations are written `90s`, `10m`, `1h30m` or `2d`.",
+        f"Every field of `{GROUP}/{VERSION}`, and every command, metric and alert. `hack/generate.py` writes it.",
+        "`kubectl explain tuning.spec` shows the fields too. Durations are written `90s`, `10m`, `1h30m` or `2d`.",
         "",
         "Once an objective value is stored, these fields of a Tuning's spec are locked: "
         + ", ".join(f"`{to_camel(field)}`" for field in LOCKED_FIELDS)
@@ -215,7 +216,7 @@ def reference() -> str:
             heads = ["Field", "Type", *(["Default"] if with_defaults else []), "Meaning"]
             lines += ["", f"## {kind} {part}", "", f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
             lines += rows(schema, "", with_defaults, [])
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *catalogue.sections()]) + "\n"
 
 
 def generated_files() -> dict[Path, str]:

@@ -15,8 +15,10 @@ _LEADING_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig", "--dir", "
 
 app = typer.Typer(
     help="Hyperparameter tuning on Kubernetes, or with --local on this machine.",
-    epilog="Exit codes: 0 done, 1 the Tuning failed or has no result, 2 bad input, 3 not found, "
-    "4 unreachable or refused, 130 interrupted.",
+    epilog="Exit codes: 0 done; 1 the Tuning failed or has no result; 2 a bad option, file or manifest; 3 not found; "
+    "4 unreachable, refused or not possible now; 5 it needs an answer (RevisionChanged, AmbiguousResult); "
+    "6 blocked for longer than --fail-if-blocked; 7 --strict found a warning or a provisional winner; "
+    "130 interrupted.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -16,8 +16,12 @@ HANDOVER = Histogram("rungwise_handover_seconds", "From one attempt's end to its
 QUEUED = Histogram("rungwise_trial_queued_seconds", "From an attempt's creation to its start.", buckets=_WAIT)
 RECONCILE = Histogram("rungwise_reconcile_duration_seconds", "One pass over a Tuning or a trial.", buckets=_REQUEST)
 REPORT = Histogram("rungwise_report_duration_seconds", "From a report's arrival to its answer.", buckets=_REQUEST)
-REPORT_REQUESTS = Counter("rungwise_report_requests", "Requests to the report endpoint.", ["code"])
-API_REQUESTS = Counter("rungwise_api_requests", "Requests to the API server.", ["method", "resource", "code"])
+REPORT_REQUESTS = Counter("rungwise_report_requests", "Requests to the report endpoint, by HTTP status.", ["code"])
+API_REQUESTS = Counter(
+    "rungwise_api_requests",
+    "Requests to the API server. With no answer, the code is error.",
+    ["method", "resource", "code"],
+)
 QUEUE_DEPTH = Gauge("rungwise_queue_depth", "Reconcile jobs that are under way.")
 LEADER = Gauge("rungwise_leader", "1 on the replica that holds the Lease.")
 BUILD = Gauge("rungwise_build_info", "The operator's version.", ["version"])

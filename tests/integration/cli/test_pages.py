@@ -54,5 +54,5 @@ def test_the_readmes_first_example_runs_as_pasted(project):
 
 
 def test_every_command_is_in_the_manual():
-    listed = re.findall(r"`(\w+)[^`]*`", (pages.DOCS / "command-line.md").read_text().split("## ")[1])
+    listed = re.findall(r"`(\w+)[^`]*`", (pages.DOCS / "command-line.md").read_text().split("## ")[0])
     assert set(typer.main.get_command(app).commands) <= set(listed)
