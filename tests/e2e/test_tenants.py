@@ -40,7 +40,7 @@ def test_a_healthy_tuning_runs_beside_noisy_neighbours(cluster, new_namespace, g
 
 def test_a_finished_tuning_keeps_its_metrics_and_a_retry_made_while_the_operator_is_away_runs(cluster, ns):
     def series():
-        samples = cluster.operator_metrics().samples
+        samples = cluster.tuning_metrics().samples
         ours = (each for each in samples if each.labels.get("namespace") == ns.name and "reports" not in each.name)
         return {(each.name, *sorted(each.labels.items())): each.value for each in ours}
 
