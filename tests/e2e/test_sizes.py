@@ -44,6 +44,7 @@ def test_two_tunings_whose_gangs_each_need_most_of_the_gpus_both_finish(ns):
     gpus = sum(int(node["status"]["allocatable"]["nvidia.com/gpu"]) for node in ns.cluster.api.list(None, "Node"))
     options = {
         "nodes": 3,
+        "acceptWarnings": ["NotJoined"],
         "gpus": {"count": gpus // 4},
         "failurePolicy": {"placementTimeout": "5s", "maxDisruptions": 0},
     }
