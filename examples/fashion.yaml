@@ -1,4 +1,4 @@
-# A PyTorch classifier on Fashion-MNIST, searched with TPE and stopped early with ASHA.
+# A PyTorch classifier on Fashion-MNIST, with the default search, stopped early with ASHA.
 #   kubectl apply -f examples/fashion.yaml
 #   rungwise run --local examples/fashion.yaml     (from the repository's root; needs torch and the data)
 apiVersion: rungwise.dev/v1alpha1
