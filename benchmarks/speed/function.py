@@ -67,13 +67,21 @@ def _memory() -> dict[str, float]:
 
     data, caller = np.ones(125_000_000), os.getpid()
 
+    def meet(stage: str) -> None:
+        Path(f"{stage}-{os.getpid()}").touch()
+        deadline = time.monotonic() + 60
+        while len(list(Path().glob(f"{stage}-*"))) < 4:
+            assert time.monotonic() < deadline, "another trial has failed"
+            time.sleep(0.1)
+
     def objective(params: dict[str, Any]) -> float:
         data.sum()
-        for stage in ("read", "measured"):
-            total = sum(each.memory_full_info().pss for each in psutil.Process(caller).children(recursive=True))
-            Path(f"{stage}-{params['x']}").touch()
-            while len(list(Path().glob(f"{stage}-*"))) < 4:
-                time.sleep(0.1)
+        meet("read")
+        total = 0
+        for each in psutil.Process(caller).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += each.memory_full_info().pss
+        meet("measured")
         return total / 1e6
 
     results = rungwise.tune(objective, {"x": [1, 2, 3, 4]}, trials=4, parallelism=4, mode="max", quiet=True)

@@ -8,7 +8,7 @@ from tests.e2e.harness import SYSTEM, Cluster
 @dataclass(frozen=True)
 class Usage:
     api_writes: float
-    """Every request but a GET, TokenReviews and Events too; not the Lease."""
+    """Every request but a GET, TokenReviews and Events too; not the Lease, nor the check of this meter's token."""
     trial_writes: float
     requests: float
     reports: float
@@ -29,8 +29,9 @@ def usage(cluster: Cluster) -> Usage:
     metrics = cluster.tuning_metrics()
     calls = [sample for sample in metrics.samples if sample.name == "rungwise_api_requests_total"]
     writes = [each for each in calls if each.labels["method"] != "GET" and each.labels["resource"] != "leases"]
+    scrapes = sum(each.value for each in writes if each.labels["resource"] == "subjectaccessreviews")
     return Usage(
-        api_writes=sum(each.value for each in writes),
+        api_writes=sum(each.value for each in writes) - 2 * scrapes,  # Each has a TokenReview too.
         trial_writes=sum(each.value for each in writes if each.labels["resource"] == "tuningtrials/status"),
         requests=metrics.value("rungwise_report_requests_total", code="200") or 0,
         reports=metrics.value("rungwise_reports_total") or 0,
