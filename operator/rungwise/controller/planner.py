@@ -24,6 +24,7 @@ from rungwise.pods.placeholders import check_data
 from rungwise.results.record import Role, TrialResult
 from rungwise.schedulers.base import Clone, Start
 from rungwise.search import Params, Search, Space
+from rungwise.search.cores import one_core
 from rungwise.search.samplers import LEARNERS
 from rungwise.validation import checks, limits
 from rungwise.validation.stored import read_tuning
@@ -226,6 +227,7 @@ class Planner:
             self._search = None
 
 
+@one_core()
 def _observe_and(
     work: Callable[[Search], T], search: Search, news: dict[int, TrialResult]
 ) -> tuple[T, dict[Hashable, float]]:

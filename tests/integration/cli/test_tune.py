@@ -149,3 +149,25 @@ assert search.results_.plot().data[-2].y[-2] == float(f"{{search.best_score_:.6g
 def test_the_import_loads_nothing():
     script = "import sys, rungwise; print([name for name in sys.modules if name.startswith(('rungwise.', 'pydantic'))])"
     assert run(sys.executable, "-c", script).stdout == "[]\n"
+
+
+def test_searches_sample_on_one_core_and_leave_the_callers_threads_and_variables_as_they_were():
+    script = """
+import concurrent.futures, os, scipy.linalg, rungwise
+from rungwise.search import Search
+variables = dict(os.environ)
+rungwise.tune(lambda params: 1, {"x": [1]}, trials=1, quiet=True)
+assert dict(os.environ) == variables
+
+from threadpoolctl import threadpool_info
+def threads(): return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+def tune(name): rungwise.tune(lambda params: 1, {"x": rungwise.uniform(0, 1)}, trials=8, name=name, quiet=True)
+seen, suggest, before = set(), Search.suggest, threads()
+Search.suggest = lambda *arguments: seen.update(threads()) or suggest(*arguments)
+tune("alone")
+print(seen)
+with concurrent.futures.ThreadPoolExecutor() as pool: list(pool.map(tune, "abc"))
+print(before, threads())
+"""
+    printed = run(sys.executable, "-c", script, env={"PATH": os.environ["PATH"], "OPENBLAS_NUM_THREADS": "2"}).stdout
+    assert printed.splitlines() == ["{1}", "{2} {2}"]
