@@ -41,8 +41,8 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 def read(file: Path, column: str, metric: str, mode: str, chosen: Sequence[str]) -> PastSearch:
     """`column` has the objective, which is then called `metric`. `chosen` are the columns of the parameters."""
     header, rows, marks = _rows(file, column)
-    if column not in header:
-        column = next((each for each in header if each.lower() == column.lower()), column)
+    as_asked = {name.lower(): name for name in (column, *chosen) if name not in header}
+    header = [as_asked.get(each.lower(), each) for each in header]
     for name in (column, *chosen):
         if header.count(name) != 1:
             problem = "two columns" if name in header else "no column"
@@ -112,7 +112,7 @@ def _rows(file: Path, column: str) -> tuple[list[str], _Rows, set[str]]:
 
 
 def _without_notes(rows: _Rows, objective: int, parameters: list[int]) -> _Rows:
-    """Leaves out a row of units at the top, and totals or means at the end."""
+    """Leaves out a row of units at the top, and totals, means or remarks at the end."""
 
     def numbers(cells: list[str]) -> set[int]:
         return {at for at, cell in enumerate(cells) if _NUMERIC.fullmatch(cell)}
@@ -120,8 +120,10 @@ def _without_notes(rows: _Rows, objective: int, parameters: list[int]) -> _Rows:
     def texts(cells: list[str]) -> set[int]:
         return {at for at, cell in enumerate(cells) if cell.lower() not in _MISSING} - numbers(cells)
 
-    if len(rows) > 1 and not numbers(rows[0][1]) and texts(rows[0][1]) & numbers(rows[1][1]) - {objective}:
-        rows = rows[1:]
+    if len(rows) > 1 and not numbers(top := rows[0][1]):
+        is_blank = not texts(top)  # Dashes, where no column has a unit.
+        if is_blank or texts(top) & numbers(rows[1][1]) - {objective}:
+            rows = rows[1:]
     while len(rows) > 1:
         last = rows[-1][1]
         first = min(texts(last) | numbers(last), default=0)
@@ -130,7 +132,8 @@ def _without_notes(rows: _Rows, objective: int, parameters: list[int]) -> _Rows:
         is_labelled = _SUMMARY.fullmatch(word) and (
             re.search("total|std", word) or first in numbers(rows[0][1]) or (first not in parameters and word != "best")
         )
-        if not is_labelled and (texts(last) | numbers(last)) & set(parameters):
+        is_remark = len(last) == 1 and texts(last) & numbers(rows[0][1])
+        if not is_labelled and not is_remark and (texts(last) | numbers(last)) & set(parameters):
             break
         rows = rows[:-1]
     return rows

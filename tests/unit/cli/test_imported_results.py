@@ -83,7 +83,7 @@ def test_an_exported_row_that_could_not_win_still_cannot(rungwise):
     assert Local().results("old").best.value == 0.5
 
 
-@pytest.mark.parametrize("units", ["ms,-", "[ms],nats"])
+@pytest.mark.parametrize("units", ["ms,-", "[ms],nats", "-,-"])
 def test_a_row_of_units_is_no_trial(rungwise, units):
     Path("old.csv").write_text(f"delay,loss\n{units}\n1.5,0.5\n2.5,0.7")
     rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
@@ -112,6 +112,20 @@ def test_every_trial_of_the_search_and_nothing_else_can_win(rungwise, text, best
     Path("old.csv").write_text(text)
     rungwise("import", "results", "old.csv", "--metric", "acc", "--mode", "max", "--parameter", "lr", "--local")
     assert Local().results("old").best.params == {"lr": best}
+
+
+@pytest.mark.parametrize("remark", ["```", "Exported on Monday"])
+def test_a_remark_below_the_table_is_no_trial(rungwise, remark):
+    Path("old.csv").write_text(f"delay,loss\n1.5,0.5\n2.5,0.7\n{remark}")
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--local")
+    results = Local().results("old")
+    assert len(results.trials) == 2 and results.tuning.spec.parameters[0].kind == "float"
+
+
+def test_columns_are_found_in_any_letter_case(rungwise):
+    Path("old.csv").write_text("LR,SEED,LOSS\n1,7,0.7\n2,8,0.5")
+    rungwise("import", "results", "old.csv", "--metric", "loss", "--mode", "min", "--parameter", "lr", "--local")
+    assert Local().results("old").best.params == {"lr": 2}
 
 
 def test_a_table_past_the_limit_is_refused_and_not_cut(rungwise):
