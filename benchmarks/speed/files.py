@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import sys
 import tempfile
 import time
@@ -20,18 +19,24 @@ import os, shutil, rungwise_trial as trial
 shutil.copy(trial.data_dir("big"), trial.output_dir())
 trial.finish(loss=trial.params()["x"])
 """
+# A process inherits its parent's peak memory, so a small one starts the command.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "rungwise.cli", *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def measure(ns: Namespace) -> Iterator[Row]:
     claim = ns.claim("work", mode=0o777)
     with tempfile.TemporaryDirectory(dir=STATE) as temporary:
-        folder, seconds = Path(temporary), dict[str, list[float]]()
+        folder, seconds, peaks = Path(temporary), dict[str, list[float]](), list[int]()
 
         def rungwise(line: str) -> str:
             env = ns.cluster.env | {"XDG_CACHE_HOME": temporary}
-            return str(
-                run(sys.executable, "-m", "rungwise.cli", *line.split(), "-n", ns.name, cwd=folder, env=env).stderr
-            )
+            done = run(sys.executable, "-c", MEASURED, *line.split(), "-n", ns.name, cwd=folder, env=env)
+            peaks.append(int(done.stdout.split()[-1]))
+            return str(done.stderr)
 
         def timed(name: str, job: Callable[..., object], *arguments: object) -> None:
             os.sync()
@@ -75,6 +80,4 @@ def measure(ns: Namespace) -> Iterator[Row]:
         yield Row(f"{what} of 1 GB", took[ours], "s", "a pod and kubectl cp", took[theirs], at_most=1.25)
         yield Row(f"{what} of 1 GB", took[ours], "s", "kubectl cp to a running pod", took[bare])
     yield Row("Sent by a second run with the same data", sent_again, "bytes", at_most=0)
-    yield Row(
-        "Peak memory of any of these commands", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, "MiB"
-    )
+    yield Row("Peak memory of any of these commands", max(peaks) / 1024, "MiB")

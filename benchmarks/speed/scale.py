@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -60,15 +61,14 @@ def measure_many_tunings(ns: Namespace) -> Iterator[Row]:
     with _kubelets(ns, f"--at-once={TUNINGS}", f"--total={TUNINGS}"):
         for number in range(TUNINGS):
             ns.apply(_simulated(ns, f"one-of-many-{number}", maxTrials=TRIALS_EACH))
-        while sum(progress := finished_trials()) < TUNINGS * TRIALS_EACH / 2:
-            time.sleep(1)
-        yield Row(
-            f"{TUNINGS} Tunings of {TRIALS_EACH} trials, half way: the slowest has finished",
-            min(progress),
-            "",
-            at_least=1,
-        )
         ns.kubectl("wait", "--for=condition=Complete", "tunings", "--all", "--timeout=600s")
+        # From the Trials, since so many Tunings take turns to write their counts.
+        trials = sorted(ns.list("TuningTrial"), key=lambda each: each["status"]["finishedAt"])
+        first_half = Counter(each["metadata"]["labels"]["rungwise.dev/tuning"] for each in trials[: len(trials) // 2])
+        slowest = min(first_half[each["metadata"]["name"]] for each in ns.list("Tuning"))
+        yield Row(
+            f"{TUNINGS} Tunings of {TRIALS_EACH} trials, half way: the slowest has finished", slowest, "", at_least=1
+        )
         yield Row(f"{TUNINGS} Tunings: complete", finished_trials().count(TRIALS_EACH), "", at_least=TUNINGS)
 
     with _kubelets(ns, f"--at-once={FLOODERS}", f"--total={FLOODERS}", "--flood") as kubelets:
