@@ -209,7 +209,12 @@ class Cluster:
 
         victim = wait(lambda: (now := container())["state"]["running"] and now["containerID"])
         run(*self.node_command("kill-container", victim.split("://")[1]))
-        wait(lambda: container()["lastState"]["terminated"]["containerID"] == victim)
+        # The kubelet may have removed the dead container by then, and with it the last state.
+        wait(
+            lambda: (
+                (now := container())["containerID"] != victim or now["lastState"]["terminated"]["containerID"] == victim
+            )
+        )
 
     def restart_operator(self):
         """Deletes the operator's pods gracefully, and waits for a new leader."""
