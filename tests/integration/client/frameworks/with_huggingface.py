@@ -47,3 +47,5 @@ trainer = Trainer(
 )
 trainer.train(resume_from_checkpoint=trial.restore_from() if params["load"] else None)
 print("after training", trainer.evaluate()["eval_score"])
+if torch.distributed.is_initialized():  # Or else a thread of Gloo's may abort the process as it exits.
+    torch.distributed.destroy_process_group()

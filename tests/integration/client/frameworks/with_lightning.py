@@ -45,3 +45,5 @@ model = Model()
 trainer.fit(model, loader, loader, ckpt_path=trial.restore_from() if params["load"] else None)
 trainer.validate(model, loader)
 print("after training")
+if torch.distributed.is_initialized():  # Or else a thread of Gloo's may abort the process as it exits.
+    torch.distributed.destroy_process_group()
