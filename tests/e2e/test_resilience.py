@@ -121,10 +121,10 @@ def test_a_watch_that_goes_silent_is_noticed_and_replaced(ns, cluster):
     address = cluster.leader()["status"]["podIP"]
 
     def quiet_ports():
-        """On a watch the operator only listens; on its other connections it speaks every few seconds."""
+        """On a watch the operator only listens; aiohttp uses the other connections within 15 s, or closes them."""
         listing = on_node("ss", "-Htin", "state", "established", f"sport = :6443 and dst {address}")
         found = re.findall(rf"{re.escape(address)}\]?:(\d+)\s.*?lastrcv:(\d+)", listing, re.DOTALL)
-        ports = [port for port, milliseconds in found if int(milliseconds) > 4000]
+        ports = [port for port, milliseconds in found if int(milliseconds) > 16_000]
         return len(ports) == 3 and ", ".join(ports)
 
     rule = f"ip daddr {address} tcp dport {{ {wait(quiet_ports)} }} drop"
